@@ -1,0 +1,93 @@
+"""Predictions, and whether the training data support them."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from sweepreg.core.arrays import Array, Mask
+from sweepreg.core.fit import Fit
+from sweepreg.core.rows import Rows, row_blocks
+from sweepreg.core.survey import raise_if_not_finite
+from sweepreg.core.threads import sum_over
+from sweepreg.inputs.tables import Numeric, is_dask
+from sweepreg.inputs.training import check_features, read_new_rows
+
+
+class NotEstimableWarning(UserWarning):
+    """Some rows break an alias that held in training, so their predictions are arbitrary."""
+
+
+def predict(estimator: BaseEstimator, X: Any, coef: Array, intercept: Any, fit: Fit | None) -> Array:
+    """Predict in float32 if both the training rows and these are, and else in float64."""
+    narrow = np.asarray(estimator.coef_).dtype == np.float32
+    if is_dask(X):
+        from sweepreg.inputs.distributed import map_rows, read_empty
+
+        empty = read_empty(X)
+        check_features(estimator, X.shape[1], empty.names)
+        like = np.empty((0, *coef.shape[:-1]), np.float32 if narrow and empty.is_float32 else float)
+        return map_rows(estimator.predict, X, like)
+
+    features = read_new_rows(estimator, X)
+    dtype = np.float32 if narrow and features.is_float32 else np.float64
+    predictions = linear_combination(features, coef, intercept, dtype)
+    if fit is not None:
+        _warn_if_not_estimable(fit, features)
+    return predictions
+
+
+def is_estimable(estimator: BaseEstimator, X: Any, fit: Fit) -> Mask:
+    if is_dask(X):
+        from sweepreg.inputs.distributed import map_rows
+
+        return map_rows(estimator.is_estimable, X, np.empty(0, dtype=bool))
+    features = read_new_rows(estimator, X)
+    raise_if_not_finite(as_rows(features))
+    return estimable(fit, features)
+
+
+def linear_combination(features: Numeric, coef: Array, intercept: Any, dtype: type) -> Array:
+    """Compute in float64 whatever the input, since large terms may cancel."""
+    X, columns = features.table, np.ascontiguousarray(coef.T, dtype=np.float64)
+    predictions = np.empty((X.shape[0], *columns.shape[1:]), dtype)
+    # BLAS may skip a column whose coefficient is 0, and with it any NaN there.
+    unused = np.flatnonzero(~columns.reshape(len(columns), -1).any(axis=1))
+
+    def fill(index: slice) -> float:
+        block = X if index.stop is None else X[index]
+        product = block @ columns
+        np.add(product, intercept, out=predictions[index])
+        return float(product.sum() + (block[:, unused].sum() if len(unused) else 0))
+
+    whole = sparse.issparse(X) or (isinstance(X, np.ndarray) and X.dtype == np.float64)
+    if not np.isfinite(sum_over(fill, [slice(None)] if whole else row_blocks(*X.shape), None)):
+        raise_if_not_finite(as_rows(features))
+    return predictions
+
+
+def as_rows(features: Numeric, n_targets: int = 1, intercept: bool = True) -> Rows:
+    """Return rows whose targets are all zero."""
+    zeros = np.broadcast_to(0.0, (features.table.shape[0], n_targets))
+    return Rows(features.table, zeros, None, intercept, features.epsilon, features.names)
+
+
+def estimable(fit: Fit, features: Numeric) -> Mask:
+    if not fit.estimates.aliased.any():
+        return np.ones(features.table.shape[0], dtype=bool)
+    return fit.solution.relations.obeyed_by(features.table, features.epsilon)
+
+
+def _warn_if_not_estimable(fit: Fit, features: Numeric) -> None:
+    if fit.estimates.aliased.any() and (count := int((~estimable(fit, features)).sum())):
+        warnings.warn(
+            f"{count:,} of {features.table.shape[0]:,} rows are not estimable: they break a "
+            "linear relation that held among the training features, so their predictions depend "
+            "on how the aliases were resolved. is_estimable(X) tells which rows.",
+            NotEstimableWarning,
+            stacklevel=4,
+        )

@@ -1,0 +1,30 @@
+"""Names for the arrays that the package passes around."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Indices: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+def row_squares(vectors: Array) -> Array:
+    """Sum the squares along the last axis, without a temporary."""
+    squares: Array = np.einsum("...i,...i->...", vectors, vectors)
+    return squares
+
+
+def reciprocal(values: Array, where: Mask) -> Array:
+    """Return 1 / values where asked, and 0 elsewhere."""
+    inverse: Array = np.divide(1.0, values, out=np.zeros(values.shape), where=where)
+    return inverse
+
+
+def power_of_two_above(values: Array) -> Array:
+    """Return scales that divide without rounding; 1 for a value of 0."""
+    powers: Array = np.ldexp(1.0, np.frexp(values)[1])
+    return powers

@@ -1,0 +1,125 @@
+"""One sweep of the cross-products, and its own account of how far it can be trusted.
+
+A residual is a sum of terms, each a column times its coefficient. Call the sum of their
+squared norms the residual's *size*. The rounding error of a pivot is about the machine
+epsilon times that size, so `size / pivot` tells how many digits the sweep has lost.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sweepreg.core.arrays import EPSILON, Array, Mask, reciprocal, row_squares
+from sweepreg.core.gram import Basis, Gram, diagonal
+from sweepreg.core.moments import AliasRule
+from sweepreg.core.products import CrossProducts
+from sweepreg.core.sweeping import sweep_in_order
+
+# A smaller share of its size leaves a pivot fewer than four digits: too few to divide by.
+RESOLVED = 1e-12
+# Below this share of its size, a residual is lost in double-double cross-products.
+_EXTENDED_RESOLUTION = 1e-14
+
+
+@dataclass(frozen=True)
+class Steps:
+    """What the sweep found at each column's turn."""
+
+    recipes: Array
+    """For the design, each residual in the basis's columns. For targets, each fit."""
+    pivots: Array
+    """Residual sums of squares."""
+    sizes: Array
+    """Of the residuals, in the basis's columns."""
+    full_sizes: Array
+    """The same, in the original columns."""
+    negligible: Mask
+    """Whether the residual is surely below its floor: an alias, or a perfect fit."""
+
+
+@dataclass(frozen=True)
+class Factor:
+    basis: Basis | None
+    swept: Mask
+    design: Steps
+    targets: Steps
+    target_coefs: Array
+    """In the original, shifted columns."""
+
+    def expand(self, combinations: Array) -> Array:
+        return combinations if self.basis is None else self.basis.expand(combinations)
+
+
+def factorize(
+    products: CrossProducts,
+    gram: Gram[Array],
+    basis: Basis | None,
+    rule: AliasRule,
+    same_design: Factor | None = None,
+) -> Factor:
+    """Sweep `gram`, which holds the inner products of `products` in `basis`."""
+    layout = products.layout
+    norms = np.sqrt(diagonal(gram)[: layout.n_design])
+    if same_design is None:
+        swept, design = _sweep_design(gram, norms, basis, rule, layout.n_parameters)
+    else:
+        swept, design = same_design.swept, same_design.design
+
+    partial = gram.products[:, layout.targets].T @ design.recipes.T
+    multiples = partial * reciprocal(design.pivots, swept)
+    fits = multiples @ design.recipes
+    rss = np.maximum(gram.target_squares - np.einsum("ij,ij->i", partial, multiples), 0.0)
+    sizes = full_sizes = np.abs(gram.target_squares) + row_squares(fits * norms)
+    coefs = fits
+    if basis is not None:
+        coefs = basis.target_coefs + basis.expand(fits)
+        terms = coefs * rule.norms[: layout.n_design]
+        full_sizes = products.moments.squares[layout.targets] + row_squares(terms)
+    perfect = rss <= RESOLVED * full_sizes
+    if basis is not None or perfect.any():
+        perfect = np.sqrt(rss + _error(sizes)) <= _perfect_floor(products, coefs, full_sizes)
+    return Factor(basis, swept, design, Steps(fits, rss, sizes, full_sizes, perfect), coefs)
+
+
+def _sweep_design(
+    gram: Gram[Array], norms: Array, basis: Basis | None, rule: AliasRule, n_parameters: int
+) -> tuple[Mask, Steps]:
+    count = len(norms)
+    sizes, full_sizes = np.empty(count), np.empty(count)
+    swept, aliased = np.zeros(count, dtype=bool), np.zeros(count, dtype=bool)
+    ceiling = rule.ceiling()
+    first_changed = count if basis is None or not len(basis.changed) else basis.changed[0]
+
+    def accept(k: int, recipe: Array, pivot: float) -> bool:
+        terms = recipe * norms[: k + 1]
+        sizes[k] = size = full_size = terms.dot(terms)
+        if basis is not None and k >= first_changed:
+            recipe = basis.expand_leading(recipe)
+            terms = recipe * rule.norms[: k + 1]
+            full_size = terms.dot(terms)
+        full_sizes[k] = full_size
+        if pivot <= ceiling * full_size:
+            floor = rule.floor(k, recipe[:k], slice(k)) ** 2
+            if pivot <= floor:
+                aliased[k] = pivot + _error(size) <= floor
+                return False
+        swept[k] = accepted = bool(pivot > RESOLVED * size) and k < n_parameters
+        return accepted
+
+    recipes, pivots = sweep_in_order(gram.products[:, :count], accept)
+    return swept, Steps(recipes, np.maximum(pivots, 0.0), sizes, full_sizes, aliased)
+
+
+def _error(size: Array) -> Array:
+    return 16 * EPSILON * size
+
+
+def _perfect_floor(products: CrossProducts, coefs: Array, sizes: Array) -> Array:
+    """Only float64 rounding makes a fit perfect: float32's would do so at an R² of 0.93."""
+    layout, norms = products.layout, products.moments.raw_norms
+    terms = norms[layout.targets] + np.abs(coefs[:, layout.features]) @ norms[layout.features]
+    resolution = _EXTENDED_RESOLUTION if products.is_extended else 0.0
+    floor: Array = np.maximum(0.5 * EPSILON * terms, resolution * np.sqrt(sizes))
+    return floor

@@ -1,0 +1,115 @@
+"""Inner products of columns, and changes of the basis they are taken in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from sweepreg.core.arrays import Array, Indices, power_of_two_above
+from sweepreg.core.extended import DoubleDouble
+
+Matrix = TypeVar("Matrix", Array, DoubleDouble)
+
+
+@dataclass(frozen=True)
+class Gram(Generic[Matrix]):
+    """Every inner product but those between two targets, which nothing needs."""
+
+    products: Matrix
+    """Design columns by all columns."""
+    target_squares: Matrix
+
+    def __add__(self, other: Gram[Matrix]) -> Gram[Matrix]:
+        return Gram(self.products + other.products, self.target_squares + other.target_squares)
+
+
+def rounded(gram: Gram[DoubleDouble]) -> Gram[Array]:
+    return Gram(gram.products.hi, gram.target_squares.hi)
+
+
+def diagonal(gram: Gram[Array]) -> Array:
+    return np.maximum(np.concatenate([gram.products.diagonal(), gram.target_squares]), 0.0)
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The data with some columns replaced by their residuals on earlier design columns.
+
+    The span is the same, but what was nearly dependent is now nearly orthogonal, so that
+    float64 inner products lose nothing of it. Every target is replaced.
+    """
+
+    changed: Indices
+    """The design columns that are replaced, in order."""
+    coefs: Array
+    """What is taken off each, and then off each target, in multiples of the design."""
+
+    @property
+    def columns(self) -> Indices:
+        n_targets = len(self.coefs) - len(self.changed)
+        return np.concatenate([self.changed, self.coefs.shape[1] + np.arange(n_targets)])
+
+    @property
+    def target_coefs(self) -> Array:
+        return self.coefs[len(self.changed) :]
+
+    def expand(self, combinations: Array) -> Array:
+        """Rewrite combinations of this basis's design columns in the original ones."""
+        if not len(self.changed):
+            return combinations
+        return combinations - combinations[..., self.changed] @ self.coefs[: len(self.changed)]
+
+    def expand_leading(self, combination: Array) -> Array:
+        """Do the same for one combination of the leading columns."""
+        count = self.changed.searchsorted(len(combination))
+        taken = combination[self.changed[:count]] @ self.coefs[:count, : len(combination)]
+        expanded: Array = combination - taken
+        return expanded
+
+    def inverse(self, norms: Array) -> DoubleDouble:
+        """Return the multiples of this basis's columns that restore the original ones."""
+        coefs = DoubleDouble(self.coefs.copy())
+
+        def substitute(start: int, middle: int, stop: int) -> None:
+            if middle - start > 1:
+                substitute(start, (start + middle) // 2, middle)
+            sources = self.changed[start:middle]
+            links = DoubleDouble(self.coefs[middle:stop, sources])
+            if links.hi.any():
+                coefs[middle:stop] += _balanced(links, coefs[start:middle], norms[sources])
+            if stop - middle > 1 and stop <= len(self.changed):
+                substitute(middle, (middle + stop) // 2, stop)
+
+        substitute(0, len(self.changed), len(self.coefs))
+        return coefs
+
+
+def subtract(
+    gram: Gram[DoubleDouble], columns: Indices, coefs: DoubleDouble, sources: slice | Indices
+) -> Gram[DoubleDouble]:
+    """Return the inner products once `coefs @ design[sources]` is taken off `columns`.
+
+    `columns` is sorted and ends with every target.
+    """
+    products = gram.products.copy()
+    n_design = len(products.hi)
+    n_changed = len(columns) - len(gram.target_squares.hi)
+    norms = np.sqrt(np.abs(products.hi.diagonal()[sources]))
+
+    products[:, columns] -= _balanced(coefs, products[:, sources].T, norms).T
+    before_and_after = gram.products[sources, n_design:] + products[sources, n_design:]
+    explained = _balanced(coefs[n_changed:, None], before_and_after.T[:, :, None], norms)
+    if n_changed:
+        products[columns[:n_changed]] -= _balanced(coefs[:n_changed], products[sources], norms)
+    return Gram(products, gram.target_squares - explained[:, 0, 0])
+
+
+def _balanced(coefs: DoubleDouble, values: DoubleDouble, norms: Array) -> DoubleDouble:
+    """Return `coefs @ values`, as accurately for columns in small units as in large."""
+    if len(norms) == 1:
+        return coefs * values
+    scale = power_of_two_above(norms)
+    # An empty column has no scale of its own, and must not set that of the others.
+    return coefs.scaled(scale * (norms > 0)) @ values.scaled(((norms > 0) / scale)[:, None])

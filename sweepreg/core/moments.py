@@ -1,0 +1,70 @@
+"""Each column's location and size, and the alias rule that is built on them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sweepreg.core.arrays import Array, Indices, row_squares
+
+# Double-double cross-products give ten digits down to this residual, relative to its terms.
+SOLVABLE = 3e-11
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Weighted sums and sums of squares of `column - shift`, for every column."""
+
+    shift: Array
+    sums: Array
+    squares: Array
+    epsilon: Array
+    """Relative rounding of the input: 0 for whole numbers that their dtype holds exactly."""
+    weight: float
+
+    @property
+    def means(self) -> Array:
+        return self.shift + self.sums / self.weight
+
+    @property
+    def centred_squares(self) -> Array:
+        return np.maximum(self.squares - self.sums * (self.sums / self.weight), 0.0)
+
+    @property
+    def raw_norms(self) -> Array:
+        """The norms of the columns as they were given, neither shifted nor centred."""
+        return np.hypot(np.sqrt(self.centred_squares), self.means * self.weight**0.5)
+
+    def take(self, columns: Indices) -> Moments:
+        shift, sums, squares = self.shift[columns], self.sums[columns], self.squares[columns]
+        return Moments(shift, sums, squares, self.epsilon[columns], self.weight)
+
+
+class AliasRule:
+    """How small a column's residual must be for the column to count as aliased.
+
+    No single threshold on the pivot works: an exact alias of two timestamps can show a
+    relative pivot of 1e-5 in float64, while a year cubed, which must stay, shows 3e-11.
+    Dropping a real column ruins a fit and keeping a needless one only inflates
+    coefficients, so the rule drops only what is below one of three floors: `tol` times
+    the column's spread, what rounding the inputs could leave, and what can be solved.
+    """
+
+    def __init__(self, moments: Moments, tol: float, intercept: bool) -> None:
+        self.norms = np.sqrt(moments.squares)
+        self.own = tol * (np.sqrt(moments.centred_squares) if intercept else self.norms)
+        self.rounding = 0.5 * moments.epsilon * moments.raw_norms
+
+    def floor(self, column: int | Indices, coefs: Array, sources: slice | Indices) -> Array:
+        """Return the residual norm up to which `column` is aliased, given its `coefs`."""
+        rounding = self.rounding[column] + np.abs(coefs) @ self.rounding[sources]
+        size = self.norms[column] ** 2 + row_squares(coefs * self.norms[sources])
+        floor: Array = np.maximum(np.maximum(self.own[column], rounding), SOLVABLE * size**0.5)
+        return floor
+
+    def ceiling(self) -> float:
+        """Bound every squared floor, as a share of the squares of the residual's terms."""
+        norms = np.where(self.norms > 0, self.norms, np.inf)
+        shares = np.maximum(self.rounding, self.own) / norms
+        return max(float(shares @ shares), SOLVABLE**2)

@@ -1,0 +1,59 @@
+"""Non-negative least squares: Lawson and Hanson's active set, moved by sweeps."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sweepreg.core.arrays import Array, reciprocal
+from sweepreg.core.solution import Solution
+from sweepreg.core.tableau import Tableau
+
+# A gain below this share of the RSS is rounding.
+_NO_GAIN = 1e-26
+
+
+def nonnegative(solution: Solution, tol: float, target: int) -> tuple[Array, float, int]:
+    """Return one target's parameters, its RSS, and how many parameters are free."""
+    layout, moments = solution.layout, solution.moments
+    tableau = Tableau.from_solution(solution, tol, target)
+    is_feature = np.zeros(layout.n_parameters + 1, dtype=bool)
+    is_feature[layout.features] = True
+    feasible, candidates = tableau.coefficients()[0], is_feature.copy()
+    seen = set()
+
+    while rss := tableau.errors().rss[0]:
+        slopes, pivots = tableau.products_with_target()[0], tableau.pivots()[0]
+        gains = slopes**2 * reciprocal(pivots, candidates & ~tableau.swept[0] & (slopes > 0))
+        best = int(gains.argmax())
+        if gains[best] <= _NO_GAIN * rss:
+            break
+        if not tableau.enter(best)[0]:
+            candidates[best] = False
+            continue
+        feasible = _restore_signs(tableau, feasible, is_feature)
+        # In exact arithmetic no set of columns comes up twice.
+        if (state := tableau.swept.tobytes()) in seen:
+            break
+        seen.add(state)
+        candidates = is_feature.copy()
+
+    parameters = feasible[:-1]
+    if layout.intercept:
+        shifts = parameters[1:] @ moments.shift[layout.features]
+        parameters[0] += moments.shift[layout.n_design + target] - shifts
+    errors = tableau.errors()
+    return parameters, float(errors.rss[0]), int(errors.rank[0])
+
+
+def _restore_signs(tableau: Tableau, feasible: Array, is_feature: Array) -> Array:
+    """Move towards the fit on the swept columns, sweeping out each that reaches zero."""
+    while True:
+        fit: Array = tableau.coefficients()[0]
+        negative = np.flatnonzero(is_feature & (fit < 0))
+        if not len(negative):
+            return fit
+        shares = feasible[negative] / (feasible[negative] - fit[negative])
+        feasible = feasible + shares.min() * (fit - feasible)
+        blocking = int(negative[shares.argmin()])
+        feasible[blocking] = 0.0
+        tableau.leave(blocking)

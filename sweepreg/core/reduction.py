@@ -1,0 +1,96 @@
+"""Passes over the rows. Each ends in cross-products."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from sweepreg.core.arrays import Array, row_squares
+from sweepreg.core.blocks import block_type
+from sweepreg.core.extended import FULL_DEPTH, DoubleDouble, two_sum
+from sweepreg.core.gram import Basis, Gram, rounded
+from sweepreg.core.products import CrossProducts
+from sweepreg.core.residuals import ExactResiduals
+from sweepreg.core.rows import Rows
+from sweepreg.core.survey import check_squares, log_weights, survey
+from sweepreg.core.threads import sum_over
+
+
+def reduce_plainly(rows: Rows) -> CrossProducts:
+    """Take the inner products in float64: the one pass that most fits need."""
+    shift, epsilon = survey(rows)
+    block = block_type(rows)
+    gram = sum_over(lambda index: block(rows, index, shift).gram(), block.cut(rows), rows.n_jobs)
+    return _checked(rows, gram, shift, epsilon)
+
+
+def reduce_exactly(rows: Rows) -> CrossProducts:
+    """Take them in double-double: twenty times the work, and nothing left to judge."""
+    shift, epsilon = survey(rows)
+    return _checked(rows, _exact_gram(rows, shift), shift, epsilon)
+
+
+def reduce_exactly_in_basis(rows: Rows, plain: CrossProducts, basis: Basis) -> CrossProducts:
+    """Round nothing until the end. Then even a coefficient far below its error is right."""
+    gram = _exact_gram(rows, plain.moments.shift, ExactResiduals(plain, basis, FULL_DEPTH))
+    return replace(plain, gram=rounded(gram), basis=basis)
+
+
+def reduce_in_basis(rows: Rows, plain: CrossProducts, basis: Basis, depth: int) -> CrossProducts:
+    """Measure the columns that `basis` replaces, and take the rest from `plain`.
+
+    At `depth` 0 the residuals are float64 products; deeper, they are error-free.
+    """
+    shift, columns, n_changed = plain.moments.shift, basis.columns, len(basis.changed)
+    exact = ExactResiduals(plain, basis, depth) if depth else None
+    block_class = block_type(rows)
+
+    def block_gram(index: slice) -> Gram[Array]:
+        block = block_class(rows, index, shift)
+        if exact is None:
+            residuals = block.residuals(columns, basis.coefs)
+        else:
+            part = rows.take(index)
+            pieces = [exact.rounded(part.block(piece)) for piece in part.blocks()]
+            residuals = rows.weigh(np.concatenate(pieces), index)
+        products = block.inner(residuals)
+        products[basis.changed] = residuals[:, :n_changed].T @ residuals
+        return Gram(products, row_squares(residuals[:, n_changed:].T))
+
+    measured = sum_over(block_gram, block_class.cut(rows), rows.n_jobs)
+    products = plain.gram.products.copy()
+    products[basis.changed, : len(products)] = measured.products[:, :n_changed].T
+    products[:, columns] = measured.products
+    return replace(plain, gram=Gram(products, measured.target_squares), basis=basis)
+
+
+def _exact_gram(
+    rows: Rows, shift: Array, residuals: ExactResiduals | None = None
+) -> Gram[DoubleDouble]:
+    n_design = rows.layout.n_design
+
+    def block_gram(index: slice) -> Gram[DoubleDouble]:
+        given, roots = rows.block(index), rows.root_weights(index)
+        block = two_sum(given, -shift)
+        if residuals is not None:
+            block[:, residuals.columns] = residuals.extended(given)
+        if roots is not None:
+            block = block * DoubleDouble(roots[:, None])
+        if len(shift) <= 2 * n_design:
+            full, targets = block.T @ block, np.arange(n_design, len(shift))
+            return Gram(full[:n_design], full[targets, targets])
+        squares = block.T[n_design:, None] @ block.T[n_design:, :, None]
+        return Gram(block.T[:n_design] @ block, squares[:, 0, 0])
+
+    return sum_over(block_gram, rows.blocks(), rows.n_jobs)
+
+
+def _checked(
+    rows: Rows, gram: Gram[Array] | Gram[DoubleDouble], shift: Array, epsilon: Array
+) -> CrossProducts:
+    products = CrossProducts.from_gram(
+        rows.layout, gram, shift, epsilon, rows.n_counted, log_weights(rows)
+    )
+    check_squares(rows, products.moments)
+    return products

@@ -1,0 +1,130 @@
+"""The data as the core reads it: `[1 X Y]`, a block of rows at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from sweepreg.core.arrays import Array, Indices
+
+Names: TypeAlias = Sequence[str] | Array | None
+
+# In a narrower row-major block, NumPy's loops spend their time starting rows.
+_NARROW = 16
+
+
+class Table(Protocol):
+    """An array, a CSR matrix, or anything else that hands out rows as one of those."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: Any, /) -> Any: ...
+
+
+class Layout:
+    """Where the constant, the features and the targets stand among the columns.
+
+    The constant and the features are the *design*. Its leading `n_parameters` columns are
+    the model's: without an intercept the constant comes last, and is only there to tell
+    whether the features span it.
+    """
+
+    def __init__(self, n_features: int, n_targets: int, intercept: bool) -> None:
+        self.n_features, self.n_targets, self.intercept = n_features, n_targets, intercept
+        self.n_parameters = n_features + intercept
+        self.n_design = n_features + 1
+        self.width = self.n_design + n_targets
+        self.constant = 0 if intercept else n_features
+        self.features = slice(int(intercept), self.n_parameters)
+        self.targets = slice(self.n_design, self.width)
+
+    def columns_with(self, features: Indices) -> Indices:
+        """List the columns of a problem that has only these features."""
+        design = np.sort(np.append(features + self.features.start, self.constant))
+        return np.concatenate([design, np.arange(self.n_design, self.width)])
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Features, targets and weights. Nothing here is ever written to or copied whole."""
+
+    X: Table
+    Y: Array
+    weights: Array | None
+    intercept: bool
+    epsilon: Array
+    """The machine epsilon of each feature's own dtype."""
+    names: Names = None
+    n_jobs: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.Y)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.X.shape[1], self.Y.shape[1], self.intercept)
+
+    @property
+    def n_counted(self) -> int:
+        return len(self) if self.weights is None else int(np.count_nonzero(self.weights))
+
+    def take(self, index: slice | Indices) -> Rows:
+        weights = None if self.weights is None else self.weights[index]
+        return replace(self, X=self.X[index], Y=self.Y[index], weights=weights)
+
+    def select(self, features: Indices) -> Rows:
+        """Keep only these features."""
+        names = [feature_name(self.names, j) for j in features]
+        return replace(self, X=self.X[:][:, features], epsilon=self.epsilon[features], names=names)
+
+    def block(self, index: slice | Indices, shift: Array | None = None) -> Array:
+        """Copy some rows into a new float64 array, less `shift` and unweighted."""
+        layout, X = self.layout, dense(self.X[index])
+        by_column = layout.width <= _NARROW or X.strides[0] < X.strides[1]
+        block = np.empty((len(X), layout.width), order="F" if by_column else "C")
+        block[:, layout.constant] = 1.0
+        for source, columns in ((X, layout.features), (self.Y[index], layout.targets)):
+            if shift is None:
+                block[:, columns] = source
+            elif by_column:
+                np.subtract(source.T, shift[columns, None], out=block.T[columns], order="C")
+            else:
+                np.subtract(source, shift[columns], out=block[:, columns])
+        return block
+
+    def root_weights(self, index: slice | Indices) -> Array | None:
+        if self.weights is None:
+            return None
+        roots: Array = np.sqrt(self.weights[index], dtype=np.float64)
+        return roots
+
+    def weigh(self, block: Array, index: slice | Indices) -> Array:
+        """Multiply each row by the root of its weight, in place."""
+        roots = self.root_weights(index)
+        if roots is not None:
+            block *= roots[:, None]
+        return block
+
+    def blocks(self) -> list[slice]:
+        return row_blocks(len(self), self.layout.width, fewest_rows=2 * self.layout.n_design)
+
+
+def row_blocks(n_rows: int, width: int, fewest_rows: int = 1) -> list[slice]:
+    """Cut rows into even blocks that fit in cache and are a small share of the whole."""
+    cells = min(max(n_rows * width // 128, 2**15), 2**18)
+    count = max(n_rows // max(cells // width, fewest_rows), 1)
+    return [slice(i * n_rows // count, (i + 1) * n_rows // count) for i in range(count)]
+
+
+def dense(block: Any) -> Array:
+    array: Array = block.toarray() if sparse.issparse(block) else block
+    return array
+
+
+def feature_name(names: Names, index: int) -> str:
+    return f"x{index}" if names is None else str(names[index])

@@ -1,0 +1,174 @@
+"""A settled sweep, and the questions that it answers."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from sweepreg.core.arrays import Array, Indices, Mask
+from sweepreg.core.extended import DoubleDouble
+from sweepreg.core.factor import Factor
+from sweepreg.core.gram import rounded, subtract
+from sweepreg.core.products import CrossProducts
+from sweepreg.core.refinement import depth_needed, solve_rows
+from sweepreg.core.relations import Relations, without_noise
+from sweepreg.core.residuals import ExactResiduals
+from sweepreg.core.rows import Rows
+
+
+class Solution:
+    """The least-squares fit on the columns that are not aliased.
+
+    *Parameters* are the intercept, if there is one, and then the features. *Coordinates*
+    refer to the orthonormal columns that the sweep makes of the kept ones, in their order.
+    """
+
+    def __init__(self, products: CrossProducts, factor: Factor) -> None:
+        self.products, self.factor = products, factor
+        self.layout, self.moments = products.layout, products.moments
+        self._swept = np.flatnonzero(factor.swept)
+        self.kept: Indices = self._swept
+        """The parameters that are not aliased."""
+        self.rank = len(self.kept)
+        self.perfect: Mask = factor.targets.negligible
+        self.rss: Array = np.where(self.perfect, 0.0, factor.targets.pivots)
+        self._exact: ExactResiduals | None = None
+        if factor.basis is not None and (depth := depth_needed(products, factor)):
+            self._exact = ExactResiduals(products, factor.basis, depth)
+
+    @classmethod
+    def from_rows(cls, rows: Rows, tol: float) -> Solution:
+        return cls(*solve_rows(rows, tol))
+
+    @property
+    def aliased(self) -> Indices:
+        return np.delete(np.arange(self.layout.n_parameters), self.kept)
+
+    @cached_property
+    def estimates(self) -> Array:
+        """The kept parameters, a row for each target."""
+        factor, layout = self.factor, self.products.layout
+        coefs = factor.target_coefs[:, self._swept]
+        if layout.intercept:
+            origin = self._origin
+            coefs[:, 0] = factor.targets.recipes @ origin[: layout.n_design] - origin[layout.targets]
+        if self.perfect.any():
+            targets = self.layout.n_design + np.flatnonzero(self.perfect)
+            squares = factor.targets.pivots[self.perfect]
+            coefs[self.perfect] = self._without_noise(coefs[self.perfect], targets, squares)
+        return coefs
+
+    @cached_property
+    def root(self) -> Array:
+        """The lower triangle whose `root.T @ root` is `inv(X'WX)`, for the kept parameters."""
+        layout, root = self.products.layout, self.shifted_root()
+        if layout.intercept:
+            root[:, 0] = self._whitener @ self._origin[: layout.n_design]
+        return root
+
+    def shifted_root(self) -> Array:
+        """Return the same for the shifted columns."""
+        return self.factor.expand(self._whitener).take(self._swept, axis=1)
+
+    @cached_property
+    def total_squares(self) -> Array:
+        """Centred where the columns span the constant, and uncentred otherwise."""
+        layout, moments = self.products.layout, self.products.moments
+        if layout.intercept:
+            return moments.centred_squares[layout.targets]
+        if not self.spans_constant:
+            return moments.squares[layout.targets]
+        shift = np.zeros(layout.width)
+        shift[layout.targets] = moments.means[layout.targets]
+        gram = rounded(self.products.gram_about(shift))
+        sums = gram.products[layout.constant, layout.targets]
+        total = gram.target_squares - sums**2 / moments.weight
+        return np.where(total > 1e-28 * moments.squares[layout.targets], total, 0.0)
+
+    @property
+    def spans_constant(self) -> bool:
+        layout = self.products.layout
+        return layout.intercept or bool(self.factor.design.negligible[layout.constant])
+
+    @cached_property
+    def coordinates(self) -> Array:
+        """Of every shifted column: a square root of the cross-products, less the RSS."""
+        products, basis = self.products, self.factor.basis
+        gram = products.gram
+        if products.is_extended and basis is not None:
+            design = slice(products.layout.n_design)
+            gram = subtract(gram, basis.columns, DoubleDouble(basis.coefs), design)
+        coordinates: Array = self._whitener @ (rounded(gram) if products.is_extended else gram).products
+        # No column has a part in those that were swept after it.
+        coordinates[self._swept[:, None] > np.arange(coordinates.shape[1])] = 0.0
+        if basis is not None:
+            restore = basis.inverse(np.sqrt(products.moments.squares)).hi
+            coordinates[:, basis.columns] += coordinates[:, : restore.shape[1]] @ restore.T
+        return coordinates
+
+    @cached_property
+    def relations(self) -> Relations:
+        """How each aliased feature follows from the kept parameters."""
+        aliased = self.aliased
+        coefs, squares = self._dependence(aliased)
+        coefs = self._without_noise(coefs, aliased, squares)
+        return Relations(self.layout, self.moments, self.kept, aliased, coefs, np.sqrt(squares))
+
+    def singular_values(self) -> Array:
+        """Return those of the centred, weighted features."""
+        layout = self.layout
+        values = np.zeros(min(self.products.n_rows, layout.n_features))
+        centred = self.coordinates[layout.features.start :, layout.features]
+        values[: len(centred)] = np.linalg.svd(centred, compute_uv=False)
+        return values
+
+    def all_products(self) -> CrossProducts:
+        return self.products
+
+    def locate(self, rows: Rows, index: slice | Indices) -> tuple[Array, Array]:
+        """Return the coordinates and the residuals of some rows, unweighted."""
+        return self.locate_block(rows.block(index))
+
+    def locate_block(self, block: Array) -> tuple[Array, Array]:
+        """Do the same for an unshifted block, whose constant need not be 1."""
+        layout, values = self.products.layout, self._in_basis(block)
+        design = values[:, : layout.n_design]
+        residuals = values[:, layout.targets] - design @ self.factor.targets.recipes.T
+        return (self._whitener @ design.T).T, residuals
+
+    def _dependence(self, aliased: Indices) -> tuple[Array, Array]:
+        """Return aliased columns' coefficients on the kept ones, and what is left over."""
+        layout, recipes = self.layout, self.factor.design.recipes[aliased]
+        coefs = -self.factor.expand(recipes)[:, self._swept]
+        if layout.intercept:
+            coefs[:, 0] = -recipes @ self._origin[: layout.n_design]
+        return coefs, self.factor.design.pivots[aliased]
+
+    def _without_noise(self, coefs: Array, columns: Indices, squares: Array) -> Array:
+        spread = np.sqrt(squares / max(self.products.n_rows - self.rank, 1))
+        return without_noise(coefs, columns, spread, self.kept, self.moments, self.root)
+
+    @cached_property
+    def _whitener(self) -> Array:
+        design = self.factor.design
+        whitener = design.recipes[self._swept]
+        whitener /= np.sqrt(design.pivots[self._swept, None])
+        return whitener
+
+    @cached_property
+    def _origin(self) -> Array:
+        """The row of zeros, in the basis. The intercept is the fitted value there."""
+        origin: Array = self._in_basis(np.eye(1, self.products.layout.width))[0]
+        return origin
+
+    def _in_basis(self, block: Array) -> Array:
+        layout, basis = self.products.layout, self.factor.basis
+        values = np.empty_like(block)
+        np.multiply(block[:, layout.constant, None], self.products.moments.shift, out=values)
+        np.subtract(block, values, out=values)
+        if basis is not None and self._exact is not None:
+            values[:, basis.columns] = self._exact.rounded(block)
+        elif basis is not None:
+            values[:, basis.columns] -= values[:, : layout.n_design] @ basis.coefs.T
+        return values

@@ -1,0 +1,196 @@
+"""Sweeps in any order, in and out, for a stack of problems at once.
+
+The tableau is held as a square root: a vector for each column, whose inner products are
+the entries of the swept matrix. A column that is out holds its residual on those that are
+in. That halves the digits lost, so float64 serves for any data that the alias rule keeps.
+
+A vector has three parts, and a sweep applies to all alike: *fitting* coordinates, in which
+inner products are taken; *held-out* coordinates, which give out-of-sample errors; and its
+*recipe*, with a slot for each column that has ever come in.
+"""
+
+from __future__ import annotations
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from sweepreg.core.arrays import EPSILON, Array, Indices, Mask, reciprocal, row_squares
+from sweepreg.core.moments import SOLVABLE, AliasRule
+from sweepreg.core.solution import Solution
+
+
+class Errors(NamedTuple):
+    """What some fits come to. The first axis runs over the problems."""
+
+    rss: Array
+    held_out: Array
+    rank: Array
+
+
+class Tableau:
+    """`vectors` is problems by columns by coordinates, and the last column is the target.
+
+    `limits` has three entries for each column. A residual counts as zero below the first,
+    or below the sum over its terms of the second; the target's sums the third.
+    """
+
+    def __init__(self, vectors: Array, n_fitting: int, limits: Array) -> None:
+        self._vectors, self._limits = vectors, limits
+        self._n_fitting, self._n_coordinates = n_fitting, vectors.shape[2]
+        self._slots = np.full(vectors.shape[1], -1)
+        self._owners = np.zeros(0, dtype=np.intp)
+        self.swept: Mask = np.zeros(vectors.shape[:2], dtype=bool)
+
+    @classmethod
+    def from_solution(cls, solution: Solution, tol: float, target: int = 0) -> Tableau:
+        """Start with the intercept in, if there is one, and every feature out."""
+        vectors = square_root(solution, target)[None]
+        limits = zero_limits(solution, tol, target)
+        tableau = cls(vectors, vectors.shape[2], limits[None])
+        if solution.layout.intercept:
+            tableau.enter(0)
+        return tableau
+
+    def copy(self) -> Tableau:
+        twin = copy.copy(self)
+        twin._vectors, twin.swept = self._vectors.copy(), self.swept.copy()
+        twin._slots = self._slots.copy()
+        return twin
+
+    def enter(self, k: int, where: Mask | bool = True) -> Mask:
+        """Sweep column k in, except where it is aliased. Return where it came in."""
+        self._give_slot(k)
+        vector = self._vectors[:, k].copy()
+        products = self._products_with(vector)
+        floor = np.maximum(self._noise(slice(k, k + 1))[:, 0, 0], self._limits[:, k, 0])
+        entering: Mask = (products[:, k] > floor**2) & ~self.swept[:, k] & where
+        vector[:, self._slots[k]] = 1.0
+        np.negative(vector[:, self._slots], out=products, where=self.swept)
+        self._eliminate(k, vector, products, entering)
+        return entering
+
+    def leave(self, k: int, where: Mask | bool = True) -> None:
+        """Sweep column k out, wherever it is in."""
+        leaving = self.swept[:, k] & where
+        if leaving.any():
+            vector, slot = self._vectors[:, k].copy(), self._slots[k]
+            products = np.where(self.swept, self._products_with(vector), self._vectors[:, :, slot])
+            self._eliminate(k, vector, products, leaving)
+            self._vectors[leaving, :, slot] = 0.0
+
+    def errors(self) -> Errors:
+        """Return the errors of the present fits."""
+        target = self._vectors[:, -1, : self._n_coordinates]
+        floor = self._noise(slice(-1, None))[:, 0, 1]
+        return self._errors(target, floor, self.swept.sum(axis=1))
+
+    def errors_if_toggled(self, columns: Indices) -> Errors:
+        """Return the errors after sweeping each of these columns alone, in or out."""
+        vectors, swept = self._vectors[:, columns, : self._n_coordinates], self.swept[:, columns]
+        fitting, target = vectors[:, :, : self._n_fitting], self._vectors[:, -1]
+        pivots, noise = row_squares(fitting), self._noise(slice(None))
+        floors = np.maximum(noise[:, :, 0], self._limits[:, :, 0])[:, columns]
+        entering = (pivots > floors**2) & ~swept
+        products = (fitting @ target[:, : self._n_fitting, None])[:, :, 0]
+        np.copyto(products, target[:, self._slots[columns]], where=swept)
+        multiples = products * reciprocal(pivots, entering | swept)
+
+        vectors *= -multiples[:, :, None]
+        vectors += target[:, None, : self._n_coordinates]
+        floor = noise[:, -1:, 1] + np.abs(multiples) * entering * noise[:, columns, 1]
+        return self._errors(vectors, floor, self.swept.sum(axis=1)[:, None] + entering - swept)
+
+    def excerpts(self, columns: Indices) -> Tableau:
+        """Return a tableau for each row of `columns`, with those columns and the target.
+
+        Trying sweeps there leaves this one as it is. The problems of the result run over
+        these problems, and within each over the rows.
+        """
+        width = columns.shape[1]
+        columns = np.column_stack([columns, np.full(len(columns), -1)])
+        swept = self.swept[:, columns]
+        slots = self._slots[columns[:, None, :width]]
+        recipes = self._vectors[:, columns[:, :, None], slots] * swept[:, :, None, :width]
+        vectors = np.concatenate([self._vectors[:, columns, : self._n_coordinates], recipes], 3)
+        limits = self._limits.copy()
+        np.copyto(limits[:, :, 1:], self._noise(slice(None)), where=~self.swept[:, :, None])
+
+        excerpts = Tableau(
+            vectors.reshape(-1, *vectors.shape[2:]),
+            self._n_fitting,
+            limits[:, columns].reshape(-1, width + 1, 3),
+        )
+        excerpts._n_coordinates, excerpts._owners = self._n_coordinates, np.arange(width)
+        excerpts._slots[:width] = self._n_coordinates + excerpts._owners
+        excerpts.swept = swept.reshape(-1, width + 1)
+        return excerpts
+
+    def coefficients(self, column: int = -1) -> Array:
+        """Return the fit of a column that is out, the target by default, on those in."""
+        return np.where(self.swept, -self._vectors[:, column, self._slots], 0.0)
+
+    def products_with_target(self) -> Array:
+        """For columns that are out, return the partial cross-products with the target."""
+        return self._products_with(self._vectors[:, -1])
+
+    def inverse(self, columns: Indices) -> Array:
+        """For columns that are in, return their block of `inv(X'X)`."""
+        duals = self._vectors[:, columns, : self._n_fitting]
+        inverse: Array = duals @ duals.swapaxes(1, 2)
+        return inverse
+
+    def pivots(self) -> Array:
+        """Return each column's residual sum of squares, or, if it is in, the reciprocal."""
+        return row_squares(self._vectors[:, :, : self._n_fitting])
+
+    def _products_with(self, vector: Array) -> Array:
+        fitting = slice(self._n_fitting)
+        products: Array = (self._vectors[:, :, fitting] @ vector[:, fitting, None])[:, :, 0]
+        return products
+
+    def _eliminate(self, k: int, vector: Array, products: Array, where: Mask) -> None:
+        vector *= reciprocal(products[:, k], where)[:, None]
+        self._vectors -= products[:, :, None] * vector[:, None, :]
+        np.copyto(self._vectors[:, k], vector, where=where[:, None])
+        self.swept[:, k] ^= where
+
+    def _noise(self, columns: slice) -> Array:
+        start, limits = self._n_coordinates, self._limits[:, :, 1:]
+        recipes = self._vectors[:, columns, start : start + len(self._owners)]
+        noise: Array = limits[:, columns] + np.abs(recipes) @ limits[:, self._owners]
+        return noise
+
+    def _errors(self, residuals: Array, floor: Array, rank: Array) -> Errors:
+        rss = row_squares(residuals[..., : self._n_fitting])
+        rss *= rss > floor**2
+        held_out = row_squares(residuals[..., self._n_fitting :])
+        return Errors(rss, held_out, rank)
+
+    def _give_slot(self, k: int) -> None:
+        if self._slots[k] < 0:
+            self._slots[k] = slot = self._n_coordinates + len(self._owners)
+            self._owners = np.append(self._owners, k)
+            if slot == self._vectors.shape[2]:
+                room = np.zeros((*self.swept.shape, 8 + len(self._owners) // 2))
+                self._vectors = np.concatenate([self._vectors, room], axis=2)
+
+
+def square_root(solution: Solution, target: int = 0) -> Array:
+    """Return a vector for each parameter and one target, with their inner products."""
+    layout = solution.layout
+    vectors = np.zeros((layout.n_parameters + 1, solution.rank + 1))
+    vectors[:-1, :-1] = solution.coordinates[:, : layout.n_parameters].T
+    vectors[-1, :-1] = solution.coordinates[:, layout.n_design + target]
+    vectors[-1, -1] = solution.rss[target] ** 0.5
+    return vectors
+
+
+def zero_limits(solution: Solution, tol: float, target: int = 0) -> Array:
+    """Put the alias rule, and the rule for a perfect fit, as a tableau's `limits`."""
+    layout, moments = solution.layout, solution.moments
+    rule = AliasRule(moments, tol, layout.intercept)
+    perfect = EPSILON * (0.5 * moments.raw_norms + 64 * rule.norms)
+    limits = np.column_stack([rule.own, rule.rounding + SOLVABLE * rule.norms, perfect])
+    return limits[np.append(np.arange(layout.n_parameters), layout.n_design + target)]
