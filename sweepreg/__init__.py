@@ -3,5 +3,17 @@
 from sweepreg._prediction import NotEstimableWarning
 from sweepreg._regressor import SweepOLSRegressor
 from sweepreg.core.sweeping import sweep
+from sweepreg.reports.display import DiagnosticsDisplay
+from sweepreg.reports.influence import influence
+from sweepreg.reports.summarise import summary
+from sweepreg.reports.summary import Summary
 
-__all__ = ["NotEstimableWarning", "SweepOLSRegressor", "sweep"]
+__all__ = [
+    "DiagnosticsDisplay",
+    "NotEstimableWarning",
+    "Summary",
+    "SweepOLSRegressor",
+    "influence",
+    "summary",
+    "sweep",
+]

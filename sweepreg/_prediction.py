@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from sweepreg._warning import warn
 from sweepreg.core.arrays import Array, Mask
 from sweepreg.core.fit import Fit
 from sweepreg.core.rows import Rows, row_blocks
@@ -22,7 +22,9 @@ class NotEstimableWarning(UserWarning):
     """Some rows break an alias that held in training, so their predictions are arbitrary."""
 
 
-def predict(estimator: BaseEstimator, X: Any, coef: Array, intercept: Any, fit: Fit | None) -> Array:
+def predict(
+    estimator: BaseEstimator, X: Any, coef: Array, intercept: Any, fit: Fit | None
+) -> Array:
     """Predict in float32 if both the training rows and these are, and else in float64."""
     narrow = np.asarray(estimator.coef_).dtype == np.float32
     if is_dask(X):
@@ -84,10 +86,9 @@ def estimable(fit: Fit, features: Numeric) -> Mask:
 
 def _warn_if_not_estimable(fit: Fit, features: Numeric) -> None:
     if fit.estimates.aliased.any() and (count := int((~estimable(fit, features)).sum())):
-        warnings.warn(
+        warn(
             f"{count:,} of {features.table.shape[0]:,} rows are not estimable: they break a "
             "linear relation that held among the training features, so their predictions depend "
             "on how the aliases were resolved. is_estimable(X) tells which rows.",
             NotEstimableWarning,
-            stacklevel=4,
         )

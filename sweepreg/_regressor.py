@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from functools import partial, reduce
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone
-from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from sweepreg import _prediction, _saving
@@ -25,11 +24,11 @@ from sweepreg.inputs.training import (
     check_features,
     read_settings,
     record_features,
+    require_fitted,
     zero_weights_error,
 )
-
-if TYPE_CHECKING:
-    from sweepreg.reports.summary import Summary
+from sweepreg.reports.summarise import summary
+from sweepreg.reports.summary import Summary
 
 Value = TypeVar("Value")
 
@@ -45,14 +44,6 @@ class _Fitted(Generic[Value]):
             return self  # type: ignore[return-value]
         require_fitted(estimator)
         return self._compute(estimator)
-
-
-def require_fitted(estimator: Any) -> None:
-    """Do what `check_is_fitted` does, in a hundredth of its time."""
-    if "_fit" not in vars(estimator):
-        raise NotFittedError(
-            f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' first."
-        )
 
 
 class SweepOLSRegressor(RegressorMixin, BaseEstimator):
@@ -130,7 +121,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
     >>> model.aliased_features_.tolist()
     ['x2']
     >>> model.coef_.round(2).tolist()
-    [0.85, 1.6, 0.0]
+    [0.71, 1.81, 0.0]
     """
 
     _fit: Fit
@@ -195,12 +186,12 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         self
         """
         settings = read_settings(self)
-        batch, schema = reduce_data(X, y, sample_weight, settings.fit_intercept, self.n_jobs)
+        check = partial(check_features, self) if self.__sklearn_is_fitted__() else None
+        batch, schema = reduce_data(X, y, sample_weight, settings.fit_intercept, self.n_jobs, check)
         if not self.__sklearn_is_fitted__():
             if batch is None:
                 raise zero_weights_error()
             return self._adopt(Fit(batch, settings), schema)
-        check_features(self, schema.n_features, schema.names)
         if batch is None:
             return self
         _require_same_layout(self._fit, batch)
@@ -415,7 +406,9 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
 def _require_same_layout(fit: Fit, products: CrossProducts | WideProducts) -> None:
     ours, theirs = fit.products.layout, products.layout
     if ours.intercept != theirs.intercept:
-        raise ValueError("fit_intercept has changed since the earlier rows. Call fit to start anew.")
+        raise ValueError(
+            "fit_intercept has changed since the earlier rows. Call fit to start anew."
+        )
     if ours.n_targets != theirs.n_targets:
         raise ValueError(
             f"The model has {ours.n_targets} target(s), but the new rows have {theirs.n_targets}."

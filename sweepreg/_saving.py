@@ -38,7 +38,10 @@ def load(state: State) -> State:
             f"formats up to {FORMAT}. Upgrade sweepreg."
         )
     if "_fit" in state:
-        attributes["_fit"], attributes["_schema"] = _load_fit(state["_fit"]), Schema(**state["_schema"])
+        attributes["_fit"], attributes["_schema"] = (
+            _load_fit(state["_fit"]),
+            Schema(**state["_schema"]),
+        )
     return attributes
 
 
@@ -75,7 +78,9 @@ def _load_fit(state: State) -> Fit:
         state["log_weights"],
     )
     if wide := state.get("wide"):
-        fit = Fit(WideProducts(products, **wide | {"moments": Moments(**wide["moments"])}), settings)
+        fit = Fit(
+            WideProducts(products, **wide | {"moments": Moments(**wide["moments"])}), settings
+        )
     else:
         fit = Fit(products, settings)
     fit.estimates = Estimates(**state["estimates"])

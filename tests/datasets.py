@@ -67,7 +67,9 @@ def encoder(**options):
 def ames():
     table = r_table("modeldata", "ames")
     X = table.drop(columns="Sale_Price")
-    return X.fillna(dict.fromkeys(X.select_dtypes(exclude="number"), "None")), np.log(table.Sale_Price)
+    return X.fillna(dict.fromkeys(X.select_dtypes(exclude="number"), "None")), np.log(
+        table.Sale_Price
+    )
 
 
 def ames_encoded():

@@ -11,7 +11,9 @@ def _integers(column):
     """Return a column as integers and the denominator that they share."""
     ratios = [float(value).as_integer_ratio() for value in column]
     denominator = max(below for _, below in ratios)
-    return np.array([above * (denominator // below) for above, below in ratios], object), denominator
+    return np.array(
+        [above * (denominator // below) for above, below in ratios], object
+    ), denominator
 
 
 def cross_products(columns, weights):
@@ -50,10 +52,7 @@ def exact_fit(X, y, weights=None, intercept=True, drop=()):
     return SimpleNamespace(
         parameters=np.array([float(rows[k][m]) if k in kept else 0.0 for k in range(m)]),
         errors=np.array(
-            [
-                root(rss / df * rows[k][m + 1 + k]) if k in kept and df else np.nan
-                for k in range(m)
-            ]
+            [root(rss / df * rows[k][m + 1 + k]) if k in kept and df else np.nan for k in range(m)]
         ),
         rss=float(rss),
         df=df,

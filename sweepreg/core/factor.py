@@ -13,14 +13,12 @@ import numpy as np
 
 from sweepreg.core.arrays import EPSILON, Array, Mask, reciprocal, row_squares
 from sweepreg.core.gram import Basis, Gram, diagonal
-from sweepreg.core.moments import AliasRule
+from sweepreg.core.moments import MEASURABLE, AliasRule
 from sweepreg.core.products import CrossProducts
 from sweepreg.core.sweeping import sweep_in_order
 
 # A smaller share of its size leaves a pivot fewer than four digits: too few to divide by.
 RESOLVED = 1e-12
-# Below this share of its size, a residual is lost in double-double cross-products.
-_EXTENDED_RESOLUTION = 1e-14
 
 
 @dataclass(frozen=True)
@@ -120,6 +118,6 @@ def _perfect_floor(products: CrossProducts, coefs: Array, sizes: Array) -> Array
     """Only float64 rounding makes a fit perfect: float32's would do so at an R² of 0.93."""
     layout, norms = products.layout, products.moments.raw_norms
     terms = norms[layout.targets] + np.abs(coefs[:, layout.features]) @ norms[layout.features]
-    resolution = _EXTENDED_RESOLUTION if products.is_extended else 0.0
+    resolution = MEASURABLE if products.is_extended else 0.0
     floor: Array = np.maximum(0.5 * EPSILON * terms, resolution * np.sqrt(sizes))
     return floor

@@ -10,6 +10,11 @@ from sweepreg.core.arrays import Array, Indices, row_squares
 
 # Double-double cross-products give ten digits down to this residual, relative to its terms.
 SOLVABLE = 3e-11
+# Below this one, they cannot tell it from zero.
+MEASURABLE = 1e-14
+# Nearly dependent columns, such as overlapping bumps, make every later one look like their
+# rounding. One that would take along more than this share of its norm stays all the same.
+_DISPENSABLE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -58,13 +63,14 @@ class AliasRule:
 
     def floor(self, column: int | Indices, coefs: Array, sources: slice | Indices) -> Array:
         """Return the residual norm up to which `column` is aliased, given its `coefs`."""
-        rounding = self.rounding[column] + np.abs(coefs) @ self.rounding[sources]
-        size = self.norms[column] ** 2 + row_squares(coefs * self.norms[sources])
-        floor: Array = np.maximum(np.maximum(self.own[column], rounding), SOLVABLE * size**0.5)
+        size = np.sqrt(self.norms[column] ** 2 + row_squares(coefs * self.norms[sources]))
+        inherited = np.maximum(np.abs(coefs) @ self.rounding[sources], SOLVABLE * size)
+        noise = self.rounding[column] + np.minimum(inherited, _DISPENSABLE * self.norms[column])
+        floor: Array = np.maximum(np.maximum(self.own[column], noise), MEASURABLE * size)
         return floor
 
     def ceiling(self) -> float:
         """Bound every squared floor, as a share of the squares of the residual's terms."""
         norms = np.where(self.norms > 0, self.norms, np.inf)
         shares = np.maximum(self.rounding, self.own) / norms
-        return max(float(shares @ shares), SOLVABLE**2)
+        return 4 * max(float(shares @ shares), SOLVABLE**2)

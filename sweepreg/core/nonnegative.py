@@ -15,18 +15,21 @@ _NO_GAIN = 1e-26
 def nonnegative(solution: Solution, tol: float, target: int) -> tuple[Array, float, int]:
     """Return one target's parameters, its RSS, and how many parameters are free."""
     layout, moments = solution.layout, solution.moments
-    tableau = Tableau.from_solution(solution, tol, target)
+    tableau = Tableau.from_solution(solution, tol, layout.model_columns(target))
     is_feature = np.zeros(layout.n_parameters + 1, dtype=bool)
     is_feature[layout.features] = True
     feasible, candidates = tableau.coefficients()[0], is_feature.copy()
-    seen = set()
+    seen, norms = set(), np.sqrt(tableau.pivots()[0])
 
     while rss := tableau.errors().rss[0]:
         slopes, pivots = tableau.products_with_target()[0], tableau.pivots()[0]
-        gains = slopes**2 * reciprocal(pivots, candidates & ~tableau.swept[0] & (slopes > 0))
-        best = int(gains.argmax())
-        if gains[best] <= _NO_GAIN * rss:
+        promising = (
+            candidates & ~tableau.swept[0] & (slopes > np.sqrt(pivots) * (_NO_GAIN * rss) ** 0.5)
+        )
+        if not promising.any():
             break
+        # The steepest, not the greatest gain: near a perfect fit, all gains tie.
+        best = int((slopes * reciprocal(norms, promising)).argmax())
         if not tableau.enter(best)[0]:
             candidates[best] = False
             continue

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sweepreg.core.arrays import Array, row_squares
+from sweepreg.core.arrays import Array, Indices, row_squares
 from sweepreg.core.blocks import block_type
 from sweepreg.core.extended import FULL_DEPTH, DoubleDouble, two_sum
 from sweepreg.core.gram import Basis, Gram, rounded
@@ -33,27 +33,34 @@ def reduce_exactly(rows: Rows) -> CrossProducts:
 
 def reduce_exactly_in_basis(rows: Rows, plain: CrossProducts, basis: Basis) -> CrossProducts:
     """Round nothing until the end. Then even a coefficient far below its error is right."""
-    gram = _exact_gram(rows, plain.moments.shift, ExactResiduals(plain, basis, FULL_DEPTH))
+    residuals = ExactResiduals(plain, basis, np.full(len(basis.coefs), FULL_DEPTH))
+    gram = _exact_gram(rows, plain.moments.shift, residuals)
     return replace(plain, gram=rounded(gram), basis=basis)
 
 
-def reduce_in_basis(rows: Rows, plain: CrossProducts, basis: Basis, depth: int) -> CrossProducts:
+def reduce_in_basis(
+    rows: Rows, plain: CrossProducts, basis: Basis, depths: Indices
+) -> CrossProducts:
     """Measure the columns that `basis` replaces, and take the rest from `plain`.
 
-    At `depth` 0 the residuals are float64 products; deeper, they are error-free.
+    Where `depths` is 0 the residuals are float64 products; deeper, they are error-free.
     """
     shift, columns, n_changed = plain.moments.shift, basis.columns, len(basis.changed)
-    exact = ExactResiduals(plain, basis, depth) if depth else None
+    exact = ExactResiduals(plain, basis, depths) if depths.any() else None
     block_class = block_type(rows)
 
     def block_gram(index: slice) -> Gram[Array]:
         block = block_class(rows, index, shift)
-        if exact is None:
-            residuals = block.residuals(columns, basis.coefs)
+        if depths.all():
+            residuals = np.empty((index.stop - index.start, len(columns)))
         else:
+            residuals = block.residuals(columns, basis.coefs)
+        if exact is not None:
             part = rows.take(index)
-            pieces = [exact.rounded(part.block(piece)) for piece in part.blocks()]
-            residuals = rows.weigh(np.concatenate(pieces), index)
+            for piece in part.blocks():
+                residuals[piece, exact.positions] = part.weigh(
+                    exact.rounded(part.block(piece)), piece
+                )
         products = block.inner(residuals)
         products[basis.changed] = residuals[:, :n_changed].T @ residuals
         return Gram(products, row_squares(residuals[:, n_changed:].T))

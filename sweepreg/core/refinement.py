@@ -12,18 +12,22 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
 
-from sweepreg.core.arrays import EPSILON, Array, Mask, row_squares
+from sweepreg.core.arrays import EPSILON, Array, Indices, Mask, row_squares
+from sweepreg.core.blocks import SparseBlock, block_type
 from sweepreg.core.extended import FULL_DEPTH, GAIN_PER_SLICE, DoubleDouble
 from sweepreg.core.factor import RESOLVED, Factor, Steps, factorize
 from sweepreg.core.gram import Basis, rounded, subtract
 from sweepreg.core.moments import AliasRule
 from sweepreg.core.products import CrossProducts, refuse_if_too_large
-from sweepreg.core.reduction import reduce_exactly, reduce_exactly_in_basis, reduce_in_basis, reduce_plainly
+from sweepreg.core.reduction import (
+    reduce_exactly,
+    reduce_exactly_in_basis,
+    reduce_in_basis,
+    reduce_plainly,
+)
 from sweepreg.core.rows import Rows
 
-_MOST_ROUNDS = 30  # each gains at least six digits, so four is a lot
 # Counts of cells. Another pass over small data costs next to nothing, and over tiny data
 # even one in double-double does.
 _SMALL_DATA, _TINY_DATA = 20_000, 2_000
@@ -31,32 +35,31 @@ _SMALL_DATA, _TINY_DATA = 20_000, 2_000
 _TRUSTED_ROWS_AND_GROWTH = 4e9
 
 
-def solve_rows(rows: Rows, tol: float, exact_aliases: bool = False) -> tuple[CrossProducts, Factor]:
+def solve_rows(rows: Rows, tol: float) -> tuple[CrossProducts, Factor]:
     """Reduce the rows, as often as their conditioning demands, and sweep the result."""
     refuse_if_too_large(rows.layout.n_features)
     products = plain = reduce_plainly(rows)
     rule = AliasRule(plain.moments, tol, rows.intercept)
-    factor, depth = factorize(plain, plain.gram, None, rule), 0
-    # Sparse products add their terms one by one, and so round more than BLAS does.
-    refine = sparse.issparse(rows.X) or _coefficients_in_doubt(plain, factor)
+    depths = np.zeros(plain.layout.width, dtype=int)
 
     def measure(basis: Basis, last: Factor) -> Factor:
-        nonlocal products, depth, refine
-        needed = depth_needed(plain, last, exact_aliases)
-        # While much is unresolved, this pass only serves to find a better basis.
-        rough = not depth and _unresolved(last).sum() > max(len(last.swept) // 8, 4)
-        depth, refine = 0 if rough else max(depth, needed), False
-        if depth and len(rows) * rows.layout.width <= _TINY_DATA:
-            products, depth = reduce_exactly_in_basis(rows, plain, basis), FULL_DEPTH
+        nonlocal products
+        # While much is unresolved, a pass only serves to find a better basis.
+        if depths.any() or _unresolved(last).sum() <= max(len(last.swept) // 8, 4):
+            np.maximum(depths, _depths_to_store(plain, last, basis), out=depths)
+        if depths.any() and len(rows) * len(depths) <= _TINY_DATA:
+            products, depths[:] = reduce_exactly_in_basis(rows, plain, basis), FULL_DEPTH
         else:
-            products = reduce_in_basis(rows, plain, basis, depth)
-        same_design = None if len(basis.changed) else last
-        return factorize(products, products.gram, basis, rule, same_design)
+            products = reduce_in_basis(rows, plain, basis, depths[basis.columns])
+        return factorize(products, products.gram, basis, rule, None if len(basis.changed) else last)
 
     def unfinished(last: Factor) -> bool:
-        return refine or (last.basis is not None and depth < depth_needed(plain, last, exact_aliases))
+        if last.basis is None:
+            # Sparse products add their terms one by one, and so round more than BLAS does.
+            return block_type(rows) is SparseBlock or _coefficients_in_doubt(plain, last)
+        return bool((depths < _depths_to_store(plain, last, last.basis)).any())
 
-    factor = _settle(plain, factor, measure, unfinished)
+    factor = _settle(plain, factorize(plain, plain.gram, None, rule), measure, unfinished)
     return products, factor
 
 
@@ -89,30 +92,39 @@ def reduce_batch(rows: Rows) -> CrossProducts | None:
         return None
     if len(rows) <= max(2 * rows.layout.n_design, 256):
         return reduce_exactly(rows)
-    return solve_rows(rows, tol=0.0, exact_aliases=True)[0].extended()
+    return solve_rows(rows, tol=0.0)[0].extended()
 
 
-def depth_needed(products: CrossProducts, factor: Factor, exact_aliases: bool = False) -> int:
-    """Return how many error-free slices the residuals need, to be right within the budget."""
-    budget, basis = _budget(products), factor.basis
-    pivots = np.concatenate([factor.design.pivots, factor.targets.pivots])
-    sizes = np.concatenate([factor.design.full_sizes, factor.targets.full_sizes])
-    coarse = (EPSILON / budget) ** 2 * sizes > pivots
+def depths_needed(products: CrossProducts, factor: Factor) -> Indices:
+    """Tell how many error-free slices each column's residual needs, to stay within budget."""
+    design, targets, excess = factor.design, factor.targets, EPSILON / _budget(products)
+    pivots = np.concatenate([design.pivots, targets.pivots])
+    coarse = excess**2 * np.concatenate([design.full_sizes, targets.full_sizes]) > pivots
     n_design = len(factor.swept)
-    # A column that is not swept has no digits to keep, unless other rows will give it some.
-    inexact = exact_aliases and basis is not None
-    coarse[:n_design] &= factor.swept | (inexact & (factor.design.sizes > 0))
-    if not coarse.any():
-        return 0
-    known = np.concatenate([factor.swept, _resolved(factor.targets)]) & coarse
-    known[n_design:] &= ~factor.targets.negligible
-    norms = products.moments.raw_norms
-    recipes = np.vstack(
-        [factor.expand(factor.design.recipes[known[:n_design]]), factor.target_coefs[known[n_design:]]]
-    )
-    raw_sizes = norms[known] ** 2 + row_squares(recipes * norms[:n_design])
-    excess = np.max(EPSILON / budget * np.sqrt(raw_sizes / pivots[known]), initial=1.0)
-    return int(np.clip(np.ceil(np.log(excess) / np.log(GAIN_PER_SLICE)), 1, FULL_DEPTH))
+    coarse[:n_design] &= factor.swept
+    depths = coarse.astype(int)
+    known = coarse & np.concatenate([factor.swept, _resolved(targets) & ~targets.negligible])
+    if known.any():
+        norms = products.moments.raw_norms
+        recipes = factor.expand(design.recipes[known[:n_design]])
+        recipes = np.vstack([recipes, factor.target_coefs[known[n_design:]]])
+        raw_sizes = norms[known] ** 2 + row_squares(recipes * norms[:n_design])
+        slices = np.log(excess * np.sqrt(raw_sizes / pivots[known])) / np.log(GAIN_PER_SLICE)
+        depths[known] = np.clip(np.ceil(slices), 1, FULL_DEPTH)
+    return depths
+
+
+def _depths_to_store(products: CrossProducts, factor: Factor, basis: Basis) -> Indices:
+    """Ask for exact aliases too: rows that come later may give those columns a residual."""
+    depths, changed = depths_needed(products, factor), basis.changed
+    coefs = basis.coefs[: len(changed)]
+    # Whole multiples, as in a dummy trap, leave a float64 residual of exactly zero.
+    exact = factor.design.sizes[changed] == 0 if factor.basis else (coefs == np.rint(coefs)).all(1)
+    inexact = changed[~factor.swept[changed] & ~exact]
+    depths[inexact] = 1
+    replaced = np.zeros(len(depths), dtype=int)
+    replaced[basis.columns] = depths[basis.columns]
+    return replaced
 
 
 def _settle(
@@ -121,7 +133,8 @@ def _settle(
     measure: Callable[[Basis, Factor], Factor],
     unfinished: Callable[[Factor], bool],
 ) -> Factor:
-    for _ in range(_MOST_ROUNDS):
+    # Two or three rounds are usual. At worst, the first doubtful column settles in three.
+    for _ in range(3 * products.layout.width + 10):
         doubtful, targets_doubtful = _doubts(products, factor)
         if not (targets_doubtful or doubtful.any() or unfinished(factor)):
             return factor
@@ -189,8 +202,6 @@ def _snap_to_whole_numbers(
     coefs: Array, columns: Array, products: CrossProducts, factor: Factor
 ) -> None:
     """Make the residuals of dummy traps and duplicates exactly zero, even in float64."""
-    if len(columns):
-        whole = np.rint(coefs)
-        norms = np.sqrt(products.moments.squares[: coefs.shape[1]])
-        near = row_squares((coefs - whole) * norms) <= 1e-18 * factor.design.sizes[columns]
-        coefs[near] = whole[near]
+    whole = np.rint(coefs)
+    errors = np.abs(coefs - whole) * np.sqrt(products.moments.squares[: coefs.shape[1]])
+    np.copyto(coefs, whole, where=errors <= 1e-11 * np.sqrt(factor.design.sizes[columns, None]))

@@ -24,6 +24,7 @@ class Relations:
     coefs: Array
     residuals: Array
     """The norm of what each equation leaves unexplained."""
+    n_rows: int
 
     @property
     def involved(self) -> Mask:
@@ -70,7 +71,7 @@ class Relations:
         moments, coefs = self.moments, np.abs(self.coefs[part])
         spreads = 1e-10 * np.sqrt(moments.centred_squares) + 8 * EPSILON * moments.raw_norms
         terms = spreads[self.aliased[part]] + coefs @ spreads[self.kept]
-        slack: Array = (terms + 2 * self.residuals[part]) / moments.weight**0.5
+        slack: Array = (terms + self.residuals[part] * self.n_rows**0.5) / moments.weight**0.5
         return slack
 
 

@@ -4,25 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sweepreg.core.arrays import Array, power_of_two_above
+import numpy as np
+
+from sweepreg.core.arrays import Array, Indices, power_of_two_above
 from sweepreg.core.extended import DoubleDouble, compensated_sum, product_terms
 from sweepreg.core.gram import Basis
 from sweepreg.core.products import CrossProducts
 
 
 class ExactResiduals:
-    """Error-free products of the rows as given, since even subtracting the shift rounds."""
+    """Error-free products of the rows as given, since even subtracting the shift rounds.
 
-    def __init__(self, products: CrossProducts, basis: Basis, depth: int) -> None:
+    `depths` has an entry for each column that the basis replaces; those at 0 are left out.
+    """
+
+    def __init__(self, products: CrossProducts, basis: Basis, depths: Indices) -> None:
         layout, moments = products.layout, products.moments
-        self._depth, self.columns = depth, basis.columns
-        self._design = slice(layout.n_design)
-        norms = moments.raw_norms[self._design] / moments.weight**0.5
-        self._scale = power_of_two_above(norms)
-        self._coefs = DoubleDouble(-(basis.coefs * self._scale).T)
-        shifts = DoubleDouble((moments.shift[self._design] / self._scale)[None])
-        offsets = (shifts @ self._coefs)[0] + DoubleDouble(moments.shift[self.columns])
-        self._coefs[layout.constant] -= offsets.scaled(self._scale[layout.constant])
+        self.positions = np.flatnonzero(depths)
+        self._depth, self.columns = int(depths.max()), basis.columns[self.positions]
+        coefs = basis.coefs[self.positions]
+        used = coefs.any(axis=0)
+        used[layout.constant] = True
+        self._sources = slice(len(used)) if used.mean() > 0.5 else np.flatnonzero(used)
+        self._scale = power_of_two_above(moments.raw_norms / moments.weight**0.5)[self._sources]
+        self._coefs = DoubleDouble(-(coefs[:, self._sources] * self._scale).T)
+        shifts = DoubleDouble((moments.shift[self._sources] / self._scale)[None])
+        if layout.intercept:
+            offsets = (shifts @ self._coefs)[0] + DoubleDouble(moments.shift[self.columns])
+            self._coefs[0] -= offsets.scaled(self._scale[0])
 
     def rounded(self, block: Array) -> Array:
         """Return the residuals of an unshifted block, rounded only at the end."""
@@ -39,4 +48,4 @@ class ExactResiduals:
         return compensated_sum(block[:, self.columns], self._terms(block))
 
     def _terms(self, block: Array) -> Iterator[Array]:
-        return product_terms(block[:, self._design] / self._scale, self._coefs, self._depth)
+        return product_terms(block[:, self._sources] / self._scale, self._coefs, self._depth)

@@ -43,6 +43,10 @@ class Layout:
         self.features = slice(int(intercept), self.n_parameters)
         self.targets = slice(self.n_design, self.width)
 
+    def model_columns(self, target: int = 0) -> Indices:
+        """List the parameters, and then one target."""
+        return np.append(np.arange(self.n_parameters), self.n_design + target)
+
     def columns_with(self, features: Indices) -> Indices:
         """List the columns of a problem that has only these features."""
         design = np.sort(np.append(features + self.features.start, self.constant))
@@ -80,7 +84,7 @@ class Rows:
     def select(self, features: Indices) -> Rows:
         """Keep only these features."""
         names = [feature_name(self.names, j) for j in features]
-        return replace(self, X=self.X[:][:, features], epsilon=self.epsilon[features], names=names)
+        return replace(self, X=self.X[:, features], epsilon=self.epsilon[features], names=names)
 
     def block(self, index: slice | Indices, shift: Array | None = None) -> Array:
         """Copy some rows into a new float64 array, less `shift` and unweighted."""

@@ -11,7 +11,7 @@ from sweepreg.core.extended import DoubleDouble
 from sweepreg.core.factor import Factor
 from sweepreg.core.gram import rounded, subtract
 from sweepreg.core.products import CrossProducts
-from sweepreg.core.refinement import depth_needed, solve_rows
+from sweepreg.core.refinement import depths_needed, solve_rows
 from sweepreg.core.relations import Relations, without_noise
 from sweepreg.core.residuals import ExactResiduals
 from sweepreg.core.rows import Rows
@@ -34,8 +34,12 @@ class Solution:
         self.perfect: Mask = factor.targets.negligible
         self.rss: Array = np.where(self.perfect, 0.0, factor.targets.pivots)
         self._exact: ExactResiduals | None = None
-        if factor.basis is not None and (depth := depth_needed(products, factor)):
-            self._exact = ExactResiduals(products, factor.basis, depth)
+        if factor.basis is not None:
+            depths = depths_needed(products, factor)[factor.basis.columns]
+            if depths.any():
+                self._exact = ExactResiduals(
+                    products, factor.basis, np.full_like(depths, depths.max())
+                )
 
     @classmethod
     def from_rows(cls, rows: Rows, tol: float) -> Solution:
@@ -52,7 +56,9 @@ class Solution:
         coefs = factor.target_coefs[:, self._swept]
         if layout.intercept:
             origin = self._origin
-            coefs[:, 0] = factor.targets.recipes @ origin[: layout.n_design] - origin[layout.targets]
+            coefs[:, 0] = (
+                factor.targets.recipes @ origin[: layout.n_design] - origin[layout.targets]
+            )
         if self.perfect.any():
             targets = self.layout.n_design + np.flatnonzero(self.perfect)
             squares = factor.targets.pivots[self.perfect]
@@ -99,7 +105,9 @@ class Solution:
         if products.is_extended and basis is not None:
             design = slice(products.layout.n_design)
             gram = subtract(gram, basis.columns, DoubleDouble(basis.coefs), design)
-        coordinates: Array = self._whitener @ (rounded(gram) if products.is_extended else gram).products
+        coordinates: Array = (
+            self._whitener @ (rounded(gram) if products.is_extended else gram).products
+        )
         # No column has a part in those that were swept after it.
         coordinates[self._swept[:, None] > np.arange(coordinates.shape[1])] = 0.0
         if basis is not None:
@@ -113,7 +121,8 @@ class Solution:
         aliased = self.aliased
         coefs, squares = self._dependence(aliased)
         coefs = self._without_noise(coefs, aliased, squares)
-        return Relations(self.layout, self.moments, self.kept, aliased, coefs, np.sqrt(squares))
+        residuals, n_rows = np.sqrt(squares), self.products.n_rows
+        return Relations(self.layout, self.moments, self.kept, aliased, coefs, residuals, n_rows)
 
     def singular_values(self) -> Array:
         """Return those of the centred, weighted features."""
@@ -167,8 +176,8 @@ class Solution:
         values = np.empty_like(block)
         np.multiply(block[:, layout.constant, None], self.products.moments.shift, out=values)
         np.subtract(block, values, out=values)
-        if basis is not None and self._exact is not None:
-            values[:, basis.columns] = self._exact.rounded(block)
+        if self._exact is not None:
+            values[:, self._exact.columns] = self._exact.rounded(block)
         elif basis is not None:
             values[:, basis.columns] -= values[:, : layout.n_design] @ basis.coefs.T
         return values

@@ -57,7 +57,11 @@ def _scan(rows: Rows, features: Indices, counted_only: bool = False) -> Iterator
     if len(features):
         for index in row_blocks(len(rows), len(features), fewest_rows=256):
             block = dense(rows.X[index][:, features])
-            yield block[rows.weights[index] > 0] if counted_only and rows.weights is not None else block
+            yield (
+                block[rows.weights[index] > 0]
+                if counted_only and rows.weights is not None
+                else block
+            )
 
 
 def log_weights(rows: Rows) -> float:

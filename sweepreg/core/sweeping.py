@@ -71,7 +71,9 @@ def sweep(A: ArrayLike, k: int | Sequence[int], *, inverse: bool = False) -> Arr
     return matrix
 
 
-def sweep_in_order(matrix: Array, accept: Callable[[int, Array, float], bool]) -> tuple[Array, Array]:
+def sweep_in_order(
+    matrix: Array, accept: Callable[[int, Array, float], bool]
+) -> tuple[Array, Array]:
     """Sweep from left to right, skipping the columns that `accept` declines.
 
     When column k's turn comes, its row holds its coefficients on the swept columns, and

@@ -44,11 +44,16 @@ class Tableau:
         self.swept: Mask = np.zeros(vectors.shape[:2], dtype=bool)
 
     @classmethod
-    def from_solution(cls, solution: Solution, tol: float, target: int = 0) -> Tableau:
-        """Start with the intercept in, if there is one, and every feature out."""
-        vectors = square_root(solution, target)[None]
-        limits = zero_limits(solution, tol, target)
-        tableau = cls(vectors, vectors.shape[2], limits[None])
+    def from_solution(
+        cls, solution: Solution, tol: float, columns: Indices | None = None
+    ) -> Tableau:
+        """Start with the intercept in, if there is one, and every feature out.
+
+        By default the columns are the parameters and the first target.
+        """
+        columns = solution.layout.model_columns() if columns is None else columns
+        vectors, limits = square_root(solution, columns), zero_limits(solution, tol)[columns]
+        tableau = cls(vectors[None], vectors.shape[1], limits[None])
         if solution.layout.intercept:
             tableau.enter(0)
         return tableau
@@ -135,11 +140,9 @@ class Tableau:
         """For columns that are out, return the partial cross-products with the target."""
         return self._products_with(self._vectors[:, -1])
 
-    def inverse(self, columns: Indices) -> Array:
-        """For columns that are in, return their block of `inv(X'X)`."""
-        duals = self._vectors[:, columns, : self._n_fitting]
-        inverse: Array = duals @ duals.swapaxes(1, 2)
-        return inverse
+    def duals(self, columns: Indices) -> Array:
+        """For columns that are in, return vectors whose inner products are `inv(X'X)`."""
+        return self._vectors[:, columns, : self._n_fitting]
 
     def pivots(self) -> Array:
         """Return each column's residual sum of squares, or, if it is in, the reciprocal."""
@@ -177,20 +180,16 @@ class Tableau:
                 self._vectors = np.concatenate([self._vectors, room], axis=2)
 
 
-def square_root(solution: Solution, target: int = 0) -> Array:
-    """Return a vector for each parameter and one target, with their inner products."""
-    layout = solution.layout
-    vectors = np.zeros((layout.n_parameters + 1, solution.rank + 1))
-    vectors[:-1, :-1] = solution.coordinates[:, : layout.n_parameters].T
-    vectors[-1, :-1] = solution.coordinates[:, layout.n_design + target]
-    vectors[-1, -1] = solution.rss[target] ** 0.5
+def square_root(solution: Solution, columns: Indices) -> Array:
+    """Return vectors that have the inner products of these columns, of which a target is last."""
+    vectors = np.zeros((len(columns), solution.rank + 1))
+    vectors[:, :-1] = solution.coordinates.T[columns]
+    vectors[-1, -1] = solution.rss[columns[-1] - solution.layout.n_design] ** 0.5
     return vectors
 
 
-def zero_limits(solution: Solution, tol: float, target: int = 0) -> Array:
-    """Put the alias rule, and the rule for a perfect fit, as a tableau's `limits`."""
-    layout, moments = solution.layout, solution.moments
-    rule = AliasRule(moments, tol, layout.intercept)
-    perfect = EPSILON * (0.5 * moments.raw_norms + 64 * rule.norms)
-    limits = np.column_stack([rule.own, rule.rounding + SOLVABLE * rule.norms, perfect])
-    return limits[np.append(np.arange(layout.n_parameters), layout.n_design + target)]
+def zero_limits(solution: Solution, tol: float) -> Array:
+    """Put the alias rule, and the rule for a perfect fit, as `limits` for every column."""
+    rule = AliasRule(solution.moments, tol, solution.layout.intercept)
+    perfect = EPSILON * (0.5 * solution.moments.raw_norms + 64 * rule.norms)
+    return np.column_stack([rule.own, rule.rounding + SOLVABLE * rule.norms, perfect])

@@ -41,10 +41,14 @@ def read_empty(X: Any) -> Numeric:
     return read_table(np.empty((0, X.shape[1]), X.dtype), min_rows=0)
 
 
+def read_schema(X: Any, y: Any) -> Schema:
+    empty, is_vector = read_empty(X), (y.ndim if is_dask(y) else np.ndim(y)) == 1
+    return Schema(X.shape[1], empty.names, empty.is_float32, is_vector)
+
+
 def reduce_collection(
     X: Any, y: Any, sample_weight: Any, intercept: bool, n_jobs: int | None
-) -> tuple[CrossProducts | None, Schema]:
-    empty = read_empty(X)
+) -> CrossProducts | None:
     refuse_if_too_large(X.shape[1])
 
     def reduce_block(X: Any, y: Any, sample_weight: Any) -> Reduced:
@@ -52,8 +56,7 @@ def reduce_collection(
         rows, _ = read_training(X, y, sample_weight, intercept, n_jobs or 1)
         return reduce_batch(rows)
 
-    products = _map_reduce(reduce_block, X, y, sample_weight)
-    return products, Schema(X.shape[1], empty.names, empty.is_float32, (y.ndim if is_dask(y) else np.ndim(y)) == 1)
+    return _map_reduce(reduce_block, X, y, sample_weight)
 
 
 def map_rows(function: Callable[[Any], Array], X: Any, like: Array) -> Array:
@@ -89,7 +92,9 @@ def r2_of(predict: Callable[[Any], Array], X: Any, y: Any, sample_weight: Any) -
     return float(1 - unexplained.mean())
 
 
-def _map_reduce(work: Callable[..., Reduced], X: Any, y: Any, sample_weight: Any) -> CrossProducts | None:
+def _map_reduce(
+    work: Callable[..., Reduced], X: Any, y: Any, sample_weight: Any
+) -> CrossProducts | None:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     blocks, lengths = _blocks(X)
@@ -109,7 +114,9 @@ def _map_reduce(work: Callable[..., Reduced], X: Any, y: Any, sample_weight: Any
 
     result: Reduced = _MISALIGNED
     # Counting rows costs a pass over the data, so first try the blocks as they come.
-    if np.isnan(lengths).any() or any(is_dask(v) and np.isnan(_blocks(v)[1]).any() for v in others.values()):
+    if np.isnan(lengths).any() or any(
+        is_dask(v) and np.isnan(_blocks(v)[1]).any() for v in others.values()
+    ):
         paired = [_as_they_come(other, len(blocks)) for other in others.values()]
         if all(len(parts) == len(blocks) for parts in paired):
             result = run(paired)

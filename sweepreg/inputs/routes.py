@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from sweepreg.core.arrays import Array
 from sweepreg.core.fit import Fit, Settings
 from sweepreg.core.products import CrossProducts
 from sweepreg.core.refinement import reduce_batch
@@ -27,12 +30,22 @@ def fit_data(
 
 
 def reduce_data(
-    X: Any, y: Any, sample_weight: Any, intercept: bool, n_jobs: int | None
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    intercept: bool,
+    n_jobs: int | None,
+    check_features: Callable[[int, Array | None], None] | None = None,
 ) -> tuple[CrossProducts | None, Schema]:
     """Reduce a batch that others may join. None stands for no row of positive weight."""
     if is_dask(X):
-        from sweepreg.inputs.distributed import reduce_collection
+        from sweepreg.inputs.distributed import read_schema, reduce_collection
 
-        return reduce_collection(X, y, sample_weight, intercept, n_jobs)
-    rows, schema = read_training(X, y, sample_weight, intercept, n_jobs)
-    return reduce_batch(rows), schema
+        schema = read_schema(X, y)
+        reduce = partial(reduce_collection, X, y, sample_weight, intercept, n_jobs)
+    else:
+        rows, schema = read_training(X, y, sample_weight, intercept, n_jobs)
+        reduce = partial(reduce_batch, rows)
+    if check_features is not None:
+        check_features(schema.n_features, schema.names)
+    return reduce(), schema

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sweepreg.core.arrays import EPSILON, Array
+from sweepreg.core.arrays import EPSILON, Array, Indices
 from sweepreg.core.rows import Table, feature_name
 
 _NUMERIC = "fiub"
@@ -27,6 +27,10 @@ class Numeric(NamedTuple):
     """The machine epsilon of each column's own dtype."""
     names: Array | None
     is_float32: bool
+
+    def select(self, columns: Indices) -> Numeric:
+        names = np.array([feature_name(self.names, j) for j in columns], dtype=object)
+        return Numeric(self.table[:, columns], self.epsilon[columns], names, self.is_float32)
 
 
 def is_dask(data: object) -> bool:
@@ -120,7 +124,10 @@ def _read_pandas(frame: pd.DataFrame, role: str) -> Numeric:
     numpy_dtypes = [_FLOAT64 if kinds[dtype] is None else kinds[dtype] for dtype in dtypes]
 
     table: Table
-    if all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in kinds) and kinds:
+    if (
+        all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in kinds)
+        and kinds
+    ):
         table = sparse.csr_array(frame.sparse.to_coo())
     elif _is_large(frame.shape) and not _is_one_array(frame):
         table = _Columns([_pandas_column(column) for _, column in frame.items()], frame.shape)
@@ -154,7 +161,10 @@ class _Columns:
     def __init__(self, columns: list[Any], shape: tuple[int, int]) -> None:
         self._columns, self.shape = columns, shape
 
-    def __getitem__(self, rows: Any) -> Array:
+    def __getitem__(self, rows: Any) -> Array | _Columns:
+        if isinstance(rows, tuple):
+            chosen = [self._columns[j] for j in rows[1]]
+            return _Columns(chosen, (self.shape[0], len(chosen)))
         count = len(range(self.shape[0])[rows] if isinstance(rows, slice) else rows)
         block = np.empty((self.shape[1], count))
         for out, column in zip(block, self._columns, strict=True):
@@ -187,7 +197,9 @@ def _pandas_column(column: pd.Series[Any]) -> Any:
 
 def _numpy_dtype(dtype: Any) -> np.dtype[Any] | None:
     """Return the NumPy dtype behind a numeric one, and None for any other."""
-    plain = getattr(dtype, "numpy_dtype", dtype.subtype if isinstance(dtype, pd.SparseDtype) else dtype)
+    plain = getattr(
+        dtype, "numpy_dtype", dtype.subtype if isinstance(dtype, pd.SparseDtype) else dtype
+    )
     return plain if isinstance(plain, np.dtype) and plain.kind in _NUMERIC else None
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import numbers
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
+from sweepreg._warning import warn
 from sweepreg.core.arrays import Array
 from sweepreg.core.fit import Settings
 from sweepreg.core.rows import Rows
@@ -44,7 +45,9 @@ def read_training(
     targets, is_vector = read_targets(y, n_rows)
     weights = read_weights(sample_weight, n_rows)
     warn_if_reordered(X, y=y, sample_weight=sample_weight)
-    rows = Rows(features.table, targets, weights, intercept, features.epsilon, features.names, n_jobs)
+    rows = Rows(
+        features.table, targets, weights, intercept, features.epsilon, features.names, n_jobs
+    )
     return rows, Schema(n_features, features.names, features.is_float32, is_vector)
 
 
@@ -99,10 +102,9 @@ def warn_if_reordered(X: Any, **others: Any) -> None:
         if isinstance(other, pd.Series | pd.DataFrame) and not X.index.equals(other.index):
             ours, theirs = X.index.to_flat_index(), other.index.to_flat_index()
             if ours.isin(theirs).all() and theirs.isin(ours).all():
-                warnings.warn(
+                warn(
                     f"X and {name} have the same index labels in a different order. Rows are "
                     f"paired by position; to pair them by label, pass {name}.loc[X.index].",
-                    stacklevel=4,
                 )
 
 
@@ -136,6 +138,14 @@ def record_features(estimator: BaseEstimator, schema: Schema) -> None:
     vars(estimator).pop("feature_names_in_", None)
     if schema.names is not None:
         estimator.feature_names_in_ = schema.names
+
+
+def require_fitted(estimator: object) -> None:
+    """Do what `check_is_fitted` does, in a hundredth of its time."""
+    if "_fit" not in vars(estimator):
+        raise NotFittedError(
+            f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' first."
+        )
 
 
 def read_new_rows(estimator: BaseEstimator, X: Any) -> Numeric:

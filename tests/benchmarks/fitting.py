@@ -70,7 +70,9 @@ def inputs():
         X, y = simulate(n, p)
         rng, tall = np.random.default_rng(1), (5 if n > 1000 else None, None)
         frame = pd.DataFrame(X).add_prefix("x")
-        mixed = frame.assign(x0=frame.x0 > 0, x1=(10 * frame.x1).astype(int), x2=frame.x2.astype("f4"))
+        mixed = frame.assign(
+            x0=frame.x0 > 0, x1=(10 * frame.x1).astype(int), x2=frame.x2.astype("f4")
+        )
         aliased = np.column_stack([X[:, :-1], X[:, 0] - 0.3 * X[:, 1]])
         measure("C order", X, y)
         measure("Fortran order", np.asfortranarray(X), y)
@@ -78,7 +80,9 @@ def inputs():
         measure("pandas", frame, pd.Series(y), tall)
         measure("pandas, mixed dtypes", mixed, pd.Series(y), tall)
         measure("Polars", pl.from_pandas(frame), pl.Series(y))
-        measure("sparse, 5% filled", sparse.csr_array(X * (rng.random((n, p)) < 0.05)), y, ridge=False)
+        measure(
+            "sparse, 5% filled", sparse.csr_array(X * (rng.random((n, p)) < 0.05)), y, ridge=False
+        )
         measure("weights", X, y, tall, rng.uniform(0.5, 2, n))
         measure("no intercept", X, y, fit_intercept=False)
         measure("60 targets", X, y[:, None] + rng.standard_normal((n, 60)))

@@ -21,4 +21,5 @@ def test_any_run_of_sweeps_equals_the_bare_operator(seed):
         swept = sweep(Z.T @ Z, inside)
         assert_allclose([tableau.errors().rss, predicted], swept[-1, -1])
         assert_allclose(tableau.coefficients()[0, inside], swept[-1, inside])
-        assert_allclose(tableau.inverse(inside)[0], -swept[np.ix_(inside, inside)], atol=1e-13)
+        duals = tableau.duals(inside)[0]
+        assert_allclose(duals @ duals.T, -swept[np.ix_(inside, inside)], atol=1e-13)

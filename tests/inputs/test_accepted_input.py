@@ -74,10 +74,14 @@ def test_small_dtypes_do_not_overflow(dtype, form):
     X = (rng.integers(1, 250, (3000, 5)) * (rng.random((3000, 5)) < 0.05)).astype(dtype)
     y = rng.integers(0, 250, 3000).astype("u1")
     model = SweepOLSRegressor().fit(form(X), y, y)
-    assert_allclose(model.stderr_, SweepOLSRegressor().fit(X.astype(float), 1.0 * y, 1.0 * y).stderr_)
+    assert_allclose(
+        model.stderr_, SweepOLSRegressor().fit(X.astype(float), 1.0 * y, 1.0 * y).stderr_
+    )
 
 
-@pytest.mark.parametrize("form", [list, pl.Series, lambda y: y.convert_dtypes(), lambda y: y.astype(object)])
+@pytest.mark.parametrize(
+    "form", [list, pl.Series, lambda y: y.convert_dtypes(), lambda y: y.astype(object)]
+)
 def test_forms_of_y_and_weights(form):
     X, y = table(50)
     model = SweepOLSRegressor().fit(X, form(y), form(y.abs()))

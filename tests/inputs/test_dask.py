@@ -28,7 +28,10 @@ def exact():
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster, set_as_default=False) as c:
+    with (
+        LocalCluster(n_workers=2, **options) as cluster,
+        Client(cluster, set_as_default=False) as c,
+    ):
         yield c
 
 
@@ -122,7 +125,7 @@ def test_what_is_wrong_or_unsupported_says_so():
     features, target, _ = frames()
     with pytest.raises(ValueError, match="X has 3,000 rows and y has 10"):
         SweepOLSRegressor().fit(features, y[:10])
-    with pytest.raises(ValueError, match=r"block 0.*'f2' of X contains NaN"):
+    with pytest.raises(ValueError, match=r"block \d.*'f2' of X contains NaN"):
         SweepOLSRegressor().fit(features.assign(f2=np.nan), target)
     with dask.config.set(scheduler=forbidden):
         with pytest.raises(TypeError, match="y is a Dask collection"):

@@ -93,9 +93,9 @@ def test_bad_parameters_are_named(option):
         SweepOLSRegressor(**option).fit(X, y)
 
 
-def test_the_same_labels_in_another_order_get_a_warning(recwarn):
+@pytest.mark.filterwarnings("error")
+def test_the_same_labels_in_another_order_get_a_warning():
     SweepOLSRegressor().fit(X, y.set_axis(range(5, 10)))
-    assert not recwarn
     with pytest.warns(UserWarning, match=r"y\.loc\[X\.index\]") as caught:
         SweepOLSRegressor().fit(X, y.sort_values())
     assert caught[0].filename == __file__

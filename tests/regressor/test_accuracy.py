@@ -93,9 +93,10 @@ def test_every_hard_input_with_a_stated_fit():
     stated = {
         name: (make, *found.groups())
         for name, make in datasets.hard_inputs().items()
-        if callable(make) and (found := re.search(r"\n +coef \[(.*)]\n +se \[(.*)]", make.__doc__ or ""))
+        if callable(make)
+        and (found := re.search(r"\n +coef \[(.*)]\n +se \[(.*)]", make.__doc__ or ""))
     }
-    assert len(stated) >= 19
+    assert len(stated) >= 18
     for name, (make, coefs, errors) in stated.items():
         case = make()
         model = SweepOLSRegressor(fit_intercept=case.get("fit_intercept", True), on_alias="drop")

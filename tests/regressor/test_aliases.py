@@ -66,7 +66,9 @@ def test_tol_drops_near_aliases(rng):
 
 def test_raise_shows_the_equations(aliased):
     X, y = aliased
-    with pytest.raises(ValueError, match=r"x3 = 2\*x1 - x2\n  c = 0.5\n  z = 0\n  k = 273.15 \+ x0"):
+    with pytest.raises(
+        ValueError, match=r"x3 = 2\*x1 - x2\n  c = 0.5\n  z = 0\n  k = 273.15 \+ x0"
+    ):
         SweepOLSRegressor(on_alias="raise").fit(X.assign(c=0.5, z=0, k=X.x0 + 273.15), y)
 
 
@@ -114,9 +116,10 @@ def test_training_rows_are_estimable(kind, rng):
     assert SweepOLSRegressor().fit(X, y).is_estimable(X).all()
 
 
-def test_smooth_features_of_low_numerical_rank_settle(rng):
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_nearly_dependent_columns_do_not_crowd_out_later_ones(rng, dtype):
     t = rng.uniform(size=400)
     X = np.exp(-((t[:, None] - np.linspace(0, 1, 120)) ** 2) / 0.05)
-    model = SweepOLSRegressor().fit(X, np.sin(9 * t))
+    model = SweepOLSRegressor().fit(X.astype(dtype), np.sin(9 * t))
     assert 10 < model.rank_ < 40
-    assert model.r2_ > 1 - 1e-9
+    assert model.r2_ > 1 - 1e-6

@@ -38,10 +38,13 @@ def test_the_mixin_comes_first():
 @pytest.mark.parametrize("target", [y, y.to_frame(), np.c_[y, y**2]])
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
 @pytest.mark.parametrize("intercept", [True, False])
-def test_attributes_have_the_values_shapes_and_dtypes_of_linear_regression(target, dtype, intercept):
+def test_attributes_have_the_values_shapes_and_dtypes_of_linear_regression(
+    target, dtype, intercept
+):
     given = (1000 * X).astype(dtype)
     ours, theirs = (
-        kind(fit_intercept=intercept).fit(given, target) for kind in (SweepOLSRegressor, LinearRegression)
+        kind(fit_intercept=intercept).fit(given, target)
+        for kind in (SweepOLSRegressor, LinearRegression)
     )
     for name in ["coef_", "intercept_", "rank_", "singular_", "n_features_in_"]:
         assert np.shape(getattr(ours, name)) == np.shape(getattr(theirs, name))
@@ -62,7 +65,9 @@ USES = {
     "grid search": grid_search,
     "RFE": lambda m: RFE(m, n_features_to_select=3).fit(X, y).ranking_,
     "SelectFromModel": lambda m: SelectFromModel(m).fit_transform(X, y),
-    "log target": lambda m: TransformedTargetRegressor(m, func=np.log, inverse_func=np.exp).fit(X, y).predict(X),
+    "log target": lambda m: (
+        TransformedTargetRegressor(m, func=np.log, inverse_func=np.exp).fit(X, y).predict(X)
+    ),
     "importance": lambda m: permutation_importance(m.fit(X, y), X, y, random_state=0).importances,
     "partial dependence": lambda m: partial_dependence(m.fit(X, y), X, ["bmi"])["average"],
 }

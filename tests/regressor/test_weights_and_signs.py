@@ -30,7 +30,9 @@ def test_rows_of_zero_weight_count_nowhere_whatever_they_hold():
     X, y, _ = problems.near_aliases(np.random.default_rng(0), 3000)
     counted = np.arange(3000) % 7 == 3
     X[~counted], y[~counted] = 9.9e30, -1e20
-    assert_same(SweepOLSRegressor().fit(X, y, counted), SweepOLSRegressor().fit(X[counted], y[counted]))
+    assert_same(
+        SweepOLSRegressor().fit(X, y, counted), SweepOLSRegressor().fit(X[counted], y[counted])
+    )
 
 
 @pytest.mark.parametrize(

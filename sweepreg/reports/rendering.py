@@ -1,0 +1,219 @@
+"""A summary as text for an 80-column terminal, and as HTML. Nothing is computed here."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+ALIAS_HEADINGS = {
+    "extrinsic": "Aliases found in the data",
+    "intrinsic": "Dummy traps, which are routine",
+    "unknown": "Aliased features",
+    "near": "Near-aliases, which were kept",
+}
+
+_WIDTH = 80
+_MOST_ROWS = 500
+_LONGEST_EQUATION = 220
+# Residuals of less than this share of a column are rounding, and not worth a mention.
+_EXACT = 1e-12
+
+_STYLE = """
+.sweepreg {font-size: 13px; max-width: 62em; line-height: 1.4}
+.sweepreg dl {display: grid; grid-template-columns: repeat(auto-fill, minmax(9em, 1fr));
+  gap: .4em 1em; margin: .6em 0}
+.sweepreg dt {opacity: .7; font-size: 90%; float: none; width: auto; font-weight: normal}
+.sweepreg dd {margin: 0; float: none; width: auto; font-weight: 600}
+.sweepreg .rows {max-height: 32em; overflow: auto}
+.sweepreg table {border-collapse: collapse; font-variant-numeric: tabular-nums; width: 100%}
+.sweepreg th, .sweepreg td {padding: .15em .6em; text-align: right; white-space: nowrap}
+.sweepreg th:first-child {text-align: left; white-space: normal; overflow-wrap: anywhere}
+.sweepreg tbody th {font-weight: normal}
+.sweepreg thead th {position: sticky; top: 0; background: #556; color: #fff}
+.sweepreg tbody tr:nth-child(even) {background: #8881}
+.sweepreg .aliased {opacity: .55}
+.sweepreg li {overflow-wrap: anywhere}
+"""
+
+
+class Aliases(NamedTuple):
+    kind: str
+    names: list[str]
+    equations: list[tuple[str, float]]
+    """Of the first few, each with its residual as a share of the column."""
+
+    @property
+    def is_routine(self) -> bool:
+        """Whether the equations would only bury what matters."""
+        return self.kind == "intrinsic" and len(self.names) > 5
+
+
+class Page(NamedTuple):
+    cov_type: str
+    level: float
+    statistics: dict[str, float]
+    coefficients: pd.DataFrame
+    aliased_have_estimates: bool
+    aliases: list[Aliases]
+    notes: list[str]
+
+
+def as_text(page: Page) -> str:
+    lines = [_title(page), "=" * _WIDTH]
+    cells = [f"{label} {value.rjust(23 - len(label))}" for label, value in _figures(page)]
+    lines += ["    ".join(cells[i : i + 3]) for i in range(0, len(cells), 3)]
+
+    header, *rows = _table(page)
+    widths = [max(len(row[j]) for row in (header, *rows)) + 1 for j in range(1, len(header))]
+    spare = _WIDTH - sum(widths) - max(len(row[0]) for row in (header, *rows))
+    widths = [width + min(max(spare, 0) // len(widths), 4) for width in widths]
+    room = _WIDTH - sum(widths)
+    lines.append("-" * _WIDTH)
+    for name, *values in (header, *rows):
+        # A long name takes lines of its own, since its end is often what tells it apart.
+        if len(name := _printable(name)) > room:
+            lines += textwrap.wrap(name, _WIDTH)
+            name = ""
+        lines.append(name.ljust(room) + "".join(map(str.rjust, values, widths)))
+    lines.append("-" * _WIDTH)
+
+    for note in _table_notes(page):
+        lines += textwrap.wrap(note, _WIDTH)
+    for section in page.aliases:
+        lines += ["", _heading(section) + ":"]
+        listing = ", ".join(section.names[:_MOST_ROWS]) + ". See .aliases for the equations."
+        wrapper = textwrap.TextWrapper(_WIDTH, "  ", "  " if section.is_routine else "      ")
+        for line in [listing] if section.is_routine else _equation_lines(section):
+            lines += wrapper.wrap(_printable(line))
+    for note in page.notes:
+        lines += ["", *textwrap.wrap(note, _WIDTH)]
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def as_html(page: Page) -> str:
+    header, *rows = _table(page)
+    figures = "".join(f"<div>{_tag('dt', k)}{_tag('dd', v)}</div>" for k, v in _figures(page))
+    body = "".join(
+        ('<tr class="aliased">' if aliased else "<tr>")
+        + _tag("th", name)
+        + "".join(_tag("td", value) for value in values)
+        + "</tr>"
+        for (name, *values), aliased in zip(rows, page.coefficients.aliased, strict=False)
+    )
+    parts = [
+        # These two classes keep a notebook from reading dollar signs as mathematics.
+        f'<div class="sweepreg tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>',
+        f"{_tag('strong', _title(page))}<dl>{figures}</dl>",
+        f'<div class="rows"><table><thead><tr>{"".join(_tag("th", cell) for cell in header)}</tr>',
+        f"</thead><tbody>{body}</tbody></table></div>",
+        *(_tag("p", note) for note in _table_notes(page)),
+    ]
+    for section in page.aliases:
+        items = "".join(f"<li>{_tag('code', line)}</li>" for line in _equation_lines(section))
+        heading = _tag("summary", _heading(section))
+        parts.append(
+            f"<details{'' if section.is_routine else ' open'}>{heading}<ul>{items}</ul></details>"
+        )
+    return "".join([*parts, *(_tag("p", note) for note in page.notes), "</div>"])
+
+
+def _title(page: Page) -> str:
+    return f"Least squares, with {page.cov_type} standard errors"
+
+
+def _figures(page: Page) -> list[tuple[str, str]]:
+    s = page.statistics
+    return [
+        ("Observations", f"{s['n']:,.12g}"),
+        ("R²", _number(s["r2"], ".4f")),
+        ("Log-likelihood", _number(s["log_likelihood"], ".6g")),
+        ("Model df", f"{s['df_model']:,.12g}"),
+        ("Adjusted R²", _number(s["adj_r2"], ".4f")),
+        ("AIC", _number(s["aic"], ".6g")),
+        ("Residual df", f"{s['df_resid']:,.12g}"),
+        ("F", _number(s["f"], ".5g")),
+        ("BIC", _number(s["bic"], ".6g")),
+        ("Sigma", _number(s["sigma"], ".5g")),
+        ("p of F", _p_value(s["f_p_value"])),
+        ("Condition no.", _number(s["condition_number"], ".4g")),
+    ]
+
+
+def _table(page: Page) -> list[list[str]]:
+    tail = 50 * (1 - page.level)
+    table = [["", "estimate", "std error", "t", "p", f"{tail:.4g}%", f"{100 - tail:.4g}%", "VIF"]]
+    for name, row in zip(
+        page.coefficients.index[:_MOST_ROWS], page.coefficients.to_dict("records"), strict=False
+    ):
+        if row["aliased"] and not page.aliased_have_estimates:
+            table.append([name, "aliased ", *[""] * 6])
+            continue
+        table.append(
+            [
+                name,
+                _estimate(row["estimate"]) + (" " if row["identified"] else "~"),
+                _estimate(row["std_error"]),
+                _number(row["t"], ".2f" if abs(row["t"]) < 1e3 else ".0e"),
+                _p_value(row["p_value"]),
+                _estimate(row["ci_low"]),
+                _estimate(row["ci_high"]),
+                ""
+                if np.isnan(row["vif"])
+                else f"{row['vif']:{'.1f' if row['vif'] < 1e3 else '.0e'}}",
+            ]
+        )
+    return table
+
+
+def _table_notes(page: Page) -> Iterator[str]:
+    if (hidden := len(page.coefficients) - _MOST_ROWS) > 0:
+        yield f"{hidden:,} more rows are in .coefficients."
+    if not page.coefficients.identified.all():
+        if page.aliased_have_estimates:
+            yield "~ The data do not identify this coefficient: other values fit as well."
+        elif not (page.coefficients.identified | page.coefficients.aliased).all():
+            yield "~ This coefficient and its test depend on which aliased column was dropped."
+
+
+def _heading(section: Aliases) -> str:
+    return f"{ALIAS_HEADINGS[section.kind]} ({len(section.names):,})"
+
+
+def _equation_lines(section: Aliases) -> Iterator[str]:
+    for text, share in section.equations:
+        if len(text) > _LONGEST_EQUATION:
+            end = max(text.rfind(sign, 0, _LONGEST_EQUATION) for sign in (" + ", " - "))
+            text = f"{text[: end + 3 if end > 0 else _LONGEST_EQUATION]}..."
+        yield text + (f"  (but for {share:.0e} of its norm)" if share > _EXACT else "")
+    if (hidden := len(section.names) - len(section.equations)) > 0:
+        yield f"and {hidden:,} more in .{'near_aliases' if section.kind == 'near' else 'aliases'}"
+
+
+def _number(value: float, style: str) -> str:
+    return "NaN" if np.isnan(value) else format(value, style)
+
+
+def _estimate(value: float) -> str:
+    size = abs(value)
+    if size == 0:
+        return "0"
+    if not 1e-3 <= size < 1e7:
+        return _number(value, ".2e")
+    return f"{value:.{min(max(4 - int(np.floor(np.log10(size))), 0), 5)}f}"
+
+
+def _p_value(p: float) -> str:
+    return "<1e-99" if p < 1e-99 else _number(p, ".0e" if p < 1e-4 else ".4f")
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _tag(name: str, text: str) -> str:
+    return f"<{name}>{html.escape(text)}</{name}>"
