@@ -2,6 +2,8 @@
 
 from sweepreg._prediction import NotEstimableWarning
 from sweepreg._regressor import SweepOLSRegressor
+from sweepreg._regressor_cv import SweepOLSRegressorCV
+from sweepreg._selector import SweepFeatureSelector
 from sweepreg.core.sweeping import sweep
 from sweepreg.reports.display import DiagnosticsDisplay
 from sweepreg.reports.influence import influence
@@ -12,7 +14,9 @@ __all__ = [
     "DiagnosticsDisplay",
     "NotEstimableWarning",
     "Summary",
+    "SweepFeatureSelector",
     "SweepOLSRegressor",
+    "SweepOLSRegressorCV",
     "influence",
     "summary",
     "sweep",

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.metrics import r2_score
 
 from sweepreg._warning import warn
 from sweepreg.core.arrays import Array, Mask
@@ -14,7 +15,7 @@ from sweepreg.core.fit import Fit
 from sweepreg.core.rows import Rows, row_blocks
 from sweepreg.core.survey import raise_if_not_finite
 from sweepreg.core.threads import sum_over
-from sweepreg.inputs.tables import Numeric, is_dask
+from sweepreg.inputs.tables import Numeric, is_dask, refuse_dask
 from sweepreg.inputs.training import check_features, read_new_rows
 
 
@@ -38,9 +39,18 @@ def predict(
     features = read_new_rows(estimator, X)
     dtype = np.float32 if narrow and features.is_float32 else np.float64
     predictions = linear_combination(features, coef, intercept, dtype)
-    if fit is not None:
-        _warn_if_not_estimable(fit, features)
+    if fit is not None and fit.estimates.aliased.any():
+        _warn_if_not_estimable(fit, _selected(estimator, features))
     return predictions
+
+
+def score(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
+    if is_dask(X):
+        from sweepreg.inputs.distributed import r2_of
+
+        return r2_of(estimator.predict, X, y, sample_weight)
+    refuse_dask(y=y, sample_weight=sample_weight)
+    return float(r2_score(y, estimator.predict(X), sample_weight=sample_weight))
 
 
 def is_estimable(estimator: BaseEstimator, X: Any, fit: Fit) -> Mask:
@@ -50,7 +60,7 @@ def is_estimable(estimator: BaseEstimator, X: Any, fit: Fit) -> Mask:
         return map_rows(estimator.is_estimable, X, np.empty(0, dtype=bool))
     features = read_new_rows(estimator, X)
     raise_if_not_finite(as_rows(features))
-    return estimable(fit, features)
+    return estimable(fit, _selected(estimator, features))
 
 
 def linear_combination(features: Numeric, coef: Array, intercept: Any, dtype: type) -> Array:
@@ -84,8 +94,13 @@ def estimable(fit: Fit, features: Numeric) -> Mask:
     return fit.solution.relations.obeyed_by(features.table, features.epsilon)
 
 
+def _selected(estimator: Any, features: Numeric) -> Numeric:
+    selects = hasattr(estimator, "support_")
+    return features.select(np.flatnonzero(estimator.support_)) if selects else features
+
+
 def _warn_if_not_estimable(fit: Fit, features: Numeric) -> None:
-    if fit.estimates.aliased.any() and (count := int((~estimable(fit, features)).sum())):
+    if count := int((~estimable(fit, features)).sum()):
         warn(
             f"{count:,} of {features.table.shape[0]:,} rows are not estimable: they break a "
             "linear relation that held among the training features, so their predictions depend "

@@ -18,7 +18,6 @@ from sweepreg.core.products import CrossProducts
 from sweepreg.core.rows import feature_name
 from sweepreg.core.wide import WideProducts
 from sweepreg.inputs.routes import fit_data, reduce_data
-from sweepreg.inputs.tables import is_dask, refuse_dask
 from sweepreg.inputs.training import (
     Schema,
     check_features,
@@ -162,9 +161,9 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         -------
         self
         """
-        fit, schema = fit_data(X, y, sample_weight, read_settings(self), self.n_jobs)
+        fit, schema, _ = fit_data(X, y, sample_weight, read_settings(self), self.n_jobs)
         raise_if_aliased(fit, schema.names)
-        return self._adopt(fit, schema)
+        return self._adopt(fit.solved(), schema)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a batch of rows. The result is that of one `fit` on all rows so far.
@@ -256,12 +255,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         -------
         float
         """
-        if is_dask(X):
-            from sweepreg.inputs.distributed import r2_of
-
-            return r2_of(self.predict, X, y, sample_weight)
-        refuse_dask(y=y, sample_weight=sample_weight)
-        return float(super().score(X, y, sample_weight))
+        return _prediction.score(self, X, y, sample_weight)
 
     def is_estimable(self, X: Any) -> Mask:
         """Tell which rows obey every alias that held in training.
@@ -298,11 +292,11 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
 
     @_Fitted
     def coef_(self) -> Array:
-        return self._coef().astype(self._dtype, copy=False)
+        return self._coef().astype(self._schema.dtype, copy=False)
 
     @_Fitted
     def intercept_(self) -> Any:
-        return self._intercept().astype(self._dtype, copy=False)
+        return self._intercept().astype(self._schema.dtype, copy=False)
 
     @_Fitted
     def stderr_(self) -> Array:
@@ -382,10 +376,6 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         self._fit, self._schema = fit, schema
         record_features(self, schema)
         return self
-
-    @property
-    def _dtype(self) -> type[np.floating]:
-        return np.float32 if self._schema.is_float32 else np.float64
 
     def _coef(self) -> Array:
         return self._of_features(self._fit.estimates.parameters)

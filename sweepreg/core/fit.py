@@ -103,6 +103,16 @@ class Fit:
         wide = self.products.layout.n_features >= self.n
         return on_alias == "min_norm" or (on_alias == "auto" and wide)
 
+    def information_criteria(self, rss: Array, rank: Array) -> tuple[Array, Array, Array]:
+        """Return the log-likelihood, AIC and BIC of a model of these rows, with sigma counted."""
+        n, precision = self.n, self.settings.weight_type == "precision"
+        with np.errstate(divide="ignore"):
+            deviance = n * (np.log(2 * np.pi * rss / n) + 1)
+        deviance = np.where(
+            rank < n, deviance - precision * self.solution.products.log_weights, np.nan
+        )
+        return -deviance / 2, deviance + 2 * (rank + 1), deviance + np.log(n) * (rank + 1)
+
     def all_products(self) -> CrossProducts:
         products = self.products
         return products if isinstance(products, CrossProducts) else self.solution.all_products()

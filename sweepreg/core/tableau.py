@@ -144,6 +144,13 @@ class Tableau:
         """For columns that are in, return vectors whose inner products are `inv(X'X)`."""
         return self._vectors[:, columns, : self._n_fitting]
 
+    def relied_on(self, columns: Indices) -> Mask:
+        """Tell which columns that are in could not leave without freeing one of `columns`."""
+        floors = np.maximum(self._noise(columns)[:, :, 0], self._limits[:, columns, 0])
+        recipes = self._vectors[:, columns][:, :, self._slots] * ~self.swept[:, columns, None]
+        needed = recipes**2 > floors[:, :, None] ** 2 * self.pivots()[:, None]
+        return np.asarray((needed.any(axis=1) & self.swept).any(axis=0))
+
     def pivots(self) -> Array:
         """Return each column's residual sum of squares, or, if it is in, the reciprocal."""
         return row_squares(self._vectors[:, :, : self._n_fitting])
@@ -159,7 +166,7 @@ class Tableau:
         np.copyto(self._vectors[:, k], vector, where=where[:, None])
         self.swept[:, k] ^= where
 
-    def _noise(self, columns: slice) -> Array:
+    def _noise(self, columns: slice | Indices) -> Array:
         start, limits = self._n_coordinates, self._limits[:, :, 1:]
         recipes = self._vectors[:, columns, start : start + len(self._owners)]
         noise: Array = limits[:, columns] + np.abs(recipes) @ limits[:, self._owners]
@@ -169,7 +176,7 @@ class Tableau:
         rss = row_squares(residuals[..., : self._n_fitting])
         rss *= rss > floor**2
         held_out = row_squares(residuals[..., self._n_fitting :])
-        return Errors(rss, held_out, rank)
+        return Errors(rss, held_out * (held_out > floor**2), rank)
 
     def _give_slot(self, k: int) -> None:
         if self._slots[k] < 0:

@@ -10,22 +10,23 @@ from sweepreg.core.arrays import Array
 from sweepreg.core.fit import Fit, Settings
 from sweepreg.core.products import CrossProducts
 from sweepreg.core.refinement import reduce_batch
+from sweepreg.core.rows import Rows
 from sweepreg.inputs.tables import is_dask
 from sweepreg.inputs.training import Schema, read_training, zero_weights_error
 
 
 def fit_data(
     X: Any, y: Any, sample_weight: Any, settings: Settings, n_jobs: int | None = None
-) -> tuple[Fit, Schema]:
-    """Fit all the rows."""
+) -> tuple[Fit, Schema, Rows | None]:
+    """Reduce all the rows. Also returns them, if they are in memory."""
     if is_dask(X):
         products, schema = reduce_data(X, y, sample_weight, settings.fit_intercept, n_jobs)
         if products is not None:
-            return Fit(products, settings).solved(), schema
+            return Fit(products, settings), schema, None
     else:
         rows, schema = read_training(X, y, sample_weight, settings.fit_intercept, n_jobs)
         if rows.n_counted:
-            return Fit.from_rows(rows, settings).solved(), schema
+            return Fit.from_rows(rows, settings), schema, rows
     raise zero_weights_error()
 
 

@@ -33,6 +33,10 @@ class Schema(NamedTuple):
     is_vector: bool
     """Whether y had one dimension."""
 
+    @property
+    def dtype(self) -> type:
+        return np.float32 if self.is_float32 else np.float64
+
 
 def read_training(
     X: Any, y: Any, sample_weight: Any, intercept: bool, n_jobs: int | None = None

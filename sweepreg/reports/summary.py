@@ -302,9 +302,7 @@ class Summary:
         n, df_resid, rss, r2 = fit.n, estimates.df_resid[k], estimates.rss[k], estimates.r2[k]
         constant, test = int(fit.solution.spans_constant), self._tester.overall()
         rank = n - df_resid if fit.settings.positive else fit.solution.rank
-        log_weights = fit.solution.products.log_weights * (fit.settings.weight_type == "precision")
-        log_variance = np.log(2 * np.pi * rss / n) if rss else -np.inf
-        log_likelihood = (log_weights - n * (log_variance + 1)) / 2 if df_resid else np.nan
+        log_likelihood, aic, bic = map(float, fit.information_criteria(rss, np.array(rank)))
         return {
             "n": n,
             "df_model": max(rank - constant, 0),
@@ -316,8 +314,8 @@ class Summary:
             "f": test.f,
             "f_p_value": test.p_value,
             "log_likelihood": log_likelihood,
-            "aic": 2 * (rank + 1) - 2 * log_likelihood,
-            "bic": np.log(n) * (rank + 1) - 2 * log_likelihood,
+            "aic": aic,
+            "bic": bic,
             "condition_number": collinearity.condition_number(fit.solution),
         }
 

@@ -1,0 +1,152 @@
+"""Branch and bound over single, independent columns, on many nodes at a time.
+
+The tree is that of Furnival and Wilson, with the reordering of Hofmann, Gatu and
+Kontoghiorghes. A node is a set of columns, some of them *free* to be dropped. Their block
+of the inverse gives the cost of dropping each, and they are kept sorted by it, cheapest
+first. Child k drops the k-th, leaves the cheaper ones free, and keeps the dearer for good.
+So the children with the most descendants have the worst RSS, and are the first to be cut.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from sweepreg.core.arrays import Array, Indices, Mask
+
+_BATCH_CELLS = 2**17
+
+
+class Records(Protocol):
+    """The best sets so far. Sizes count the tree's columns."""
+
+    def limits(self) -> Array:
+        """Return, for each size, the RSS that a set must beat."""
+
+    def offer(self, members: Mask, rss: float) -> None: ...
+
+    def spend(self, nodes: int) -> bool:
+        """Count nodes against the budget, and tell whether any is left."""
+
+
+class _Nodes(NamedTuple):
+    """A batch, padded to one width. Padding has an infinite cost."""
+
+    members: Mask
+    sizes: Indices
+    rss: Array
+    free: Indices
+    coefs: Array
+    costs: Array
+    inverse: Array
+
+
+def search(inverse: Array, coefs: Array, rss: float, records: Records) -> None:
+    """Offer every subset that could set a record, unless the budget runs out."""
+    count, costs = len(coefs), coefs**2 / inverse.diagonal()
+    order, members = np.argsort(costs, kind="stable"), np.ones(count, dtype=bool)
+    records.offer(members, rss)
+    records.offer(np.arange(count) != order[0], rss + costs[order[0]])
+    fields = (members, count, rss, order, coefs[order], costs[order], inverse[np.ix_(order, order)])
+    # Depth first, and a batch is only built when its turn comes, which bounds the memory.
+    stack = [iter([_Nodes(*(np.asarray(field)[None] for field in fields))])]
+    while stack and records.spend(0):
+        nodes = next(stack[-1], None)
+        if nodes is None:
+            stack.pop()
+        else:
+            stack.append(_children(nodes, records))
+
+
+def _children(nodes: _Nodes, records: Records) -> Iterator[_Nodes]:
+    limits = records.limits()
+    parent, k = _promising(nodes, limits)
+    records.spend(len(k))
+    if not len(k):
+        return
+    width = k.max()
+    row, pivot = nodes.inverse[parent, k, :width], nodes.inverse[parent, k, k, None]
+    multiples, is_free = row / pivot, np.arange(width) < k[:, None]
+    coefs = nodes.coefs[parent, :width] - multiples * nodes.coefs[parent, k, None]
+    variances = nodes.inverse.diagonal(axis1=1, axis2=2)[parent, :width] - multiples * row
+    costs = np.divide(coefs**2, variances, out=np.full(row.shape, np.inf), where=is_free)
+    sizes, rss = nodes.sizes[parent] - 1, nodes.rss[parent] + nodes.costs[parent, k]
+
+    def members_of(children: Indices) -> Mask:
+        members = nodes.members[parent[children]]
+        members[np.arange(len(children)), nodes.free[parent[children], k[children]]] = False
+        return members
+
+    # Of all a node's children, only the cheapest can itself set a record.
+    sorted_costs = np.sort(costs, axis=1)
+    cheapest = rss + sorted_costs[:, 0]
+    winners = np.flatnonzero(cheapest < limits[sizes - 1])
+    if len(winners):
+        winners = winners[np.argsort(cheapest[winners])]
+        winners = winners[np.unique(sizes[winners], return_index=True)[1]]
+        for child, members in zip(winners, members_of(winners), strict=True):
+            members[nodes.free[parent[child], costs[child].argmin()]] = False
+            records.offer(members, cheapest[child])
+        limits = records.limits()
+
+    hopeful = _within_reach(rss, sizes, sorted_costs, limits)
+    # Columns dearer than the last hopeful child's stay for good in all that is left to visit.
+    widths = width - hopeful[:, ::-1].argmax(axis=1)
+    alive = np.flatnonzero(hopeful.any(axis=1))
+    alive = alive[np.argsort(widths[alive], kind="stable")]
+    while len(alive):
+        cells = np.arange(1, len(alive) + 1) * widths[alive] ** 2
+        batch, alive = np.split(alive, [max(cells.searchsorted(_BATCH_CELLS), 1)])
+        order = np.argsort(costs[batch], axis=1)[:, : widths[batch[-1]]]
+        child, source, size = batch[:, None], parent[batch, None], nodes.costs.shape[1]
+        inverse = nodes.inverse.take(((source * size + order) * size)[:, :, None] + order[:, None])
+        real = is_free[child, order]
+        inverse -= multiples[child, order][:, :, None] * row[child, order][:, None]
+        inverse *= real[:, :, None]
+        yield _Nodes(
+            members_of(batch),
+            sizes[batch],
+            rss[batch],
+            nodes.free[source, order],
+            coefs[child, order],
+            costs[child, order],
+            inverse,
+        )
+
+
+def _within_reach(rss: Array, sizes: Indices, costs: Array, limits: Array) -> Mask:
+    """Tell which children have an RSS below the limit of some size that they lead to."""
+    smallest = np.maximum(sizes[:, None] - 1 - np.arange(costs.shape[1]), 0)
+    loosest = np.maximum.accumulate(limits[::-1])[::-1]
+    within: Mask = rss[:, None] + costs < loosest[smallest]
+    within[:, 0] = False
+    return within
+
+
+def _promising(nodes: _Nodes, limits: Array) -> tuple[Indices, Indices]:
+    """Return the children that may have a record among their descendants.
+
+    Dropping several columns costs at least as much as the dearest alone, and at least the
+    sum of their single costs over the largest eigenvalue of their correlation matrix.
+    """
+    parent, k = np.nonzero(_within_reach(nodes.rss, nodes.sizes, nodes.costs, limits))
+    further = np.arange(1, nodes.costs.shape[1])
+    room = limits[np.maximum(nodes.sizes[:, None] - 1 - further, 0)] - nodes.rss[:, None]
+    others = np.nan_to_num(nodes.costs[:, :-1], posinf=0.0).cumsum(axis=1)
+    dearest = np.minimum(room, room * _largest_eigenvalue(nodes)[:, None] - others)
+    keep = nodes.costs[parent, k] < np.maximum.accumulate(dearest, axis=1)[parent, k - 1]
+    return parent[keep], k[keep]
+
+
+def _largest_eigenvalue(nodes: _Nodes) -> Array:
+    """Bound it from above, by the norm of the correlation matrix's fourth power."""
+    variances = nodes.inverse.diagonal(axis1=1, axis2=2)
+    scales = np.where(np.isfinite(nodes.costs), variances, np.inf) ** -0.5
+    power = nodes.inverse * scales[:, :, None]
+    power *= scales[:, None]
+    for _ in range(2):
+        power = power @ power
+    bound: Array = np.einsum("nij,nij->n", power, power) ** (1 / 8)
+    return bound

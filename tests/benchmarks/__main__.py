@@ -1,0 +1,23 @@
+"""Print the speed and accuracy tables: `python -m tests.benchmarks [table ...]`."""
+
+import sys
+
+from tests.benchmarks import accuracy, fitting, scaling, selecting, using
+
+TABLES = [
+    accuracy.accuracy,
+    scaling.streams,
+    fitting.shapes,
+    fitting.inputs,
+    using.everyday_calls,
+    using.inference,
+    selecting.selection,
+    scaling.dask_cluster,
+]
+
+if __name__ == "__main__":
+    by_name = {table.__name__: table for table in TABLES}
+    if unknown := set(sys.argv[1:]) - by_name.keys():
+        sys.exit(f"Unknown table {unknown.pop()!r}. Choose from: {', '.join(by_name)}")
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()

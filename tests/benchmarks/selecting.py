@@ -1,0 +1,98 @@
+"""Feature selection, beside scikit-learn's searches and R's leaps."""
+
+import shutil
+import subprocess
+import tempfile
+
+import numpy as np
+from sklearn.datasets import load_diabetes
+from sklearn.feature_selection import SequentialFeatureSelector
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+from sweepreg import SweepFeatureSelector, SweepOLSRegressor, SweepOLSRegressorCV
+from tests.benchmarks.timing import best_times, compare, duration, header, ratio, row, simulate
+from tests.datasets import ames_encoded
+
+LEAPS = """
+data <- as.matrix(read.csv(commandArgs(TRUE), header = FALSE))
+p <- ncol(data) - 1
+time <- system.time(fit <- leaps::regsubsets(data[, 1:p], data[, p + 1], nvmax = p))
+cat(time[["elapsed"]], summary(fit)$rss)
+"""
+
+
+def correlated(n, p, n_true):
+    """Return columns whose neighbours correlate at 0.7, of which `n_true` matter."""
+    rng = np.random.default_rng(0)
+    root = np.linalg.cholesky(0.7 ** np.abs(np.subtract.outer(range(p), range(p))))
+    X = rng.standard_normal((n, p)) @ root.T
+    return X, X[:, rng.permutation(p)[:n_true]].sum(axis=1) + 2 * rng.standard_normal(n)
+
+
+def against_sequential_selection(X, y, direction, target):
+    ours = SweepFeatureSelector(method=direction, criterion="cv", n_features_to_select=0.5)
+    theirs = SequentialFeatureSelector(LinearRegression(), direction=direction)
+    label = f"{direction} by CV, {X.shape[0]:,}×{X.shape[1]}"
+    compare(
+        label,
+        lambda: ours.fit(X, y),
+        "`SequentialFeatureSelector`",
+        lambda: theirs.fit(X, y),
+        target,
+    )
+    assert np.array_equal(ours.support_, theirs.support_)
+
+
+def against_leaps(label, X, y):
+    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
+        np.savetxt(file.name, np.c_[X, y], delimiter=",")
+        output = subprocess.check_output(["Rscript", "-e", LEAPS, file.name], text=True)
+    seconds, *rss = map(float, output.split())
+    for goal, criterion in (("by BIC", "bic"), ("every size", "cv")):
+        selector = SweepFeatureSelector(
+            method="best_subset", criterion=criterion, min_features_to_select=0
+        )
+        (ours,) = best_times(lambda selector=selector: selector.fit(X, y))
+        row(
+            f"best subset {goal}, 1,000×40, {label}",
+            duration(ours),
+            "R's `leaps`",
+            ratio(seconds / ours, 100),
+        )
+    np.testing.assert_allclose(selector.path_["rss"][1:], rss, 1e-6)
+
+
+def in_fits(label, selector, X, y, count):
+    ours, theirs = best_times(lambda: selector.fit(X, y), lambda: LinearRegression().fit(X, y))
+    row(label, duration(ours), f"{count} `LinearRegression` fits", ratio(count * theirs / ours, 1))
+
+
+def selection():
+    header("Selection", "task", "time", "peer", "times faster")
+    X, y = simulate(5000, 40)
+    for direction in ("forward", "backward"):
+        against_sequential_selection(*load_diabetes(return_X_y=True), direction, 100)
+        against_sequential_selection(X, y, direction, 500)
+
+    pipeline = make_pipeline(SweepFeatureSelector(method="forward"), SweepOLSRegressor())
+    grid = GridSearchCV(pipeline, {"sweepfeatureselector__n_features_to_select": range(1, 41)})
+    ours = SweepOLSRegressorCV()
+    compare(
+        "CV regressor, 5,000×40",
+        lambda: ours.fit(X, y),
+        "`GridSearchCV` on our own",
+        lambda: grid.fit(X, y),
+        30,
+    )
+
+    if shutil.which("Rscript"):
+        against_leaps("signal", *correlated(1000, 40, 10))
+        against_leaps("noise", *correlated(1000, 40, 0))
+    best = SweepFeatureSelector(method="best_subset")
+    in_fits("best subset by BIC, 1,000×60, half true", best, *correlated(1000, 60, 30), 20)
+    X, y, terms = ames_encoded()
+    in_fits(
+        "stepwise by BIC on Ames, 73 terms", SweepFeatureSelector(feature_groups=terms), X, y, 5
+    )
