@@ -52,7 +52,7 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
     >>> from sweepreg import SweepOLSRegressorCV
     >>> model = SweepOLSRegressorCV().fit(*load_diabetes(return_X_y=True))
     >>> model.n_features_, model.coef_.shape
-    (6, (10,))
+    (9, (10,))
     """
 
     def __init__(

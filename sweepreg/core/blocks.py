@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +17,8 @@ _DENSE_SHARE = 0.07
 
 
 class DenseBlock:
+    roughness = 1
+
     def __init__(self, rows: Rows, index: slice, shift: Array) -> None:
         self._values = rows.weigh(rows.block(index, shift), index)
         self._n_design = rows.layout.n_design
@@ -44,9 +47,12 @@ class DenseBlock:
 class SparseBlock:
     """The constant, the targets and the features with a shift are held apart, as dense."""
 
+    # Sparse products add their terms one by one, and so round more than BLAS does.
+    roughness = 50
+
     def __init__(self, rows: Rows, index: slice, shift: Array) -> None:
         self._layout = layout = rows.layout
-        X = rows.X[index]
+        X = rows.features(index)
         shifted = np.flatnonzero(shift[layout.features])
         self._apart = layout.columns_with(shifted)
         apart = replace(rows, X=X[:, shifted] if len(shifted) else np.empty((X.shape[0], 0)))
@@ -57,7 +63,8 @@ class SparseBlock:
             values = values * (shift[layout.features] == 0)[X.indices]
         if roots is not None:
             values = values * np.repeat(roots, np.diff(X.indptr))
-        self._sparse = sparse.csr_array((values, X.indices, X.indptr), shape=X.shape)
+        self._sparse = X
+        X.data = values
         self._n_apart = len(shifted) + 1
 
     @staticmethod
@@ -69,7 +76,7 @@ class SparseBlock:
     def gram(self) -> Gram[Array]:
         layout, n_apart = self._layout, self._n_apart
         products = np.zeros((layout.n_design, layout.width))
-        products[layout.features, layout.features] = (self._sparse.T @ self._sparse).toarray()
+        _add_pairs(products, self._sparse, layout.features.start)
         products[:, self._apart] = across = self.inner(self._dense)
         products[self._apart[:n_apart], : layout.n_design] = across[:, :n_apart].T
         return Gram(products, row_squares(self._dense[:, n_apart:].T))
@@ -89,6 +96,27 @@ class SparseBlock:
         products[self._layout.features] = self._sparse.T @ vectors
         products[self._apart[: self._n_apart]] = self._dense[:, : self._n_apart].T @ vectors
         return products
+
+
+def _add_pairs(products: Array, X: Any, first: int) -> None:
+    """Add X'X to `products`, from row and column `first` on.
+
+    SciPy's sparse product visits each pair of a row's entries four times. This visits it
+    once, for all rows of one length at a time.
+    """
+    cells, width = products.reshape(-1), products.shape[1]
+    lengths, all_ones = np.diff(X.indptr), bool((X.data == 1).all())
+    for length in np.flatnonzero(np.bincount(lengths)[2:]) + 2:
+        entries = X.indptr[:-1][lengths == length] + np.arange(length)[:, None]
+        columns, values = X.indices[entries].astype(np.intp), None if all_ones else X.data[entries]
+        starts = (columns + first) * width + first
+        for i in range(1, length):
+            terms = 1.0 if values is None else (values[:i] * values[i]).ravel()
+            np.add.at(cells, (starts[:i] + columns[i]).ravel(), terms)
+    square = products[:, : len(products)]
+    square += square.T.copy()
+    features = first + np.arange(X.shape[1])
+    products[features, features] += np.bincount(X.indices, X.data**2, X.shape[1])
 
 
 def block_type(rows: Rows) -> type[DenseBlock | SparseBlock]:

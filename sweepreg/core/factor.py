@@ -18,7 +18,8 @@ from sweepreg.core.products import CrossProducts
 from sweepreg.core.sweeping import sweep_in_order
 
 # A smaller share of its size leaves a pivot fewer than four digits: too few to divide by.
-RESOLVED = 1e-12
+_RESOLVED = 1e-12
+_PIVOT_ERROR = 16 * EPSILON
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,10 @@ class Steps:
     """The same, in the original columns."""
     negligible: Mask
     """Whether the residual is surely below its floor: an alias, or a perfect fit."""
+
+    @property
+    def resolved(self) -> Mask:
+        return self.pivots > _RESOLVED * self.sizes
 
 
 @dataclass(frozen=True)
@@ -75,9 +80,9 @@ def factorize(
         coefs = basis.target_coefs + basis.expand(fits)
         terms = coefs * rule.norms[: layout.n_design]
         full_sizes = products.moments.squares[layout.targets] + row_squares(terms)
-    perfect = rss <= RESOLVED * full_sizes
+    perfect = rss <= _RESOLVED * full_sizes
     if basis is not None or perfect.any():
-        perfect = np.sqrt(rss + _error(sizes)) <= _perfect_floor(products, coefs, full_sizes)
+        perfect = np.sqrt(rss + _PIVOT_ERROR * sizes) <= _perfect_floor(products, coefs, full_sizes)
     return Factor(basis, swept, design, Steps(fits, rss, sizes, full_sizes, perfect), coefs)
 
 
@@ -85,33 +90,31 @@ def _sweep_design(
     gram: Gram[Array], norms: Array, basis: Basis | None, rule: AliasRule, n_parameters: int
 ) -> tuple[Mask, Steps]:
     count = len(norms)
-    sizes, full_sizes = np.empty(count), np.empty(count)
-    swept, aliased = np.zeros(count, dtype=bool), np.zeros(count, dtype=bool)
+    sizes, full_sizes = np.empty((2, count))
+    swept, aliased = np.zeros((2, count), dtype=bool)
     ceiling = rule.ceiling()
     first_changed = count if basis is None or not len(basis.changed) else basis.changed[0]
 
     def accept(k: int, recipe: Array, pivot: float) -> bool:
         terms = recipe * norms[: k + 1]
-        sizes[k] = size = full_size = terms.dot(terms)
+        sizes[k] = size = full_size = float(terms.dot(terms))
         if basis is not None and k >= first_changed:
             recipe = basis.expand_leading(recipe)
             terms = recipe * rule.norms[: k + 1]
             full_size = terms.dot(terms)
         full_sizes[k] = full_size
-        if pivot <= ceiling * full_size:
+        resolved = pivot > _RESOLVED * size
+        # In the columns as they are, a pivot lost in rounding can prove nothing.
+        if pivot <= ceiling * full_size and (resolved or basis is not None or not size):
             floor = rule.floor(k, recipe[:k], slice(k)) ** 2
             if pivot <= floor:
-                aliased[k] = pivot + _error(size) <= floor
+                aliased[k] = pivot + _PIVOT_ERROR * size <= floor
                 return False
-        swept[k] = accepted = bool(pivot > RESOLVED * size) and k < n_parameters
+        swept[k] = accepted = resolved and k < n_parameters
         return accepted
 
     recipes, pivots = sweep_in_order(gram.products[:, :count], accept)
     return swept, Steps(recipes, np.maximum(pivots, 0.0), sizes, full_sizes, aliased)
-
-
-def _error(size: Array) -> Array:
-    return 16 * EPSILON * size
 
 
 def _perfect_floor(products: CrossProducts, coefs: Array, sizes: Array) -> Array:

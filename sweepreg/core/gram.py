@@ -24,6 +24,11 @@ class Gram(Generic[Matrix]):
     def __add__(self, other: Gram[Matrix]) -> Gram[Matrix]:
         return Gram(self.products + other.products, self.target_squares + other.target_squares)
 
+    def __iadd__(self, other: Gram[Matrix]) -> Gram[Matrix]:
+        products = self.products
+        products += other.products
+        return Gram(products, self.target_squares + other.target_squares)
+
 
 def rounded(gram: Gram[DoubleDouble]) -> Gram[Array]:
     return Gram(gram.products.hi, gram.target_squares.hi)

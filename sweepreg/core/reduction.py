@@ -21,7 +21,9 @@ def reduce_plainly(rows: Rows) -> CrossProducts:
     """Take the inner products in float64: the one pass that most fits need."""
     shift, epsilon = survey(rows)
     block = block_type(rows)
-    gram = sum_over(lambda index: block(rows, index, shift).gram(), block.cut(rows), rows.n_jobs)
+    gram = sum_over(
+        lambda index: block(rows, index, shift).gram(), block.cut(rows), rows.n_jobs, rows.is_heavy
+    )
     return _checked(rows, gram, shift, epsilon)
 
 
@@ -51,25 +53,35 @@ def reduce_in_basis(
 
     def block_gram(index: slice) -> Gram[Array]:
         block = block_class(rows, index, shift)
-        if depths.all():
-            residuals = np.empty((index.stop - index.start, len(columns)))
+        if exact is not None and depths.all():
+            residuals = exact.weighted(rows.take(index))
         else:
             residuals = block.residuals(columns, basis.coefs)
-        if exact is not None:
-            part = rows.take(index)
-            for piece in part.blocks():
-                residuals[piece, exact.positions] = part.weigh(
-                    exact.rounded(part.block(piece)), piece
-                )
+            if exact is not None:
+                residuals[:, exact.positions] = exact.weighted(rows.take(index))
         products = block.inner(residuals)
         products[basis.changed] = residuals[:, :n_changed].T @ residuals
         return Gram(products, row_squares(residuals[:, n_changed:].T))
 
-    measured = sum_over(block_gram, block_class.cut(rows), rows.n_jobs)
+    measured = sum_over(block_gram, block_class.cut(rows), rows.n_jobs, rows.is_heavy)
     products = plain.gram.products.copy()
     products[basis.changed, : len(products)] = measured.products[:, :n_changed].T
     products[:, columns] = measured.products
     return replace(plain, gram=Gram(products, measured.target_squares), basis=basis)
+
+
+def leaves_nothing(rows: Rows, plain: CrossProducts, basis: Basis) -> bool:
+    """Tell whether the changed columns' residuals are exactly zero, without copying rows."""
+    layout, n_changed = rows.layout, len(basis.changed)
+    recipes = -basis.coefs[:n_changed].T
+    recipes[basis.changed, np.arange(n_changed)] = 1.0
+    constants = plain.moments.shift[: layout.n_design] @ recipes - recipes[layout.constant]
+    weights = np.ascontiguousarray(recipes[layout.features])
+
+    def count_others(index: slice) -> int:
+        return int(np.count_nonzero(rows.features(index) @ weights != constants))
+
+    return not sum_over(count_others, block_type(rows).cut(rows), rows.n_jobs)
 
 
 def _exact_gram(

@@ -10,17 +10,20 @@ double-double product with the stored matrix.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from sweepreg.core.arrays import EPSILON, Array, Indices, Mask, row_squares
-from sweepreg.core.blocks import SparseBlock, block_type
-from sweepreg.core.extended import FULL_DEPTH, GAIN_PER_SLICE, DoubleDouble
-from sweepreg.core.factor import RESOLVED, Factor, Steps, factorize
-from sweepreg.core.gram import Basis, rounded, subtract
+from sweepreg.core.arrays import Array, Mask
+from sweepreg.core.blocks import block_type
+from sweepreg.core.extended import FULL_DEPTH, DoubleDouble
+from sweepreg.core.factor import Factor, factorize
+from sweepreg.core.gram import Basis, Gram, rounded, subtract
+from sweepreg.core.judgement import coefficients_in_doubt, depths_to_store, doubts
 from sweepreg.core.moments import AliasRule
 from sweepreg.core.products import CrossProducts, refuse_if_too_large
 from sweepreg.core.reduction import (
+    leaves_nothing,
     reduce_exactly,
     reduce_exactly_in_basis,
     reduce_in_basis,
@@ -28,11 +31,8 @@ from sweepreg.core.reduction import (
 )
 from sweepreg.core.rows import Rows
 
-# Counts of cells. Another pass over small data costs next to nothing, and over tiny data
-# even one in double-double does.
-_SMALL_DATA, _TINY_DATA = 20_000, 2_000
-# Relative to its standard error, a coefficient's error also grows with the rows.
-_TRUSTED_ROWS_AND_GROWTH = 4e9
+# Over this many cells, even a pass wholly in double-double costs next to nothing.
+_TINY_DATA = 2_000
 
 
 def solve_rows(rows: Rows, tol: float) -> tuple[CrossProducts, Factor]:
@@ -44,9 +44,14 @@ def solve_rows(rows: Rows, tol: float) -> tuple[CrossProducts, Factor]:
 
     def measure(basis: Basis, last: Factor) -> Factor:
         nonlocal products
+        whole = last.basis is None and _only_whole_multiples(plain, last, basis)
+        if whole and not unfinished(last) and leaves_nothing(rows, plain, basis):
+            products, confirmed = _with_exact_aliases(plain, last, basis)
+            return confirmed
         # While much is unresolved, a pass only serves to find a better basis.
-        if depths.any() or _unresolved(last).sum() <= max(len(last.swept) // 8, 4):
-            np.maximum(depths, _depths_to_store(plain, last, basis), out=depths)
+        unresolved = ~(last.design.resolved | last.design.negligible)
+        if depths.any() or unresolved.sum() <= max(len(unresolved) // 8, 4):
+            np.maximum(depths, depths_to_store(plain, last, basis), out=depths)
         if depths.any() and len(rows) * len(depths) <= _TINY_DATA:
             products, depths[:] = reduce_exactly_in_basis(rows, plain, basis), FULL_DEPTH
         else:
@@ -55,9 +60,8 @@ def solve_rows(rows: Rows, tol: float) -> tuple[CrossProducts, Factor]:
 
     def unfinished(last: Factor) -> bool:
         if last.basis is None:
-            # Sparse products add their terms one by one, and so round more than BLAS does.
-            return block_type(rows) is SparseBlock or _coefficients_in_doubt(plain, last)
-        return bool((depths < _depths_to_store(plain, last, last.basis)).any())
+            return coefficients_in_doubt(plain, last, block_type(rows).roughness)
+        return bool((depths < depths_to_store(plain, last, last.basis)).any())
 
     factor = _settle(plain, factorize(plain, plain.gram, None, rule), measure, unfinished)
     return products, factor
@@ -76,7 +80,7 @@ def solve_products(products: CrossProducts, tol: float) -> Factor:
         return factorize(products, gram, basis, rule, None if len(basis.changed) else last)
 
     def unfinished(last: Factor) -> bool:
-        return last.basis is None and _coefficients_in_doubt(products, last)
+        return last.basis is None and coefficients_in_doubt(products, last)
 
     return _settle(products, factor, measure, unfinished)
 
@@ -95,38 +99,6 @@ def reduce_batch(rows: Rows) -> CrossProducts | None:
     return solve_rows(rows, tol=0.0)[0].extended()
 
 
-def depths_needed(products: CrossProducts, factor: Factor) -> Indices:
-    """Tell how many error-free slices each column's residual needs, to stay within budget."""
-    design, targets, excess = factor.design, factor.targets, EPSILON / _budget(products)
-    pivots = np.concatenate([design.pivots, targets.pivots])
-    coarse = excess**2 * np.concatenate([design.full_sizes, targets.full_sizes]) > pivots
-    n_design = len(factor.swept)
-    coarse[:n_design] &= factor.swept
-    depths = coarse.astype(int)
-    known = coarse & np.concatenate([factor.swept, _resolved(targets) & ~targets.negligible])
-    if known.any():
-        norms = products.moments.raw_norms
-        recipes = factor.expand(design.recipes[known[:n_design]])
-        recipes = np.vstack([recipes, factor.target_coefs[known[n_design:]]])
-        raw_sizes = norms[known] ** 2 + row_squares(recipes * norms[:n_design])
-        slices = np.log(excess * np.sqrt(raw_sizes / pivots[known])) / np.log(GAIN_PER_SLICE)
-        depths[known] = np.clip(np.ceil(slices), 1, FULL_DEPTH)
-    return depths
-
-
-def _depths_to_store(products: CrossProducts, factor: Factor, basis: Basis) -> Indices:
-    """Ask for exact aliases too: rows that come later may give those columns a residual."""
-    depths, changed = depths_needed(products, factor), basis.changed
-    coefs = basis.coefs[: len(changed)]
-    # Whole multiples, as in a dummy trap, leave a float64 residual of exactly zero.
-    exact = factor.design.sizes[changed] == 0 if factor.basis else (coefs == np.rint(coefs)).all(1)
-    inexact = changed[~factor.swept[changed] & ~exact]
-    depths[inexact] = 1
-    replaced = np.zeros(len(depths), dtype=int)
-    replaced[basis.columns] = depths[basis.columns]
-    return replaced
-
-
 def _settle(
     products: CrossProducts,
     factor: Factor,
@@ -135,50 +107,13 @@ def _settle(
 ) -> Factor:
     # Two or three rounds are usual. At worst, the first doubtful column settles in three.
     for _ in range(3 * products.layout.width + 10):
-        doubtful, targets_doubtful = _doubts(products, factor)
+        doubtful, targets_doubtful = doubts(products, factor)
         if not (targets_doubtful or doubtful.any() or unfinished(factor)):
             return factor
         factor = measure(_next_basis(products, factor, doubtful), factor)
     raise np.linalg.LinAlgError(
         "The sweep did not settle on which columns are aliased. Try a larger tol."
     )
-
-
-def _budget(products: CrossProducts) -> float:
-    """Return the relative error that is let pass."""
-    return 5e-14 if products.n_rows * products.layout.width <= _SMALL_DATA else 2e-12
-
-
-def _doubts(products: CrossProducts, factor: Factor) -> tuple[Mask, bool]:
-    trusted = _budget(products) / EPSILON
-    design, targets, basis = factor.design, factor.targets, factor.basis
-    doubtful = design.sizes > trusted * design.pivots
-    targets_doubtful = targets.sizes > trusted * targets.pivots
-    if basis is not None:
-        # Measured on so small a remainder, an alias is as exact as double-double can hold.
-        doubtful &= ~(design.negligible & (design.sizes <= 1e-15 * design.full_sizes))
-        targets_doubtful &= ~(targets.negligible & (targets.sizes <= 1e-15 * targets.full_sizes))
-        # Coefficients that are float64 numbers leave this much, however often refined.
-        targets_doubtful &= targets.sizes > 1e-28 * targets.full_sizes
-        stale = basis.coefs[:, ~factor.swept].any(axis=1)
-        doubtful[basis.changed] |= stale[: len(basis.changed)]
-        targets_doubtful |= stale[len(basis.changed) :]
-    return doubtful, bool(targets_doubtful.any())
-
-
-def _coefficients_in_doubt(products: CrossProducts, factor: Factor) -> bool:
-    design, targets = factor.design, factor.targets
-    growth = (design.sizes[factor.swept] / design.pivots[factor.swept]).max(initial=1.0)
-    share = growth * products.n_rows / _TRUSTED_ROWS_AND_GROWTH
-    return bool((share * targets.sizes > targets.pivots).any())
-
-
-def _resolved(steps: Steps) -> Mask:
-    return steps.pivots > RESOLVED * steps.sizes
-
-
-def _unresolved(factor: Factor) -> Mask:
-    return ~(_resolved(factor.design) | factor.design.negligible)
 
 
 def _next_basis(products: CrossProducts, factor: Factor, doubtful: Mask) -> Basis:
@@ -205,3 +140,25 @@ def _snap_to_whole_numbers(
     whole = np.rint(coefs)
     errors = np.abs(coefs - whole) * np.sqrt(products.moments.squares[: coefs.shape[1]])
     np.copyto(coefs, whole, where=errors <= 1e-11 * np.sqrt(factor.design.sizes[columns, None]))
+
+
+def _only_whole_multiples(products: CrossProducts, factor: Factor, basis: Basis) -> bool:
+    """Tell whether all that is in doubt looks like dummy traps and duplicates."""
+    coefs = basis.coefs[: len(basis.changed)]
+    whole = (coefs == np.rint(coefs)).all() and not factor.swept[basis.changed].any()
+    return bool(whole) and not doubts(products, factor)[1]
+
+
+def _with_exact_aliases(
+    products: CrossProducts, factor: Factor, basis: Basis
+) -> tuple[CrossProducts, Factor]:
+    """Write in that the changed columns' residuals are zero. The rest of the sweep stands."""
+    changed, matrix = basis.changed, products.gram.products.copy()
+    matrix[changed] = matrix[:, changed] = 0.0
+    coefs = basis.coefs.copy()
+    coefs[len(changed) :] = 0.0
+    basis, design = Basis(changed, coefs), factor.design
+    design.recipes[changed] = design.pivots[changed] = design.sizes[changed] = 0.0
+    design.recipes[changed, changed] = design.negligible[changed] = True
+    gram = Gram(matrix, products.gram.target_squares)
+    return replace(products, gram=gram, basis=basis), replace(factor, basis=basis)

@@ -10,6 +10,7 @@ from sweepreg.core.arrays import Array, Indices, power_of_two_above
 from sweepreg.core.extended import DoubleDouble, compensated_sum, product_terms
 from sweepreg.core.gram import Basis
 from sweepreg.core.products import CrossProducts
+from sweepreg.core.rows import Rows
 
 
 class ExactResiduals:
@@ -32,6 +33,10 @@ class ExactResiduals:
         if layout.intercept:
             offsets = (shifts @ self._coefs)[0] + DoubleDouble(moments.shift[self.columns])
             self._coefs[0] -= offsets.scaled(self._scale[0])
+
+    def weighted(self, rows: Rows) -> Array:
+        parts = [rows.weigh(self.rounded(rows.block(index)), index) for index in rows.blocks()]
+        return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
     def rounded(self, block: Array) -> Array:
         """Return the residuals of an unshifted block, rounded only at the end."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -53,6 +54,9 @@ class Layout:
         return np.concatenate([design, np.arange(self.n_design, self.width)])
 
 
+_layout = cache(Layout)
+
+
 @dataclass(frozen=True)
 class Rows:
     """Features, targets and weights. Nothing here is ever written to or copied whole."""
@@ -71,7 +75,12 @@ class Rows:
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.X.shape[1], self.Y.shape[1], self.intercept)
+        return _layout(self.X.shape[1], self.Y.shape[1], self.intercept)
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether the products take long enough to repay threads, even for a few blocks."""
+        return len(self) * self.layout.n_design * self.layout.width > 5e7
 
     @property
     def n_counted(self) -> int:
@@ -86,9 +95,27 @@ class Rows:
         names = [feature_name(self.names, j) for j in features]
         return replace(self, X=self.X[:, features], epsilon=self.epsilon[features], names=names)
 
+    def features(self, index: slice | Indices) -> Any:
+        """Return some rows of X. A run of sparse rows is a view, where SciPy would copy."""
+        X: Any = self.X
+        if isinstance(X, sparse.csr_array) and isinstance(index, slice) and index.step is None:
+            start, stop, _ = index.indices(len(self))
+            pointers = X.indptr[start : stop + 1]
+            span, view = (
+                slice(pointers[0], pointers[-1]),
+                sparse.csr_array((stop - start, X.shape[1])),
+            )
+            view.data, view.indices, view.indptr = (
+                X.data[span],
+                X.indices[span],
+                pointers - span.start,
+            )
+            return view
+        return X[index]
+
     def block(self, index: slice | Indices, shift: Array | None = None) -> Array:
         """Copy some rows into a new float64 array, less `shift` and unweighted."""
-        layout, X = self.layout, dense(self.X[index])
+        layout, X = self.layout, dense(self.features(index))
         by_column = layout.width <= _NARROW or X.strides[0] < X.strides[1]
         block = np.empty((len(X), layout.width), order="F" if by_column else "C")
         block[:, layout.constant] = 1.0
@@ -122,6 +149,7 @@ def row_blocks(n_rows: int, width: int, fewest_rows: int = 1) -> list[slice]:
     """Cut rows into even blocks that fit in cache and are a small share of the whole."""
     cells = min(max(n_rows * width // 128, 2**15), 2**18)
     count = max(n_rows // max(cells // width, fewest_rows), 1)
+    count -= count > 2 and count % 2  # so that two threads get equal shares
     return [slice(i * n_rows // count, (i + 1) * n_rows // count) for i in range(count)]
 
 

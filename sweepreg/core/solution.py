@@ -10,8 +10,9 @@ from sweepreg.core.arrays import Array, Indices, Mask
 from sweepreg.core.extended import DoubleDouble
 from sweepreg.core.factor import Factor
 from sweepreg.core.gram import rounded, subtract
+from sweepreg.core.judgement import depths_needed
 from sweepreg.core.products import CrossProducts
-from sweepreg.core.refinement import depths_needed, solve_rows
+from sweepreg.core.refinement import solve_rows
 from sweepreg.core.relations import Relations, without_noise
 from sweepreg.core.residuals import ExactResiduals
 from sweepreg.core.rows import Rows
@@ -137,14 +138,32 @@ class Solution:
 
     def locate(self, rows: Rows, index: slice | Indices) -> tuple[Array, Array]:
         """Return the coordinates and the residuals of some rows, unweighted."""
-        return self.locate_block(rows.block(index))
+        design, residuals = self.rebase(rows, index)
+        return self.whiten(design), residuals
 
-    def locate_block(self, block: Array) -> tuple[Array, Array]:
+    def rebase(self, rows: Rows, index: slice | Indices) -> tuple[Array, Array]:
+        """Return the design columns in the basis, and the residuals, of some rows."""
+        if self._exact is None:
+            return self._split(self._replace(self._own(rows.block(index, self.moments.shift))))
+        return self.rebase_block(rows.block(index))
+
+    def rebase_block(self, block: Array) -> tuple[Array, Array]:
         """Do the same for an unshifted block, whose constant need not be 1."""
-        layout, values = self.products.layout, self._in_basis(block)
+        return self._split(self._in_basis(self._own(block)))
+
+    def whiten(self, design: Array) -> Array:
+        """Turn rows of the basis, or sums of them, into coordinates."""
+        coordinates: Array = design @ self._whitener.T
+        return coordinates
+
+    def _own(self, block: Array) -> Array:
+        """Pick out the columns that `products` holds."""
+        return block
+
+    def _split(self, values: Array) -> tuple[Array, Array]:
+        layout = self.products.layout
         design = values[:, : layout.n_design]
-        residuals = values[:, layout.targets] - design @ self.factor.targets.recipes.T
-        return (self._whitener @ design.T).T, residuals
+        return design, values[:, layout.targets] - design @ self.factor.targets.recipes.T
 
     def _dependence(self, aliased: Indices) -> tuple[Array, Array]:
         """Return aliased columns' coefficients on the kept ones, and what is left over."""
@@ -172,12 +191,14 @@ class Solution:
         return origin
 
     def _in_basis(self, block: Array) -> Array:
-        layout, basis = self.products.layout, self.factor.basis
-        values = np.empty_like(block)
-        np.multiply(block[:, layout.constant, None], self.products.moments.shift, out=values)
-        np.subtract(block, values, out=values)
-        if self._exact is not None:
-            values[:, self._exact.columns] = self._exact.rounded(block)
-        elif basis is not None:
-            values[:, basis.columns] -= values[:, : layout.n_design] @ basis.coefs.T
+        products = self.products
+        values = block - block[:, products.layout.constant, None] * products.moments.shift
+        if self._exact is None:
+            return self._replace(values)
+        values[:, self._exact.columns] = self._exact.rounded(block)
         return values
+
+    def _replace(self, shifted: Array) -> Array:
+        if (basis := self.factor.basis) is not None:
+            shifted[:, basis.columns] -= shifted[:, : basis.coefs.shape[1]] @ basis.coefs.T
+        return shifted

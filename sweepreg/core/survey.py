@@ -26,9 +26,10 @@ def survey(rows: Rows) -> tuple[Array, Array]:
     whole = _all_whole(sample, epsilon)
     # For float64 the sample settles it: its rounding is the lowest floor of the alias rule
     # except at extreme offsets, and there doubt keeps the column.
-    coarse = np.flatnonzero((whole & (epsilon > EPSILON))[layout.features])
-    for block in _scan(rows, coarse):
-        whole[coarse + layout.features.start] &= _all_whole(block, rows.epsilon[coarse])
+    if whole[layout.features].any():
+        coarse = np.flatnonzero((whole & (epsilon > EPSILON))[layout.features])
+        for block in _scan(rows, coarse):
+            whole[coarse + layout.features.start] &= _all_whole(block, rows.epsilon[coarse])
     epsilon[whole] = 0.0
 
     if not layout.intercept:
@@ -49,8 +50,8 @@ def _centre(rows: Rows, sample: Array, index: slice) -> Array:
 
 
 def _all_whole(block: Array, epsilon: Array) -> Array:
-    whole: Array = ((np.rint(block) == block) & (np.abs(block) * epsilon <= 2)).all(axis=0)
-    return whole
+    whole: Array = (np.rint(block) == block).all(axis=0)
+    return whole & (np.abs(block).max(axis=0) * epsilon <= 2)
 
 
 def _scan(rows: Rows, features: Indices, counted_only: bool = False) -> Iterator[Array]:

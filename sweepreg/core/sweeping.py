@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 
 from sweepreg.core.arrays import EPSILON, Array
 
-_PANEL = 32
+_PANEL, _STRIP = 32, 128
+_UPPER = np.triu(np.ones((_PANEL, _PANEL)))
 
 
 def sweep(A: ArrayLike, k: int | Sequence[int], *, inverse: bool = False) -> Array:
@@ -86,24 +87,34 @@ def sweep_in_order(
     work = np.array(matrix, order="C")
     pivots, inverses = np.empty(len(work)), np.zeros(len(work))
 
+    def catch_up(start: int, middle: int, stop: int) -> None:
+        """Apply the sweeps of rows start to middle to the rows from middle to stop."""
+        done, waiting = work[start:middle], work[middle:stop]
+        multiples = done[:, middle:stop].T * inverses[start:middle]
+        waiting[:, start:middle] = 0.0
+        # Large products go in strips, which leave out a triangle of zeros and an unused one.
+        strip = max(_STRIP, (middle - start) // 4 + 1)
+        for i in range(0, middle - start, strip):
+            own = slice(start + i if i else 0, min(start + i + strip, middle))
+            waiting[:, own] -= multiples[:, i:] @ done[i:, own]
+        for i in range(0, stop - middle, strip):
+            waiting[i : i + strip, middle + i :] -= multiples[i : i + strip] @ done[:, middle + i :]
+        done[:, middle:stop] = 0.0
+
     def take_turns(start: int, stop: int) -> None:
         if stop - start > _PANEL:
             middle = (start + stop) // 2
             take_turns(start, middle)
-            done, waiting = work[start:middle], work[middle:stop]
-            multiples = done[:, middle:stop].T * inverses[start:middle]
-            waiting[:, start:middle] = 0.0
-            waiting -= multiples @ done
-            done[:, middle:stop] = 0.0
+            catch_up(start, middle, stop)
             take_turns(middle, stop)
             return
+        work[start:stop, start:stop] *= _UPPER[: stop - start, : stop - start]
         for k in range(start, stop):
             row = work[k]
             if k > start:
                 column = work[start:k, k]
-                row[start:k] = 0.0
-                row -= (column * inverses[start:k]) @ work[start:k]
-                column[:] = 0.0
+                row -= (column * inverses[start:k]).dot(work[start:k])
+                column.fill(0.0)
             pivots[k] = pivot = row.item(k)
             row[k] = 1.0
             if accept(k, row[: k + 1], pivot):

@@ -91,9 +91,6 @@ class WideSolution(Solution):
     def coordinates(self) -> Array:
         return self.wide.coordinates
 
-    def locate_block(self, block: Array) -> tuple[Array, Array]:
-        return super().locate_block(block[:, self._columns])
-
     def all_products(self) -> CrossProducts:
         """Write out the cross-products of all columns, so that more rows can join them."""
         layout, leading, basis = self.layout, self.products, self.factor.basis
@@ -112,6 +109,9 @@ class WideSolution(Solution):
             coefs -= coefs[:, basis.changed].scaled(scale) @ taken
         full = subtract(Gram(padded, gram.target_squares), rebuilt, -coefs, sources)
         return replace(leading, layout=layout, gram=full, basis=None, moments=self.moments)
+
+    def _own(self, block: Array) -> Array:
+        return block[:, self._columns]
 
     def _dependence(self, aliased: Indices) -> tuple[Array, Array]:
         coefs = self.coordinates[:, aliased].T @ self.root

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from sweepreg.core.arrays import Array, Indices, Mask, reciprocal, row_squares
 from sweepreg.core.fit import Fit
@@ -13,10 +13,10 @@ from sweepreg.core.rows import Rows
 from sweepreg.core.threads import sum_over
 from sweepreg.inference.observations import (
     FULL_LEVERAGE,
+    Observations,
     blocks_of,
     is_training_tally,
     not_training_rows,
-    observe,
 )
 
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
@@ -67,19 +67,20 @@ def heteroskedastic(fit: Fit, rows: Rows, kind: str) -> list[Covariance]:
     unknown: dict[int, Array] = {}
 
     def block_sums(index: slice) -> Array:
-        block = observe(fit, rows, index)
-        full = block.leverages > FULL_LEVERAGE
-        unknown[index.start] = block.coordinates[full] * np.sqrt(block.precisions[full, None])
-        inflation = reciprocal(1 - block.leverages, ~full) ** LEVERAGE_POWERS[kind] * ~full
+        block = Observations(fit, rows, index)
+        coordinates, leverages = block.whitened()
+        full = leverages > FULL_LEVERAGE
+        unknown[index.start] = coordinates[full] * np.sqrt(block.precisions[full, None])
+        inflation = reciprocal(1 - leverages, ~full) ** LEVERAGE_POWERS[kind] * ~full
         factors = block.residuals.T * (block.precisions * np.sqrt(block.counts * inflation))
-        scores = (block.coordinates * factor[:, None] for factor in factors)
+        scores = (coordinates * factor[:, None] for factor in factors)
         return np.concatenate([*((s.T @ s).ravel() for s in scores), block.tally()])
 
     sums = sum_over(block_sums, blocks_of(len(rows), fit), rows.n_jobs)
     meats, tally = np.split(sums, [n_targets * rank**2])
-    scale = _small_sample(fit, 0) if kind == "HC1" else 1
+    meats = meats.reshape(n_targets, rank, rank) * (_small_sample(fit, 0) if kind == "HC1" else 1)
     directions = np.concatenate([unknown[start] for start in sorted(unknown)])
-    return _sandwiches(fit, scale * meats.reshape(n_targets, rank, rank), tally, None, directions)
+    return _sandwiches(fit, rows, meats, tally, None, directions)
 
 
 def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
@@ -90,70 +91,77 @@ def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
         ways.append((-1, ways[0][1] * (ways[1][1].max() + 1) + ways[1][1]))
     meats, sizes = np.zeros(1), []
     for sign, codes in ways:
-        order = np.argsort(codes, kind="stable")
-        sizes.append(int(np.count_nonzero(np.diff(codes[order]))) + 1)
-        if sizes[-1] < 2:
-            raise ValueError("clusters must have at least two different labels.")
-        tallies: list[Array] = []
-        totals = _cluster_totals(_scores(fit, rows, counted[order], tallies), codes[order])
-        meats = meats + sign * sizes[-1] / (sizes[-1] - 1) * sum(map(_outer_sums, totals))
-    return _sandwiches(fit, meats * _small_sample(fit, 1), np.sum(tallies, axis=0), min(sizes) - 1)
+        # NumPy sorts 16-bit integers by radix, several times faster.
+        order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+        meat, tally, size = _one_way(fit, rows, counted[order], codes[order])
+        meats = meats + sign * size / (size - 1) * meat
+        sizes.append(size)
+    return _sandwiches(fit, rows, meats * _small_sample(fit, 1), tally, min(sizes) - 1)
+
+
+def _one_way(fit: Fit, rows: Rows, order: Indices, codes: Indices) -> tuple[Array, Array, int]:
+    """Sum the scores of sorted clusters, so that however many there are, few are held."""
+    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    if len(starts) < 2:
+        raise ValueError("clusters must have at least two different labels.")
+    # Only a block's first and last clusters can go on in other blocks.
+    ends: dict[int, tuple[Indices, Array]] = {}
+
+    def block_sums(index: slice) -> Array:
+        block = Observations(fit, rows, order[index])
+        inner = starts[slice(*starts.searchsorted([index.start + 1, index.stop]))] - index.start
+        totals = _run_totals(block, np.concatenate([[0], inner, [len(block.design)]]))
+        outer = [0, -1][: len(totals)]
+        ends[index.start] = codes[index][outer], totals[outer]
+        return np.concatenate([_outer_sums(fit, totals[1:-1]).ravel(), block.tally()])
+
+    sums = sum_over(block_sums, blocks_of(len(order), fit), rows.n_jobs)
+    labels, totals = map(np.concatenate, zip(*(ends[key] for key in sorted(ends)), strict=True))
+    meats = _outer_sums(fit, np.add.reduceat(totals, np.flatnonzero(np.diff(labels, prepend=-1))))
+    return meats + sums[: meats.size].reshape(meats.shape), sums[meats.size :], len(starts)
+
+
+def _run_totals(block: Observations, edges: Indices) -> Array:
+    """Return runs by targets by design columns."""
+    columns = np.arange(edges[-1])
+    runs = (sparse.csr_array((each, columns, edges)) for each in block.weighted_residuals.T)
+    return np.stack([run @ block.design for run in runs], axis=1)
 
 
 def autocorrelated(fit: Fit, rows: Rows, lags: int) -> list[Covariance]:
     """Bartlett's weights are those that arise from summing the scores in moving windows."""
     counted = np.arange(len(rows)) if rows.weights is None else np.flatnonzero(rows.weights)
-    repeated = fit.settings.weight_type == "frequency" and rows.weights is not None
-    repeats = rows.weights[counted] if repeated and rows.weights is not None else None
-    if repeats is not None and (repeats % 1).any():
-        raise ValueError("With cov='HAC', frequency weights must be whole numbers.")
-    window, shape = lags + 1, (rows.layout.n_targets, fit.solution.rank)
-    earlier, meats = np.zeros((window, *shape)), np.zeros(1)
-    tallies: list[Array] = []
+    window, shape = lags + 1, (rows.layout.n_targets, fit.solution.products.layout.n_design)
+    earlier, meats, tally = np.zeros((window, *shape)), np.zeros(1), np.zeros(1)
 
     def windows_ending_in(scores: Array) -> Array:
         nonlocal earlier
         joined = np.concatenate([earlier, scores])
         earlier, running = joined[-window:], joined.cumsum(axis=0)
-        return _outer_sums(running[window:] - running[:-window])
+        return _outer_sums(fit, running[window:] - running[:-window])
 
-    for index, scores in _scores(fit, rows, counted, tallies):
-        if repeats is not None:
-            counts = repeats[index].astype(np.int64)
-            scores = scores / counts[:, None, None]
+    for index in blocks_of(len(counted), fit):
+        with np.errstate(all="ignore"):
+            block = Observations(fit, rows, counted[index])
+            tally, counts = tally + block.tally(), block.counts
+        if not np.isfinite(tally).all():
+            break
+        scores = (block.weighted_residuals / counts[:, None])[:, :, None] * block.design[:, None]
+        if (counts != 1).any():
+            if (counts % 1).any():
+                raise ValueError("With cov='HAC', frequency weights must be whole numbers.")
             # Windows that lie within one row's repeats are all alike.
             inside = np.maximum(counts - window, 0)
-            meats = meats + _outer_sums(scores * (window * np.sqrt(inside))[:, None, None])
-            scores = scores.repeat(counts - inside, axis=0)
+            meats = meats + _outer_sums(fit, scores * (window * np.sqrt(inside))[:, None, None])
+            scores = scores.repeat((counts - inside).astype(np.intp), axis=0)
         meats = meats + windows_ending_in(scores)
     meats = meats + windows_ending_in(np.zeros((lags, *shape)))
-    return _sandwiches(fit, meats / window, np.sum(tallies, axis=0))
+    return _sandwiches(fit, rows, meats / window, tally)
 
 
-def _scores(
-    fit: Fit, rows: Rows, order: Indices, tallies: list[Array]
-) -> Iterator[tuple[slice, Array]]:
-    """Yield rows by targets by coordinates, in this order, and note each block's tally."""
-    for index in blocks_of(len(order), fit):
-        block = observe(fit, rows, order[index])
-        tallies[:] = [sum(tallies, block.tally())]
-        yield index, block.weighted_residuals()[:, :, None] * block.coordinates[:, None]
-
-
-def _cluster_totals(scores: Iterator[tuple[slice, Array]], codes: Indices) -> Iterator[Array]:
-    """Sum the scores of sorted clusters, so that however many there are, few are held."""
-    unfinished: Array | float = 0.0
-    for index, block in scores:
-        starts = np.flatnonzero(np.diff(codes[index], prepend=-1))
-        totals = np.add.reduceat(block, starts, axis=0)
-        totals[0] += unfinished
-        goes_on = index.stop < len(codes) and codes[index.stop] == codes[index.stop - 1]
-        unfinished = totals[-1] if goes_on else 0.0
-        yield totals[:-1] if goes_on else totals
-
-
-def _outer_sums(scores: Array) -> Array:
-    by_target = np.ascontiguousarray(scores.swapaxes(0, 1))
+def _outer_sums(fit: Fit, scores: Array) -> Array:
+    """Sum the outer products, in coordinates, of rows by targets by design columns."""
+    by_target = fit.solution.whiten(np.ascontiguousarray(scores.swapaxes(0, 1)))
     sums: Array = by_target.swapaxes(1, 2) @ by_target
     return sums
 
@@ -164,9 +172,14 @@ def _small_sample(fit: Fit, used: int) -> float:
 
 
 def _sandwiches(
-    fit: Fit, meats: Array, tally: Array, df: float | None = None, unknown: Array | None = None
+    fit: Fit,
+    rows: Rows,
+    meats: Array,
+    tally: Array,
+    df: float | None = None,
+    unknown: Array | None = None,
 ) -> list[Covariance]:
-    if not is_training_tally(fit, tally):
+    if not is_training_tally(fit, rows, tally):
         raise not_training_rows("A robust covariance")
     # The residuals of a perfect or saturated fit are rounding, and no ground for a variance.
     return [

@@ -50,8 +50,8 @@ class Tester:
         layout = self._solution.layout
         block = np.zeros((len(weights), layout.width))
         block[:, : layout.n_parameters] = weights
-        directions, residuals = self._solution.locate_block(block)
-        return directions, -residuals[:, self._target]
+        design, residuals = self._solution.rebase_block(block)
+        return self._solution.whiten(design), -residuals[:, self._target]
 
     def sequential(self, terms: Sequence[Indices]) -> Iterator[FTest]:
         """Test each term against those before it. Terms are lists of parameters."""

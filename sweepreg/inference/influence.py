@@ -10,7 +10,12 @@ from sweepreg.core.arrays import Array
 from sweepreg.core.fit import Fit, ratio
 from sweepreg.core.rows import Rows
 from sweepreg.core.threads import sum_over
-from sweepreg.inference.observations import FULL_LEVERAGE, blocks_of, is_training_tally, observe
+from sweepreg.inference.observations import (
+    FULL_LEVERAGE,
+    Observations,
+    blocks_of,
+    is_training_tally,
+)
 
 
 class Placement(NamedTuple):
@@ -26,13 +31,13 @@ def place(fit: Fit, rows: Rows) -> Placement:
     residuals, (leverages, precisions) = np.empty(rows.Y.shape), np.empty((2, len(rows)))
 
     def fill(index: slice) -> Array:
-        block = observe(fit, rows, index)
-        residuals[index], leverages[index] = block.residuals, block.leverages
+        block = Observations(fit, rows, index)
+        residuals[index], leverages[index] = block.residuals, block.whitened()[1]
         precisions[index] = block.precisions
         return block.tally()
 
     tally = sum_over(fill, blocks_of(len(rows), fit), rows.n_jobs)
-    return Placement(residuals, leverages, precisions, is_training_tally(fit, tally))
+    return Placement(residuals, leverages, precisions, is_training_tally(fit, rows, tally))
 
 
 def influence_measures(fit: Fit, placement: Placement, target: int) -> dict[str, Array]:

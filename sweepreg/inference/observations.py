@@ -2,46 +2,40 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from sweepreg.core.arrays import EPSILON, Array, Indices, row_squares
 from sweepreg.core.fit import Fit
 from sweepreg.core.rows import Rows, row_blocks
+from sweepreg.core.survey import raise_if_not_finite
 
 # Leverages are right to about twelve digits, so one this close to 1 is 1.
 FULL_LEVERAGE = 1 - 1e-10
 
 
-class Observations(NamedTuple):
+class Observations:
     """A block of rows. Each stands for `counts` observations of the given `precisions`."""
 
-    coordinates: Array
-    residuals: Array
-    leverages: Array
-    counts: Array
-    precisions: Array
+    def __init__(self, fit: Fit, rows: Rows, index: slice | Indices) -> None:
+        self._solution = fit.solution
+        self.design, self.residuals = fit.solution.rebase(rows, index)
+        weights = np.ones(len(self.design)) if rows.weights is None else rows.weights[index]
+        self.counts, self.precisions = (weights > 0) * 1.0, weights.astype(np.float64, copy=False)
+        self.weighted_residuals = self.residuals * self.precisions[:, None]
+        if fit.settings.weight_type == "frequency":
+            self.counts, self.precisions = self.precisions, self.counts
 
-    def weighted_residuals(self) -> Array:
-        return self.residuals * (self.counts * self.precisions)[:, None]
+    def whitened(self) -> tuple[Array, Array]:
+        """Return the coordinates and the leverages."""
+        coordinates = self._solution.whiten(self.design)
+        return coordinates, self.precisions * row_squares(coordinates)
 
     def tally(self) -> Array:
         """Return sums that take known values on the training rows, and hardly on others."""
-        weighted = self.weighted_residuals()
-        totals = [self.counts @ self.precisions, self.counts.sum(), self.counts @ self.leverages]
+        weighted, weights = self.weighted_residuals, self.counts * self.precisions
         squares = np.einsum("ij,ij->j", weighted, self.residuals)
-        return np.concatenate([totals, squares, (self.coordinates.T @ weighted).ravel()])
-
-
-def observe(fit: Fit, rows: Rows, index: slice | Indices) -> Observations:
-    coordinates, residuals = fit.solution.locate(rows, index)
-    weights = np.ones(len(residuals)) if rows.weights is None else rows.weights[index] * 1.0
-    counts, precisions = (weights > 0) * 1.0, weights.astype(np.float64, copy=False)
-    if fit.settings.weight_type == "frequency":
-        counts, precisions = precisions, counts
-    leverages = precisions * row_squares(coordinates)
-    return Observations(coordinates, residuals, leverages, counts, precisions)
+        sums = self._solution.whiten(np.vstack([weights @ self.design, weighted.T @ self.design]))
+        return np.concatenate([[weights.sum(), self.counts.sum()], squares, sums.T.ravel()])
 
 
 def blocks_of(count: int, fit: Fit) -> list[slice]:
@@ -49,15 +43,25 @@ def blocks_of(count: int, fit: Fit) -> list[slice]:
     return row_blocks(count, solution.layout.width, fewest_rows=min(solution.rank + 1, 512))
 
 
-def is_training_tally(fit: Fit, tally: Array) -> bool:
-    solution, norms = fit.solution, fit.solution.moments.raw_norms
-    by_target, residual_norms = tally[3:].reshape(solution.rank + 1, -1), np.sqrt(solution.rss)
-    terms = norms[solution.layout.targets] + np.abs(solution.estimates) @ norms[solution.kept]
+def is_training_tally(fit: Fit, rows: Rows, tally: Array) -> bool:
+    """Tell by their tally whether these are the training rows. NaN among them is an error."""
+    if not np.isfinite(tally).all():
+        raise_if_not_finite(rows)
+    solution, layout, norms = fit.solution, rows.layout, fit.solution.moments.raw_norms
+    totals, squares, sums = np.split(tally, [2, 2 + layout.n_targets])
+    sums, residual_norms = sums.reshape(solution.rank, layout.n_targets + 1), np.sqrt(solution.rss)
+    terms = norms[layout.targets] + np.abs(solution.estimates) @ norms[solution.kept]
     slack = 1e-6 * residual_norms + solution.perfect * 64 * EPSILON * terms
+    expected = np.array([solution.moments.weight, fit.n])
+    # With an intercept, the constant has a part in the first coordinate alone.
+    constant = np.eye(1, solution.rank)[0] * expected[0] ** 0.5
+    if not layout.intercept:
+        constant = solution.coordinates[:, layout.constant]
     return bool(
-        np.allclose(tally[:3], [solution.moments.weight, fit.n, solution.rank], 1e-6, 0)
-        and (np.abs(np.sqrt(by_target[0]) - residual_norms) <= slack).all()
-        and (np.abs(by_target[1:]) <= slack).all()
+        (np.abs(totals - expected) <= 1e-6 * expected).all()
+        and (np.abs(np.sqrt(squares) - residual_norms) <= slack).all()
+        and (np.abs(sums[:, 0] - constant) <= 1e-6 * expected[0] ** 0.5).all()
+        and (np.abs(sums[:, 1:]) <= slack).all()
     )
 
 

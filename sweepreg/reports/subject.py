@@ -17,7 +17,6 @@ from sweepreg._prediction import as_rows, linear_combination
 from sweepreg.core.arrays import Array, Indices
 from sweepreg.core.fit import Fit
 from sweepreg.core.rows import Rows, feature_name
-from sweepreg.core.survey import raise_if_not_finite
 from sweepreg.inference.influence import Placement, place
 from sweepreg.inputs.groups import FeatureGroups, columns_by_term, term_labels
 from sweepreg.inputs.tables import Numeric, read_table, refuse_dask
@@ -89,11 +88,9 @@ class Subject:
             raise ValueError(
                 f"The model has {layout.n_targets} target(s), but y has {targets.shape[1]}."
             )
-        rows = Rows(
+        return Rows(
             features.table, targets, weights, layout.intercept, features.epsilon, self.names
         )
-        raise_if_not_finite(rows)
-        return rows
 
     def place(self, rows: Rows) -> Placement:
         placement = place(self.fit, rows)

@@ -175,13 +175,17 @@ class _Subtree:
     base: Mask
     rank: int
     terms: Indices
+    _limits: Array | None = None
 
     def limits(self) -> Array:
-        return self.search.limits(int(self.base.sum()), self.rank, len(self.terms))
+        if self._limits is None:
+            self._limits = self.search.limits(int(self.base.sum()), self.rank, len(self.terms))
+        return self._limits
 
     def offer(self, members: Mask, rss: float) -> None:
         selected = self.base | _mask(self.terms[members], len(self.base))
         self.search.offer(selected, rss, self.rank + int(members.sum()))
+        self._limits = None
 
     def spend(self, nodes: int) -> bool:
         return self.search.spend(nodes)

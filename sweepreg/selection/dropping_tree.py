@@ -14,9 +14,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from sweepreg.core.arrays import Array, Indices, Mask
+from sweepreg.core.arrays import Array, Indices, Mask, reciprocal
 
-_BATCH_CELLS = 2**17
+_BATCH_CELLS = 2**19
 
 
 class Records(Protocol):
@@ -102,9 +102,7 @@ def _children(nodes: _Nodes, records: Records) -> Iterator[_Nodes]:
         order = np.argsort(costs[batch], axis=1)[:, : widths[batch[-1]]]
         child, source, size = batch[:, None], parent[batch, None], nodes.costs.shape[1]
         inverse = nodes.inverse.take(((source * size + order) * size)[:, :, None] + order[:, None])
-        real = is_free[child, order]
         inverse -= multiples[child, order][:, :, None] * row[child, order][:, None]
-        inverse *= real[:, :, None]
         yield _Nodes(
             members_of(batch),
             sizes[batch],
@@ -129,24 +127,29 @@ def _promising(nodes: _Nodes, limits: Array) -> tuple[Indices, Indices]:
     """Return the children that may have a record among their descendants.
 
     Dropping several columns costs at least as much as the dearest alone, and at least the
-    sum of their single costs over the largest eigenvalue of their correlation matrix.
+    sum of their `_joint_costs`.
     """
     parent, k = np.nonzero(_within_reach(nodes.rss, nodes.sizes, nodes.costs, limits))
-    further = np.arange(1, nodes.costs.shape[1])
+    joint, further = _joint_costs(nodes), np.arange(1, nodes.costs.shape[1])
     room = limits[np.maximum(nodes.sizes[:, None] - 1 - further, 0)] - nodes.rss[:, None]
-    others = np.nan_to_num(nodes.costs[:, :-1], posinf=0.0).cumsum(axis=1)
-    dearest = np.minimum(room, room * _largest_eigenvalue(nodes)[:, None] - others)
-    keep = nodes.costs[parent, k] < np.maximum.accumulate(dearest, axis=1)[parent, k - 1]
+    others = np.sort(joint, axis=1)[:, :-1].cumsum(axis=1)
+    bounds = np.maximum(others[parent] + joint[parent, k, None], nodes.costs[parent, k, None])
+    keep = ((bounds < room[parent]) & (further <= k[:, None])).any(axis=1)
     return parent[keep], k[keep]
 
 
-def _largest_eigenvalue(nodes: _Nodes) -> Array:
-    """Bound it from above, by the norm of the correlation matrix's fourth power."""
-    variances = nodes.inverse.diagonal(axis1=1, axis2=2)
-    scales = np.where(np.isfinite(nodes.costs), variances, np.inf) ** -0.5
-    power = nodes.inverse * scales[:, :, None]
-    power *= scales[:, None]
-    for _ in range(2):
-        power = power @ power
-    bound: Array = np.einsum("nij,nij->n", power, power) ** (1 / 8)
-    return bound
+def _joint_costs(nodes: _Nodes) -> Array:
+    """Return what dropping each column costs at least, in any company.
+
+    With coefficients b and inverse V, dropping a set costs the maximum over t of
+    `2 t'b - t'Vt`. Put `t[i] = a[i] * b[i] / V[i, i]`, discard the cross terms that help, and
+    split the others by `2 a[i] a[j] <= a[i]**2 + a[j]**2`: each a[i] can then be chosen alone.
+    """
+    real = nodes.costs < np.inf
+    t = nodes.coefs * reciprocal(nodes.inverse.diagonal(axis1=1, axis2=2), real)
+    terms = nodes.inverse * np.sign(t)[:, :, None]
+    terms *= t[:, None]
+    np.maximum(terms, 0.0, out=terms)
+    sums = np.einsum("nij->ni", terms)
+    shares = np.abs(nodes.coefs) * reciprocal(sums, sums > 0)
+    return np.where(real, t * nodes.coefs * shares, np.inf)

@@ -21,7 +21,7 @@ from sweepreg.core.tableau import Tableau, square_root, zero_limits
 
 SCORINGS = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 
-_BATCH_CELLS = 2**21
+_BATCH_CELLS = 2**19
 # A training set must keep this share of its due in every direction, to be had by subtraction.
 _WELL_COVERED = 1e-3
 
