@@ -17,8 +17,6 @@ _DENSE_SHARE = 0.07
 
 
 class DenseBlock:
-    roughness = 1
-
     def __init__(self, rows: Rows, index: slice, shift: Array) -> None:
         self._values = rows.weigh(rows.block(index, shift), index)
         self._n_design = rows.layout.n_design
@@ -47,9 +45,6 @@ class DenseBlock:
 class SparseBlock:
     """The constant, the targets and the features with a shift are held apart, as dense."""
 
-    # Sparse products add their terms one by one, and so round more than BLAS does.
-    roughness = 50
-
     def __init__(self, rows: Rows, index: slice, shift: Array) -> None:
         self._layout = layout = rows.layout
         X = rows.features(index)
@@ -71,7 +66,7 @@ class SparseBlock:
     def cut(rows: Rows) -> list[slice]:
         # Each block's product is made dense, which only many rows repay.
         width = rows.X.nnz // len(rows) + rows.layout.n_targets + 1  # type: ignore[attr-defined]
-        return row_blocks(len(rows), width, fewest_rows=max(32 * rows.layout.n_design, 8192))
+        return row_blocks(len(rows), width, fewest_rows=max(96 * rows.layout.n_design, 8192))
 
     def gram(self) -> Gram[Array]:
         layout, n_apart = self._layout, self._n_apart
@@ -104,23 +99,28 @@ def _add_pairs(products: Array, X: Any, first: int) -> None:
     SciPy's sparse product visits each pair of a row's entries four times. This visits it
     once, for all rows of one length at a time.
     """
-    cells, width = products.reshape(-1), products.shape[1]
+    cells, width = products.reshape(-1)[first * (products.shape[1] + 1) :], products.shape[1]
     lengths, all_ones = np.diff(X.indptr), bool((X.data == 1).all())
     for length in np.flatnonzero(np.bincount(lengths)[2:]) + 2:
         entries = X.indptr[:-1][lengths == length] + np.arange(length)[:, None]
-        columns, values = X.indices[entries].astype(np.intp), None if all_ones else X.data[entries]
-        starts = (columns + first) * width + first
+        columns, values = (
+            X.indices.take(entries).astype(np.intp),
+            None if all_ones else X.data.take(entries),
+        )
+        starts = columns * width
         for i in range(1, length):
             terms = 1.0 if values is None else (values[:i] * values[i]).ravel()
             np.add.at(cells, (starts[:i] + columns[i]).ravel(), terms)
     square = products[:, : len(products)]
     square += square.T.copy()
     features = first + np.arange(X.shape[1])
-    products[features, features] += np.bincount(X.indices, X.data**2, X.shape[1])
+    products[features, features] += np.bincount(
+        X.indices, None if all_ones else X.data**2, X.shape[1]
+    )
 
 
 def block_type(rows: Rows) -> type[DenseBlock | SparseBlock]:
     X = rows.X
-    if sparse.issparse(X) and X.nnz < _DENSE_SHARE * X.shape[0] * X.shape[1]:
+    if isinstance(X, sparse.csr_array) and X.nnz < _DENSE_SHARE * X.shape[0] * X.shape[1]:
         return SparseBlock
     return DenseBlock

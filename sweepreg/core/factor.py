@@ -64,7 +64,7 @@ def factorize(
 ) -> Factor:
     """Sweep `gram`, which holds the inner products of `products` in `basis`."""
     layout = products.layout
-    norms = np.sqrt(diagonal(gram)[: layout.n_design])
+    norms = (rule.norms if basis is None else np.sqrt(diagonal(gram)))[: layout.n_design]
     if same_design is None:
         swept, design = _sweep_design(gram, norms, basis, rule, layout.n_parameters)
     else:

@@ -35,7 +35,7 @@ def rounded(gram: Gram[DoubleDouble]) -> Gram[Array]:
 
 
 def diagonal(gram: Gram[Array]) -> Array:
-    return np.maximum(np.concatenate([gram.products.diagonal(), gram.target_squares]), 0.0)
+    return np.abs(np.concatenate([gram.products.diagonal(), gram.target_squares]))
 
 
 @dataclass(frozen=True)

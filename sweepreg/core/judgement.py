@@ -10,14 +10,17 @@ from sweepreg.core.factor import Factor
 from sweepreg.core.gram import Basis
 from sweepreg.core.products import CrossProducts
 
-# Another pass over this many cells costs next to nothing, so less error is let pass.
-_SMALL_DATA = 20_000
+# The relative error that is let pass: less up to so many cells, where another pass is cheap.
+_BUDGET, _SMALL_DATA_BUDGET, _SMALL_DATA = 2e-12, 5e-14, 20_000
 _TRUSTED_ROWS_AND_GROWTH = 4e9
 
 
-def doubts(products: CrossProducts, factor: Factor) -> tuple[Mask, bool]:
-    """Return the design columns that have lost too many digits, and whether a target has."""
-    trusted = _budget(products) / EPSILON
+def doubts(products: CrossProducts, factor: Factor, roughness: float) -> tuple[Mask, bool]:
+    """Return the design columns that have lost too many digits, and whether a target has.
+
+    `roughness` is the rounding error of the products, in units of that of BLAS.
+    """
+    trusted = min(_budget(products), _BUDGET / roughness) / EPSILON
     design, targets, basis = factor.design, factor.targets, factor.basis
     doubtful = design.sizes > trusted * design.pivots
     targets_doubtful = targets.sizes > trusted * targets.pivots
@@ -33,12 +36,12 @@ def doubts(products: CrossProducts, factor: Factor) -> tuple[Mask, bool]:
     return doubtful, bool(targets_doubtful.any())
 
 
-def coefficients_in_doubt(products: CrossProducts, factor: Factor, roughness: float = 1) -> bool:
-    """Tell whether the rows are so many that rounding shows beside the standard errors.
-
-    `roughness` is the rounding error of the products, in units of that of BLAS.
-    """
-    limit = _TRUSTED_ROWS_AND_GROWTH / roughness**2 / products.n_rows
+def coefficients_in_doubt(
+    products: CrossProducts,
+    factor: Factor,
+) -> bool:
+    """Tell whether the rows are so many that rounding shows beside the standard errors."""
+    limit = _TRUSTED_ROWS_AND_GROWTH / products.n_rows
     if limit > (_budget(products) / EPSILON) ** 2:
         return False
     design, targets = factor.design, factor.targets
@@ -79,5 +82,4 @@ def depths_to_store(products: CrossProducts, factor: Factor, basis: Basis) -> In
 
 
 def _budget(products: CrossProducts) -> float:
-    """Return the relative error that is let pass."""
-    return 5e-14 if products.n_rows * products.layout.width <= _SMALL_DATA else 2e-12
+    return _SMALL_DATA_BUDGET if products.n_rows * products.layout.width <= _SMALL_DATA else _BUDGET

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -57,9 +58,18 @@ class AliasRule:
     """
 
     def __init__(self, moments: Moments, tol: float, intercept: bool) -> None:
+        self._moments, self._tol, self._intercept = moments, tol, intercept
         self.norms = np.sqrt(moments.squares)
-        self.own = tol * (np.sqrt(moments.centred_squares) if intercept else self.norms)
-        self.rounding = 0.5 * moments.epsilon * moments.raw_norms
+
+    @cached_property
+    def own(self) -> Array:
+        return self._tol * (
+            np.sqrt(self._moments.centred_squares) if self._intercept else self.norms
+        )
+
+    @cached_property
+    def rounding(self) -> Array:
+        return 0.5 * self._moments.epsilon * self._moments.raw_norms
 
     def floor(self, column: int | Indices, coefs: Array, sources: slice | Indices) -> Array:
         """Return the residual norm up to which `column` is aliased, given its `coefs`."""
@@ -71,6 +81,7 @@ class AliasRule:
 
     def ceiling(self) -> float:
         """Bound every squared floor, as a share of the squares of the residual's terms."""
-        norms = np.where(self.norms > 0, self.norms, np.inf)
-        shares = np.maximum(self.rounding, self.own) / norms
-        return 4 * max(float(shares @ shares), SOLVABLE**2)
+        moments = self._moments
+        offsets = np.abs(moments.shift) * (self.norms > 0) * moments.weight**0.5
+        shares = moments.epsilon + moments.epsilon * offsets / (self.norms + 1e-300)
+        return 4 * max(float(shares.dot(shares)), self._tol**2, SOLVABLE**2)

@@ -70,20 +70,6 @@ def reduce_in_basis(
     return replace(plain, gram=Gram(products, measured.target_squares), basis=basis)
 
 
-def leaves_nothing(rows: Rows, plain: CrossProducts, basis: Basis) -> bool:
-    """Tell whether the changed columns' residuals are exactly zero, without copying rows."""
-    layout, n_changed = rows.layout, len(basis.changed)
-    recipes = -basis.coefs[:n_changed].T
-    recipes[basis.changed, np.arange(n_changed)] = 1.0
-    constants = plain.moments.shift[: layout.n_design] @ recipes - recipes[layout.constant]
-    weights = np.ascontiguousarray(recipes[layout.features])
-
-    def count_others(index: slice) -> int:
-        return int(np.count_nonzero(rows.features(index) @ weights != constants))
-
-    return not sum_over(count_others, block_type(rows).cut(rows), rows.n_jobs)
-
-
 def _exact_gram(
     rows: Rows, shift: Array, residuals: ExactResiduals | None = None
 ) -> Gram[DoubleDouble]:

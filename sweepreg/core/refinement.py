@@ -10,20 +10,19 @@ double-double product with the stored matrix.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
-from sweepreg.core.arrays import Array, Mask
-from sweepreg.core.blocks import block_type
+from sweepreg.core import whole_aliases
+from sweepreg.core.arrays import Mask
+from sweepreg.core.blocks import SparseBlock, block_type
 from sweepreg.core.extended import FULL_DEPTH, DoubleDouble
 from sweepreg.core.factor import Factor, factorize
-from sweepreg.core.gram import Basis, Gram, rounded, subtract
+from sweepreg.core.gram import Basis, rounded, subtract
 from sweepreg.core.judgement import coefficients_in_doubt, depths_to_store, doubts
 from sweepreg.core.moments import AliasRule
 from sweepreg.core.products import CrossProducts, refuse_if_too_large
 from sweepreg.core.reduction import (
-    leaves_nothing,
     reduce_exactly,
     reduce_exactly_in_basis,
     reduce_in_basis,
@@ -41,13 +40,12 @@ def solve_rows(rows: Rows, tol: float) -> tuple[CrossProducts, Factor]:
     products = plain = reduce_plainly(rows)
     rule = AliasRule(plain.moments, tol, rows.intercept)
     depths = np.zeros(plain.layout.width, dtype=int)
+    # Sparse products add their terms one by one, and so round more than BLAS does.
+    is_sparse = block_type(rows) is SparseBlock
+    roughness = 50 if is_sparse and not _sums_are_exact(rows, plain) else 1
 
     def measure(basis: Basis, last: Factor) -> Factor:
         nonlocal products
-        whole = last.basis is None and _only_whole_multiples(plain, last, basis)
-        if whole and not unfinished(last) and leaves_nothing(rows, plain, basis):
-            products, confirmed = _with_exact_aliases(plain, last, basis)
-            return confirmed
         # While much is unresolved, a pass only serves to find a better basis.
         unresolved = ~(last.design.resolved | last.design.negligible)
         if depths.any() or unresolved.sum() <= max(len(unresolved) // 8, 4):
@@ -60,11 +58,18 @@ def solve_rows(rows: Rows, tol: float) -> tuple[CrossProducts, Factor]:
 
     def unfinished(last: Factor) -> bool:
         if last.basis is None:
-            return coefficients_in_doubt(plain, last, block_type(rows).roughness)
+            return is_sparse or coefficients_in_doubt(plain, last)
         return bool((depths < depths_to_store(plain, last, last.basis)).any())
 
-    factor = _settle(plain, factorize(plain, plain.gram, None, rule), measure, unfinished)
-    return products, factor
+    factor = factorize(plain, plain.gram, None, rule)
+    doubtful, targets_doubtful = doubts(plain, factor, roughness)
+    if not (targets_doubtful or doubtful.any() or unfinished(factor)):
+        return plain, factor
+    aliases = whole_aliases.confirm(rows, plain, factor, np.flatnonzero(doubtful))
+    factor = _settle(plain, factor, measure, unfinished, roughness)
+    return (
+        (products, factor) if aliases is None else whole_aliases.write_in(aliases, products, factor)
+    )
 
 
 def solve_products(products: CrossProducts, tol: float) -> Factor:
@@ -99,15 +104,24 @@ def reduce_batch(rows: Rows) -> CrossProducts | None:
     return solve_rows(rows, tol=0.0)[0].extended()
 
 
+def _sums_are_exact(rows: Rows, plain: CrossProducts) -> bool:
+    """Tell whether the columns that stay sparse are unweighted whole numbers."""
+    moments, features = plain.moments, rows.layout.features
+    return (
+        rows.weights is None and not moments.epsilon[features][moments.shift[features] == 0].any()
+    )
+
+
 def _settle(
     products: CrossProducts,
     factor: Factor,
     measure: Callable[[Basis, Factor], Factor],
     unfinished: Callable[[Factor], bool],
+    roughness: float = 1,
 ) -> Factor:
     # Two or three rounds are usual. At worst, the first doubtful column settles in three.
     for _ in range(3 * products.layout.width + 10):
-        doubtful, targets_doubtful = doubts(products, factor)
+        doubtful, targets_doubtful = doubts(products, factor, roughness)
         if not (targets_doubtful or doubtful.any() or unfinished(factor)):
             return factor
         factor = measure(_next_basis(products, factor, doubtful), factor)
@@ -129,36 +143,7 @@ def _next_basis(products: CrossProducts, factor: Factor, doubtful: Mask) -> Basi
         coefs -= np.outer(coefs[:, gone], factor.expand(factor.design.recipes[gone]))
         coefs[:, gone] = 0.0
     if factor.basis is None:
-        _snap_to_whole_numbers(coefs[: len(changed)], changed, products, factor)
+        coefs[: len(changed)] = whole_aliases.snapped(
+            coefs[: len(changed)], changed, products, factor
+        )
     return Basis(changed, coefs)
-
-
-def _snap_to_whole_numbers(
-    coefs: Array, columns: Array, products: CrossProducts, factor: Factor
-) -> None:
-    """Make the residuals of dummy traps and duplicates exactly zero, even in float64."""
-    whole = np.rint(coefs)
-    errors = np.abs(coefs - whole) * np.sqrt(products.moments.squares[: coefs.shape[1]])
-    np.copyto(coefs, whole, where=errors <= 1e-11 * np.sqrt(factor.design.sizes[columns, None]))
-
-
-def _only_whole_multiples(products: CrossProducts, factor: Factor, basis: Basis) -> bool:
-    """Tell whether all that is in doubt looks like dummy traps and duplicates."""
-    coefs = basis.coefs[: len(basis.changed)]
-    whole = (coefs == np.rint(coefs)).all() and not factor.swept[basis.changed].any()
-    return bool(whole) and not doubts(products, factor)[1]
-
-
-def _with_exact_aliases(
-    products: CrossProducts, factor: Factor, basis: Basis
-) -> tuple[CrossProducts, Factor]:
-    """Write in that the changed columns' residuals are zero. The rest of the sweep stands."""
-    changed, matrix = basis.changed, products.gram.products.copy()
-    matrix[changed] = matrix[:, changed] = 0.0
-    coefs = basis.coefs.copy()
-    coefs[len(changed) :] = 0.0
-    basis, design = Basis(changed, coefs), factor.design
-    design.recipes[changed] = design.pivots[changed] = design.sizes[changed] = 0.0
-    design.recipes[changed, changed] = design.negligible[changed] = True
-    gram = Gram(matrix, products.gram.target_squares)
-    return replace(products, gram=gram, basis=basis), replace(factor, basis=basis)

@@ -154,7 +154,7 @@ def row_blocks(n_rows: int, width: int, fewest_rows: int = 1) -> list[slice]:
 
 
 def dense(block: Any) -> Array:
-    array: Array = block.toarray() if sparse.issparse(block) else block
+    array: Array = block if isinstance(block, np.ndarray) else block.toarray()
     return array
 
 

@@ -28,12 +28,12 @@ class Solution:
     def __init__(self, products: CrossProducts, factor: Factor) -> None:
         self.products, self.factor = products, factor
         self.layout, self.moments = products.layout, products.moments
-        self._swept = np.flatnonzero(factor.swept)
+        self._swept = factor.swept.nonzero()[0]
         self.kept: Indices = self._swept
         """The parameters that are not aliased."""
         self.rank = len(self.kept)
         self.perfect: Mask = factor.targets.negligible
-        self.rss: Array = np.where(self.perfect, 0.0, factor.targets.pivots)
+        self.rss: Array = factor.targets.pivots * ~self.perfect
         self._exact: ExactResiduals | None = None
         if factor.basis is not None:
             depths = depths_needed(products, factor)[factor.basis.columns]
@@ -54,7 +54,7 @@ class Solution:
     def estimates(self) -> Array:
         """The kept parameters, a row for each target."""
         factor, layout = self.factor, self.products.layout
-        coefs = factor.target_coefs[:, self._swept]
+        coefs = factor.target_coefs.take(self._swept, axis=1)
         if layout.intercept:
             origin = self._origin
             coefs[:, 0] = (
@@ -180,14 +180,18 @@ class Solution:
     @cached_property
     def _whitener(self) -> Array:
         design = self.factor.design
-        whitener = design.recipes[self._swept]
-        whitener /= np.sqrt(design.pivots[self._swept, None])
+        whitener = design.recipes.take(self._swept, axis=0)
+        whitener /= np.sqrt(design.pivots.take(self._swept))[:, None]
         return whitener
 
     @cached_property
     def _origin(self) -> Array:
         """The row of zeros, in the basis. The intercept is the fitted value there."""
-        origin: Array = self._in_basis(np.eye(1, self.products.layout.width))[0]
+        if self.factor.basis is None:
+            origin = -self.products.moments.shift
+            origin[0] = 1.0
+        else:
+            origin = self._in_basis(np.eye(1, self.products.layout.width))[0]
         return origin
 
     def _in_basis(self, block: Array) -> Array:

@@ -21,16 +21,18 @@ def survey(rows: Rows) -> tuple[Array, Array]:
     index = slice(None, None, max(len(rows) // _SAMPLE_SIZE, 1) | 1)
     sample = rows.block(index)
 
-    epsilon = np.full(layout.width, EPSILON)
+    epsilon = np.zeros(layout.width)
     epsilon[layout.features] = rows.epsilon
-    whole = _all_whole(sample, epsilon)
-    # For float64 the sample settles it: its rounding is the lowest floor of the alias rule
-    # except at extreme offsets, and there doubt keeps the column.
-    if whole[layout.features].any():
-        coarse = np.flatnonzero((whole & (epsilon > EPSILON))[layout.features])
+    first = sample[0, layout.features]
+    if (np.rint(first) == first).any():
+        features = np.flatnonzero(_all_whole(sample[:, layout.features], rows.epsilon))
+        epsilon[layout.features][features] = 0.0
+        # For float64 the sample settles it: its rounding is the lowest floor of the alias rule
+        # except at extreme offsets, and there doubt keeps the column.
+        coarse = features[rows.epsilon[features] > EPSILON]
         for block in _scan(rows, coarse):
-            whole[coarse + layout.features.start] &= _all_whole(block, rows.epsilon[coarse])
-    epsilon[whole] = 0.0
+            rounded = coarse[~_all_whole(block, rows.epsilon[coarse])]
+            epsilon[layout.features][rounded] = rows.epsilon[rounded]
 
     if not layout.intercept:
         return np.zeros(layout.width), epsilon
@@ -46,7 +48,9 @@ def _centre(rows: Rows, sample: Array, index: slice) -> Array:
         sample = sample[weights > 1e-4 * rows.weights[heaviest]]
         if not len(sample):
             sample = rows.block(slice(heaviest, heaviest + 1))
-    return np.sort(sample, axis=0)[(len(sample) - 1) // 2].copy()
+    sample.sort(axis=0)
+    median: Array = sample[(len(sample) - 1) // 2].copy()
+    return median
 
 
 def _all_whole(block: Array, epsilon: Array) -> Array:

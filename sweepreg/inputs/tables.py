@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +56,9 @@ def is_polars(data: object) -> bool:
 def read_table(data: Any, role: str = "X", min_rows: int = 1) -> Numeric:
     """Check the shape and the dtypes. NaN and infinity show later, in the products."""
     refuse_dask(**{role: data})
-    if isinstance(data, pd.DataFrame):
+    if isinstance(data, np.ndarray):
+        numeric = _read_array(data, role)
+    elif isinstance(data, pd.DataFrame):
         numeric = _read_pandas(data, role)
     elif is_polars(data):
         numeric = _read_polars(data, role)
@@ -102,7 +105,7 @@ def _read_array(data: Any, role: str) -> Numeric:
             ensure_min_features=0,
             input_name=role,
         )
-    if sparse.issparse(data):
+    if not isinstance(data, np.ndarray):
         data = sparse.csr_array(data)
     elif data.dtype.kind not in _NUMERIC:
         labels = (_label(role, feature_name(None, j)) for j in range(data.shape[1]))
@@ -203,6 +206,7 @@ def _numpy_dtype(dtype: Any) -> np.dtype[Any] | None:
     return plain if isinstance(plain, np.dtype) and plain.kind in _NUMERIC else None
 
 
+@cache
 def _epsilon(dtype: np.dtype[Any]) -> float:
     return max(float(np.finfo(dtype).eps), EPSILON) if dtype.kind == "f" else EPSILON
 

@@ -16,7 +16,7 @@ from sweepreg._warning import warn
 from sweepreg.core.arrays import Array
 from sweepreg.core.fit import Settings
 from sweepreg.core.rows import Rows
-from sweepreg.inputs.tables import Numeric, is_dask, is_polars, read_table
+from sweepreg.inputs.tables import Numeric, is_dask, is_polars, read_table, refuse_dask
 
 _CHOICES = {
     "on_alias": ("auto", "drop", "min_norm", "raise"),
@@ -57,22 +57,25 @@ def read_training(
 
 def read_targets(y: Any, n_rows: int, role: str = "y") -> tuple[Array, bool]:
     """Return y with two dimensions, and whether it came with one."""
-    if isinstance(y, pd.Series):
-        plain = isinstance(y.dtype, np.dtype) and y.dtype.kind in "fiub"
-        y, is_vector = (y.to_numpy()[:, None] if plain else y.to_frame()), True
-    elif isinstance(y, pd.DataFrame) or is_polars(y) or is_dask(y) or sparse.issparse(y):
-        is_vector = False
-    else:
-        y = y if isinstance(y, np.ma.MaskedArray) else np.asarray(y)
-        if is_vector := y.ndim == 1:
-            y = y[:, None]
-    targets: Array = read_table(y, role, min_rows=0).table[:]
+    if isinstance(y, pd.Series) and isinstance(y.dtype, np.dtype) and y.dtype.kind in "fiub":
+        y = y.to_numpy()
+    elif not (isinstance(y, pd.Series | pd.DataFrame | np.ma.MaskedArray) or _is_other_table(y)):
+        y = np.asarray(y)
+    refuse_dask(**{role: y})
+    if is_vector := len(y.shape) == 1:
+        y = y.to_frame() if isinstance(y, pd.Series) else y[:, None]
+    plain = type(y) is np.ndarray and y.ndim == 2 and y.dtype.kind == "f" and y.size
+    targets: Array = y if plain else read_table(y, role, min_rows=0).table[:]
     if len(targets) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows:,} rows "
             f"and {role} has {len(targets):,}. Drop the same rows from both."
         )
     return targets, is_vector
+
+
+def _is_other_table(y: Any) -> bool:
+    return type(y) is not np.ndarray and (is_polars(y) or is_dask(y) or sparse.issparse(y))
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
