@@ -21,3 +21,7 @@ __all__ = [
     "summary",
     "sweep",
 ]
+
+# A saved model names its class by module. Give it the public one, which will not move.
+for _estimator in (SweepFeatureSelector, SweepOLSRegressor, SweepOLSRegressorCV):
+    _estimator.__module__ = __name__

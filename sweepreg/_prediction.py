@@ -6,26 +6,25 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator
 from sklearn.metrics import r2_score
 
 from sweepreg._warning import warn
 from sweepreg.core.arrays import Array, Mask
 from sweepreg.core.fit import Fit
-from sweepreg.core.rows import Rows, row_blocks
+from sweepreg.core.rows import Rows, Scratch, row_blocks
 from sweepreg.core.survey import raise_if_not_finite
 from sweepreg.core.threads import sum_over
 from sweepreg.inputs.tables import Numeric, is_dask, refuse_dask
 from sweepreg.inputs.training import check_features, read_new_rows
+
+_BLOCK_CELLS = 2**19
 
 
 class NotEstimableWarning(UserWarning):
     """Some rows break an alias that held in training, so their predictions are arbitrary."""
 
 
-def predict(
-    estimator: BaseEstimator, X: Any, coef: Array, intercept: Any, fit: Fit | None
-) -> Array:
+def predict(estimator: Any, X: Any, coef: Array, intercept: Any, fit: Fit | None) -> Array:
     """Predict in float32 if both the training rows and these are, and else in float64."""
     narrow = np.asarray(estimator.coef_).dtype == np.float32
     if is_dask(X):
@@ -53,7 +52,7 @@ def score(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
     return float(r2_score(y, estimator.predict(X), sample_weight=sample_weight))
 
 
-def is_estimable(estimator: BaseEstimator, X: Any, fit: Fit) -> Mask:
+def is_estimable(estimator: Any, X: Any, fit: Fit) -> Mask:
     if is_dask(X):
         from sweepreg.inputs.distributed import map_rows
 
@@ -65,21 +64,29 @@ def is_estimable(estimator: BaseEstimator, X: Any, fit: Fit) -> Mask:
 
 def linear_combination(features: Numeric, coef: Array, intercept: Any, dtype: type) -> Array:
     """Compute in float64 whatever the input, since large terms may cancel."""
-    X, columns = features.table, np.ascontiguousarray(coef.T, dtype=np.float64)
-    predictions = np.empty((X.shape[0], *columns.shape[1:]), dtype)
+    X: Any = features.table
+    columns = np.ascontiguousarray(coef.T, dtype=np.float64)
     # BLAS may skip a column whose coefficient is 0, and with it any NaN there.
     unused = np.flatnonzero(~columns.reshape(len(columns), -1).any(axis=1))
+    whole = sparse.issparse(X) or (isinstance(X, np.ndarray) and X.dtype == np.float64)
+    parts, scratch = {}, Scratch()
 
-    def fill(index: slice) -> float:
-        block = X if index.stop is None else X[index]
+    def multiply(index: slice) -> float:
+        block = X if whole else X[index]
+        if not whole and block.dtype != np.float64:
+            order: Any = "F" if block.strides[0] < block.strides[1] else "C"
+            widened = scratch.take(block.size).reshape(block.shape, order=order)
+            widened[:], block = block, widened
         product = block @ columns
-        np.add(product, intercept, out=predictions[index])
+        product += intercept
+        parts[index.start] = product.astype(dtype, copy=False)
         return float(product.sum() + (block[:, unused].sum() if len(unused) else 0))
 
-    whole = sparse.issparse(X) or (isinstance(X, np.ndarray) and X.dtype == np.float64)
-    if not np.isfinite(sum_over(fill, [slice(None)] if whole else row_blocks(*X.shape), None)):
+    n_rows, width = X.shape
+    blocks = [slice(0, n_rows)] if whole else row_blocks(n_rows, width, _BLOCK_CELLS // width)
+    if not np.isfinite(sum_over(multiply, blocks, None)):
         raise_if_not_finite(as_rows(features))
-    return predictions
+    return parts[0] if whole else np.concatenate([parts[block.start] for block in blocks])
 
 
 def as_rows(features: Numeric, n_targets: int = 1, intercept: bool = True) -> Rows:

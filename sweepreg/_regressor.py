@@ -212,7 +212,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         require_fitted(self)
         for other in others:
             _require_mergeable(self, other)
-        models = (self, *others)
+        models: list[SweepOLSRegressor] = [self, *others]
         products = reduce(CrossProducts.merge, (model._fit.all_products() for model in models))
         schema = self._schema._replace(is_float32=all(m._schema.is_float32 for m in models))
         merged: Self = clone(self)
@@ -358,7 +358,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         return "_fit" in vars(self)
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
+        tags: Tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
         tags.input_tags.sparse = True
         tags.target_tags.multi_output = True
         return tags

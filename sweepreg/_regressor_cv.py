@@ -105,7 +105,9 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         self._adopt(outcome, terms, fit, schema, rows)
         self.path_["score_std"] = fold_scores.std(axis=0)
         self.n_features_, self._score_name = outcome.chosen.size, "Cross-validated score"
-        self.coef_, self.intercept_ = (values.astype(schema.dtype) for values in self._parameters())
+        coef, intercept = self._parameters()
+        self.coef_: Array = coef.astype(schema.dtype)
+        self.intercept_ = intercept.astype(schema.dtype)
         return self
 
     def predict(self, X: Any) -> Array:

@@ -55,6 +55,7 @@ class SearchEstimator(BaseEstimator):
     scoring: str | None
     max_nodes: int
     verbose: int
+    _score_name: str
 
     def summary(self, X: Any = None, y: Any = None, **options: Any) -> Summary | list[Summary]:
         """Return :func:`sweepreg.summary` of the fit on the selected features.
@@ -104,7 +105,7 @@ class SearchEstimator(BaseEstimator):
         return "_fit" in vars(self)
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
+        tags: Tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
         tags.input_tags.sparse = tags.target_tags.required = True
         return tags
 
@@ -137,7 +138,8 @@ class SearchEstimator(BaseEstimator):
             )
         return fit, schema._replace(is_vector=True), rows
 
-    def _folds(self, X: Any, fit: Fit, rows: Rows, metadata: dict[str, Any]) -> Folds:
+    def _folds(self, X: Any, fit: Fit, rows: Rows | None, metadata: dict[str, Any]) -> Folds:
+        assert rows is not None  # Dask collections have been refused by now
         metadata = {name: value for name, value in metadata.items() if value is not None}
         if get_config()["enable_metadata_routing"]:
             metadata = metadata_routing.process_routing(self, "fit", **metadata).splitter.split

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.feature_selection import SelectorMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, TransformerTags
 
 from sweepreg._searching import SearchEstimator, check_count
 from sweepreg._warning import warn
@@ -197,8 +197,8 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
         return self
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags: Tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float64", "float32"])
         return tags
 
     def _get_support_mask(self) -> Mask:

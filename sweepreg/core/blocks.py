@@ -10,15 +10,15 @@ from scipy import sparse
 
 from sweepreg.core.arrays import Array, row_squares
 from sweepreg.core.gram import Gram
-from sweepreg.core.rows import Rows, row_blocks
+from sweepreg.core.rows import Rows, Scratch, row_blocks
 
 # With more non-zeros than this share, BLAS on dense blocks beats sparse products.
 _DENSE_SHARE = 0.07
 
 
 class DenseBlock:
-    def __init__(self, rows: Rows, index: slice, shift: Array) -> None:
-        self._values = rows.weigh(rows.block(index, shift), index)
+    def __init__(self, rows: Rows, index: slice, shift: Array, scratch: Scratch) -> None:
+        self._values = rows.weigh(rows.block(index, shift, scratch), index)
         self._n_design = rows.layout.n_design
 
     @staticmethod
@@ -45,13 +45,15 @@ class DenseBlock:
 class SparseBlock:
     """The constant, the targets and the features with a shift are held apart, as dense."""
 
-    def __init__(self, rows: Rows, index: slice, shift: Array) -> None:
+    def __init__(self, rows: Rows, index: slice, shift: Array, scratch: Scratch) -> None:
         self._layout = layout = rows.layout
         X = rows.features(index)
         shifted = np.flatnonzero(shift[layout.features])
         self._apart = layout.columns_with(shifted)
         apart = replace(rows, X=X[:, shifted] if len(shifted) else np.empty((X.shape[0], 0)))
-        self._dense = replace(apart, Y=rows.Y[index]).block(slice(None), shift[self._apart])
+        self._dense = replace(apart, Y=rows.Y[index]).block(
+            slice(None), shift[self._apart], scratch
+        )
         rows.weigh(self._dense, index)
         values, roots = X.data.astype(np.float64, copy=False), rows.root_weights(index)
         if len(shifted):

@@ -35,7 +35,7 @@ def rounded(gram: Gram[DoubleDouble]) -> Gram[Array]:
 
 
 def diagonal(gram: Gram[Array]) -> Array:
-    return np.abs(np.concatenate([gram.products.diagonal(), gram.target_squares]))
+    return np.asarray(np.abs(np.concatenate([gram.products.diagonal(), gram.target_squares])))
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,9 @@ class Basis:
         """Rewrite combinations of this basis's design columns in the original ones."""
         if not len(self.changed):
             return combinations
-        return combinations - combinations[..., self.changed] @ self.coefs[: len(self.changed)]
+        return np.asarray(
+            combinations - combinations[..., self.changed] @ self.coefs[: len(self.changed)]
+        )
 
     def expand_leading(self, combination: Array) -> Array:
         """Do the same for one combination of the leading columns."""

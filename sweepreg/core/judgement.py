@@ -10,8 +10,10 @@ from sweepreg.core.factor import Factor
 from sweepreg.core.gram import Basis
 from sweepreg.core.products import CrossProducts
 
-# The relative error that is let pass: less up to so many cells, where another pass is cheap.
-_BUDGET, _SMALL_DATA_BUDGET, _SMALL_DATA = 2e-12, 5e-14, 20_000
+# Over this many cells, even a pass wholly in double-double costs next to nothing.
+TINY_DATA = 2_000
+# The relative error that is let pass.
+_BUDGET, _TINY_DATA_BUDGET = 2e-12, 5e-14
 _TRUSTED_ROWS_AND_GROWTH = 4e9
 
 
@@ -30,7 +32,7 @@ def doubts(products: CrossProducts, factor: Factor, roughness: float) -> tuple[M
         targets_doubtful &= ~(targets.negligible & (targets.sizes <= 1e-15 * targets.full_sizes))
         # Coefficients that are float64 numbers leave this much, however often refined.
         targets_doubtful &= targets.sizes > 1e-28 * targets.full_sizes
-        stale = basis.coefs[:, ~factor.swept].any(axis=1)
+        stale = np.count_nonzero(basis.coefs[:, ~factor.swept], axis=1) > 0
         doubtful[basis.changed] |= stale[: len(basis.changed)]
         targets_doubtful |= stale[len(basis.changed) :]
     return doubtful, bool(targets_doubtful.any())
@@ -65,7 +67,7 @@ def depths_needed(products: CrossProducts, factor: Factor) -> Indices:
         raw_sizes = norms[known] ** 2 + row_squares(recipes * norms[:n_design])
         slices = np.log(excess * np.sqrt(raw_sizes / pivots[known])) / np.log(GAIN_PER_SLICE)
         depths[known] = np.clip(np.ceil(slices), 1, FULL_DEPTH)
-    return depths
+    return np.asarray(depths)
 
 
 def depths_to_store(products: CrossProducts, factor: Factor, basis: Basis) -> Indices:
@@ -82,4 +84,4 @@ def depths_to_store(products: CrossProducts, factor: Factor, basis: Basis) -> In
 
 
 def _budget(products: CrossProducts) -> float:
-    return _SMALL_DATA_BUDGET if products.n_rows * products.layout.width <= _SMALL_DATA else _BUDGET
+    return _TINY_DATA_BUDGET if products.n_rows * products.layout.width <= TINY_DATA else _BUDGET

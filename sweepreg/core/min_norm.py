@@ -18,7 +18,7 @@ def shortest(solution: Solution, parameters: Array) -> Array:
     involved = solution.relations.involved
     involved[: solution.layout.features.start] = False
     projection = _regress(parameters[:, involved].T, null[:, involved].T)
-    return parameters - projection.estimates @ null[projection.kept]
+    return np.asarray(parameters - projection.estimates @ null[projection.kept])
 
 
 def _in_row_space(solution: WideSolution) -> Array:

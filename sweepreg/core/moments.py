@@ -40,7 +40,7 @@ class Moments:
     @property
     def raw_norms(self) -> Array:
         """The norms of the columns as they were given, neither shifted nor centred."""
-        return np.hypot(np.sqrt(self.centred_squares), self.means * self.weight**0.5)
+        return np.asarray(np.hypot(np.sqrt(self.centred_squares), self.means * self.weight**0.5))
 
     def take(self, columns: Indices) -> Moments:
         shift, sums, squares = self.shift[columns], self.sums[columns], self.squares[columns]

@@ -12,7 +12,7 @@ from sweepreg.core.extended import FULL_DEPTH, DoubleDouble, two_sum
 from sweepreg.core.gram import Basis, Gram, rounded
 from sweepreg.core.products import CrossProducts
 from sweepreg.core.residuals import ExactResiduals
-from sweepreg.core.rows import Rows
+from sweepreg.core.rows import Rows, Scratch
 from sweepreg.core.survey import check_squares, log_weights, survey
 from sweepreg.core.threads import sum_over
 
@@ -20,9 +20,12 @@ from sweepreg.core.threads import sum_over
 def reduce_plainly(rows: Rows) -> CrossProducts:
     """Take the inner products in float64: the one pass that most fits need."""
     shift, epsilon = survey(rows)
-    block = block_type(rows)
+    block, scratch = block_type(rows), Scratch()
     gram = sum_over(
-        lambda index: block(rows, index, shift).gram(), block.cut(rows), rows.n_jobs, rows.is_heavy
+        lambda index: block(rows, index, shift, scratch).gram(),
+        block.cut(rows),
+        rows.n_jobs,
+        rows.is_heavy,
     )
     return _checked(rows, gram, shift, epsilon)
 
@@ -49,10 +52,10 @@ def reduce_in_basis(
     """
     shift, columns, n_changed = plain.moments.shift, basis.columns, len(basis.changed)
     exact = ExactResiduals(plain, basis, depths) if depths.any() else None
-    block_class = block_type(rows)
+    block_class, scratch = block_type(rows), Scratch()
 
     def block_gram(index: slice) -> Gram[Array]:
-        block = block_class(rows, index, shift)
+        block = block_class(rows, index, shift, scratch)
         if exact is not None and depths.all():
             residuals = exact.weighted(rows.take(index))
         else:

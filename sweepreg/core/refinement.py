@@ -19,7 +19,7 @@ from sweepreg.core.blocks import SparseBlock, block_type
 from sweepreg.core.extended import FULL_DEPTH, DoubleDouble
 from sweepreg.core.factor import Factor, factorize
 from sweepreg.core.gram import Basis, rounded, subtract
-from sweepreg.core.judgement import coefficients_in_doubt, depths_to_store, doubts
+from sweepreg.core.judgement import TINY_DATA, coefficients_in_doubt, depths_to_store, doubts
 from sweepreg.core.moments import AliasRule
 from sweepreg.core.products import CrossProducts, refuse_if_too_large
 from sweepreg.core.reduction import (
@@ -29,9 +29,6 @@ from sweepreg.core.reduction import (
     reduce_plainly,
 )
 from sweepreg.core.rows import Rows
-
-# Over this many cells, even a pass wholly in double-double costs next to nothing.
-_TINY_DATA = 2_000
 
 
 def solve_rows(rows: Rows, tol: float) -> tuple[CrossProducts, Factor]:
@@ -50,7 +47,7 @@ def solve_rows(rows: Rows, tol: float) -> tuple[CrossProducts, Factor]:
         unresolved = ~(last.design.resolved | last.design.negligible)
         if depths.any() or unresolved.sum() <= max(len(unresolved) // 8, 4):
             np.maximum(depths, depths_to_store(plain, last, basis), out=depths)
-        if depths.any() and len(rows) * len(depths) <= _TINY_DATA:
+        if depths.any() and len(rows) * len(depths) <= TINY_DATA:
             products, depths[:] = reduce_exactly_in_basis(rows, plain, basis), FULL_DEPTH
         else:
             products = reduce_in_basis(rows, plain, basis, depths[basis.columns])

@@ -24,7 +24,7 @@ class ExactResiduals:
         self.positions = np.flatnonzero(depths)
         self._depth, self.columns = int(depths.max()), basis.columns[self.positions]
         coefs = basis.coefs[self.positions]
-        used = coefs.any(axis=0)
+        used = np.count_nonzero(coefs, axis=0) > 0
         used[layout.constant] = True
         self._sources = slice(len(used)) if used.mean() > 0.5 else np.flatnonzero(used)
         self._scale = power_of_two_above(moments.raw_norms / moments.weight**0.5)[self._sources]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -55,6 +56,17 @@ class Layout:
 
 
 _layout = cache(Layout)
+
+
+class Scratch(threading.local):
+    """A buffer for each thread. In a Dask worker, every fresh one is paged in anew."""
+
+    _cells = np.empty(0)
+
+    def take(self, count: int) -> Array:
+        if len(self._cells) < count:
+            self._cells = np.empty(count + count // 100)
+        return self._cells[:count]
 
 
 @dataclass(frozen=True)
@@ -113,11 +125,14 @@ class Rows:
             return view
         return X[index]
 
-    def block(self, index: slice | Indices, shift: Array | None = None) -> Array:
-        """Copy some rows into a new float64 array, less `shift` and unweighted."""
+    def block(
+        self, index: slice | Indices, shift: Array | None = None, scratch: Scratch | None = None
+    ) -> Array:
+        """Copy some rows into a float64 array, less `shift` and unweighted."""
         layout, X = self.layout, dense(self.features(index))
         by_column = layout.width <= _NARROW or X.strides[0] < X.strides[1]
-        block = np.empty((len(X), layout.width), order="F" if by_column else "C")
+        cells = (np.empty if scratch is None else scratch.take)(len(X) * layout.width)
+        block: Array = cells.reshape((len(X), layout.width), order="F" if by_column else "C")
         block[:, layout.constant] = 1.0
         for source, columns in ((X, layout.features), (self.Y[index], layout.targets)):
             if shift is None:
@@ -147,8 +162,8 @@ class Rows:
 
 def row_blocks(n_rows: int, width: int, fewest_rows: int = 1) -> list[slice]:
     """Cut rows into even blocks that fit in cache and are a small share of the whole."""
-    cells = min(max(n_rows * width // 128, 2**15), 2**18)
-    count = max(n_rows // max(cells // width, fewest_rows), 1)
+    cells = min(max(n_rows * width // 128, 2**16), 2**18)
+    count = max(n_rows // max(cells // width, fewest_rows, 1), 1)
     count -= count > 2 and count % 2  # so that two threads get equal shares
     return [slice(i * n_rows // count, (i + 1) * n_rows // count) for i in range(count)]
 

@@ -200,7 +200,7 @@ class Solution:
         if self._exact is None:
             return self._replace(values)
         values[:, self._exact.columns] = self._exact.rounded(block)
-        return values
+        return np.asarray(values)
 
     def _replace(self, shifted: Array) -> Array:
         if (basis := self.factor.basis) is not None:

@@ -55,7 +55,7 @@ def _centre(rows: Rows, sample: Array, index: slice) -> Array:
 
 def _all_whole(block: Array, epsilon: Array) -> Array:
     whole: Array = (np.rint(block) == block).all(axis=0)
-    return whole & (np.abs(block).max(axis=0) * epsilon <= 2)
+    return np.asarray(whole & (np.abs(block).max(axis=0) * epsilon <= 2))
 
 
 def _scan(rows: Rows, features: Indices, counted_only: bool = False) -> Iterator[Array]:

@@ -40,7 +40,7 @@ class Tableau:
         self._vectors, self._limits = vectors, limits
         self._n_fitting, self._n_coordinates = n_fitting, vectors.shape[2]
         self._slots = np.full(vectors.shape[1], -1)
-        self._owners = np.zeros(0, dtype=np.intp)
+        self._slot_noise = limits[:, :0, 1:]
         self.swept: Mask = np.zeros(vectors.shape[:2], dtype=bool)
 
     @classmethod
@@ -116,19 +116,25 @@ class Tableau:
         width = columns.shape[1]
         columns = np.column_stack([columns, np.full(len(columns), -1)])
         swept = self.swept[:, columns]
+        vectors = self._vectors[:, columns, : self._n_coordinates]
+        # A few columns span few dimensions, so a rotation leaves most coordinates zero.
+        triangles = np.linalg.qr(vectors[..., : self._n_fitting].swapaxes(2, 3), mode="r")
+        fitting = np.swapaxes(triangles, 2, 3)
         slots = self._slots[columns[:, None, :width]]
         recipes = self._vectors[:, columns[:, :, None], slots] * swept[:, :, None, :width]
-        vectors = np.concatenate([self._vectors[:, columns, : self._n_coordinates], recipes], 3)
-        limits = self._limits.copy()
-        np.copyto(limits[:, :, 1:], self._noise(slice(None)), where=~self.swept[:, :, None])
+        vectors = np.concatenate([fitting, vectors[..., self._n_fitting :], recipes], axis=3)
+        limits = self._limits[:, columns]
+        noise = self._noise(columns.ravel()).reshape(*swept.shape, 2)
+        np.copyto(limits[..., 1:], noise, where=~swept[..., None])
 
         excerpts = Tableau(
             vectors.reshape(-1, *vectors.shape[2:]),
-            self._n_fitting,
-            limits[:, columns].reshape(-1, width + 1, 3),
+            fitting.shape[3],
+            limits.reshape(-1, width + 1, 3),
         )
-        excerpts._n_coordinates, excerpts._owners = self._n_coordinates, np.arange(width)
-        excerpts._slots[:width] = self._n_coordinates + excerpts._owners
+        excerpts._n_coordinates = vectors.shape[3] - width
+        excerpts._slot_noise = excerpts._limits[:, :width, 1:].copy()
+        excerpts._slots[:width] = excerpts._n_coordinates + np.arange(width)
         excerpts.swept = swept.reshape(-1, width + 1)
         return excerpts
 
@@ -167,9 +173,9 @@ class Tableau:
         self.swept[:, k] ^= where
 
     def _noise(self, columns: slice | Indices) -> Array:
-        start, limits = self._n_coordinates, self._limits[:, :, 1:]
-        recipes = self._vectors[:, columns, start : start + len(self._owners)]
-        noise: Array = limits[:, columns] + np.abs(recipes) @ limits[:, self._owners]
+        start, stop = self._n_coordinates, self._n_coordinates + self._slot_noise.shape[1]
+        noise: Array = np.abs(self._vectors[:, columns, start:stop]) @ self._slot_noise
+        noise += self._limits[:, columns, 1:]
         return noise
 
     def _errors(self, residuals: Array, floor: Array, rank: Array) -> Errors:
@@ -180,10 +186,11 @@ class Tableau:
 
     def _give_slot(self, k: int) -> None:
         if self._slots[k] < 0:
-            self._slots[k] = slot = self._n_coordinates + len(self._owners)
-            self._owners = np.append(self._owners, k)
+            used = self._slot_noise.shape[1]
+            self._slots[k] = slot = self._n_coordinates + used
+            self._slot_noise = np.concatenate([self._slot_noise, self._limits[:, k, None, 1:]], 1)
             if slot == self._vectors.shape[2]:
-                room = np.zeros((*self.swept.shape, 8 + len(self._owners) // 2))
+                room = np.zeros((*self.swept.shape, 8 + used // 2))
                 self._vectors = np.concatenate([self._vectors, room], axis=2)
 
 

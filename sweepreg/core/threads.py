@@ -23,7 +23,8 @@ _FEWEST_THREADED_BLOCKS = 8
 
 @cache
 def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+    controller: ThreadpoolController = ThreadpoolController().select(user_api="blas")
+    return controller
 
 
 class _BlasLimit:

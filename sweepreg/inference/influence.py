@@ -62,8 +62,8 @@ def influence_measures(fit: Fit, placement: Placement, target: int) -> dict[str,
 
 def standardized_errors(fit: Fit, placement: Placement, target: int) -> Array:
     """Scale the errors on rows that the fit has not seen to unit variance."""
-    return _scaled(placement, target, fit.estimates.sigma2[target]) / np.sqrt(
-        1 + placement.leverages
+    return np.asarray(
+        _scaled(placement, target, fit.estimates.sigma2[target]) / np.sqrt(1 + placement.leverages)
     )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -61,9 +60,10 @@ class ColumnFinder:
             _require_names(self._names, self._parameter)
             if column in self._positions:
                 return self._positions[column]
-        elif isinstance(column, numbers.Integral) and not isinstance(column, bool):
-            if -self._count <= int(column) < self._count:
-                return int(column) % self._count
+        elif isinstance(column, int | np.integer) and not isinstance(column, bool):
+            position = int(column) + self._count * (column < 0)
+            if 0 <= position < self._count:
+                return int(position)
         raise ValueError(
             f"{self._parameter} has {column!r}, which is neither the name nor the position of "
             f"one of the {self._count} columns."

@@ -94,7 +94,7 @@ def column_names(labels: Sequence[object]) -> Array | None:
 
 def _read_array(data: Any, role: str) -> Numeric:
     if isinstance(data, np.ma.MaskedArray):
-        data = data.astype(np.result_type(data.dtype, np.float32)).filled(np.nan)
+        data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
     if not (type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in _NUMERIC):
         data = check_array(
             data,
@@ -131,7 +131,7 @@ def _read_pandas(frame: pd.DataFrame, role: str) -> Numeric:
         all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in kinds)
         and kinds
     ):
-        table = sparse.csr_array(frame.sparse.to_coo())
+        table = sparse.csr_array(frame.sparse.to_coo())  # type: ignore[attr-defined]
     elif _is_large(frame.shape) and not _is_one_array(frame):
         table = _Columns([_pandas_column(column) for _, column in frame.items()], frame.shape)
     elif all(isinstance(dtype, np.dtype) for dtype in kinds):

@@ -140,7 +140,7 @@ def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def record_features(estimator: BaseEstimator, schema: Schema) -> None:
+def record_features(estimator: Any, schema: Schema) -> None:
     estimator.n_features_in_ = schema.n_features
     vars(estimator).pop("feature_names_in_", None)
     if schema.names is not None:

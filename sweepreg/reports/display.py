@@ -197,12 +197,15 @@ class DiagnosticsDisplay:
         grid = np.linspace(0, min(ax.get_xlim()[1], 1), 200)[1:]
         for distance, style in ((0.5, ":"), (1, "--")):
             bound = np.sqrt(distance * self.rank * (1 - grid) / grid)
-            x, y = np.r_[grid, np.nan, grid], np.r_[bound, np.nan, -bound]
-            ax.plot(x, y, style, color="C3", linewidth=1, label=f"Cook's distance {distance}")
-        ax.legend(loc="lower right", fontsize="small", framealpha=0.3)
+            if bound[-1] < np.abs(ax.get_ylim()).max():
+                x, y = np.r_[grid, np.nan, grid], np.r_[bound, np.nan, -bound]
+                ax.plot(x, y, style, color="C3", linewidth=1, label=f"Cook's distance {distance}")
+                ax.legend(loc="lower right", fontsize="small", framealpha=0.3)
+        largest = np.max(distances, where=np.isfinite(distances), initial=0)
+        title = f"Leverage (Cook's distance up to {largest:.2g})"
         full = int((leverage == 1).sum())
         label = f"Leverage ({full:,} rows at 1 have no residual)" if full else "Leverage"
-        _describe(ax, "Residuals against leverage", label, "Standardized residual")
+        _describe(ax, title, label, "Standardized residual")
 
     def _scatter(self, ax: Any, x: Array, y: Array, extremity: Array) -> None:
         shown = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
@@ -214,16 +217,30 @@ class DiagnosticsDisplay:
             shade = np.log(counts) / np.log(max(counts.max(), 2))
             points = x[shown[chosen]], y[shown[chosen]]
             ax.scatter(*points, c=shade, s=7, linewidths=0, vmin=-0.3, vmax=1.1, rasterized=True)
+        if len(shown):
+            self._label_extremes(ax, x, y, shown, extremity)
+
+    def _label_extremes(
+        self, ax: Any, x: Array, y: Array, shown: Indices, extremity: Array
+    ) -> None:
         cut = max(len(shown) - _LABELLED, 0)
-        for row in shown[np.argpartition(extremity[shown], cut)[cut:]] if len(shown) else []:
-            ax.annotate(
-                str(self.labels[row]),
-                (x[row], y[row]),
-                xytext=(3, 3),
-                textcoords="offset points",
-                fontsize="x-small",
-                parse_math=False,
-            )
+        rows = shown[np.argpartition(extremity[shown], cut)[cut:]]
+        rows = rows[np.argsort(-extremity[rows])]
+        across, up = ((v[rows] - v[shown].min()) / (np.ptp(v[shown]) or 1) for v in (x, y))
+        for i, row in enumerate(rows):
+            covers = (np.abs(across[:i] - across[i]) < 0.15) & (np.abs(up[:i] - up[i]) < 0.04)
+            if not covers.any():
+                inwards = across[i] > 0.8
+                ax.annotate(
+                    str(self.labels[row]),
+                    (x[row], y[row]),
+                    xytext=(-4 if inwards else 4, 0),
+                    textcoords="offset points",
+                    ha="right" if inwards else "left",
+                    va="center",
+                    fontsize="x-small",
+                    parse_math=False,
+                )
 
 
 def _new_axes(count: int) -> list[Any]:

@@ -25,12 +25,13 @@ _EXACT = 1e-12
 
 _STYLE = """
 .sweepreg {font-size: 13px; max-width: 62em; line-height: 1.4}
-.sweepreg dl {display: grid; grid-template-columns: repeat(auto-fill, minmax(9em, 1fr));
+.sweepreg dl {display: grid; grid-template-columns: repeat(4, 1fr);
   gap: .4em 1em; margin: .6em 0}
 .sweepreg dt {opacity: .7; font-size: 90%; float: none; width: auto; font-weight: normal}
 .sweepreg dd {margin: 0; float: none; width: auto; font-weight: 600}
 .sweepreg .rows {max-height: 32em; overflow: auto}
-.sweepreg table {border-collapse: collapse; font-variant-numeric: tabular-nums; width: 100%}
+.sweepreg table {border-collapse: collapse; font-variant-numeric: tabular-nums; width: 100%;
+  font-size: inherit}
 .sweepreg th, .sweepreg td {padding: .15em .6em; text-align: right; white-space: nowrap}
 .sweepreg th:first-child {text-align: left; white-space: normal; overflow-wrap: anywhere}
 .sweepreg tbody th {font-weight: normal}
@@ -66,7 +67,9 @@ class Page(NamedTuple):
 def as_text(page: Page) -> str:
     lines = [_title(page), "=" * _WIDTH]
     cells = [f"{label} {value.rjust(23 - len(label))}" for label, value in _figures(page)]
-    lines += ["    ".join(cells[i : i + 3]) for i in range(0, len(cells), 3)]
+    for line in zip(cells[:4], cells[4:8], cells[8:], strict=True):
+        spare = _WIDTH - sum(map(len, line))
+        lines.append((" " * max(spare // 2, 1)).join(line))
 
     header, *rows = _table(page)
     widths = [max(len(row[j]) for row in (header, *rows)) + 1 for j in range(1, len(header))]
@@ -130,16 +133,16 @@ def _figures(page: Page) -> list[tuple[str, str]]:
     s = page.statistics
     return [
         ("Observations", f"{s['n']:,.12g}"),
-        ("R²", _number(s["r2"], ".4f")),
-        ("Log-likelihood", _number(s["log_likelihood"], ".6g")),
         ("Model df", f"{s['df_model']:,.12g}"),
-        ("Adjusted R²", _number(s["adj_r2"], ".4f")),
-        ("AIC", _number(s["aic"], ".6g")),
         ("Residual df", f"{s['df_resid']:,.12g}"),
-        ("F", _number(s["f"], ".5g")),
-        ("BIC", _number(s["bic"], ".6g")),
         ("Sigma", _number(s["sigma"], ".5g")),
+        ("R²", _number(s["r2"], ".4f")),
+        ("Adjusted R²", _number(s["adj_r2"], ".4f")),
+        ("F", _number(s["f"], ".5g")),
         ("p of F", _p_value(s["f_p_value"])),
+        ("Log-likelihood", _number(s["log_likelihood"], ".6g")),
+        ("AIC", _number(s["aic"], ".6g")),
+        ("BIC", _number(s["bic"], ".6g")),
         ("Condition no.", _number(s["condition_number"], ".4g")),
     ]
 

@@ -168,7 +168,7 @@ def _unwrap(model: Any) -> tuple[list[Any], list[Any], Any]:
 
 def _features_of(estimator: Any) -> Any:
     """Return an estimator that only remembers the features, to check new rows against."""
-    shell = type(estimator).__new__(type(estimator))
+    shell = object.__new__(type(estimator))
     known = vars(estimator).keys() & {"n_features_in_", "feature_names_in_"}
     vars(shell).update({name: vars(estimator)[name] for name in known})
     return shell

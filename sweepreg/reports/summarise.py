@@ -139,7 +139,8 @@ def _cluster_codes(clusters: Any, X: Any, rows: Rows) -> list[Indices]:
     )
     if len(labels) != len(rows) or labels.shape[1] > 2:
         raise ValueError(
-            f"clusters must have {len(rows):,} rows and one or two columns, but has shape {labels.shape}."
+            f"clusters must have {len(rows):,} rows and one or two columns, but has shape "
+            f"{labels.shape}."
         )
     codes = [pd.factorize(column)[0] for _, column in labels.items()]
     missing = np.min(codes, axis=0) < 0

@@ -325,8 +325,9 @@ class Summary:
             return None
         count = self._covariance.rests_on_unknown(self._fit.solution.root.T).sum()
         return (
-            f"{len(unknown):,} row(s) have leverage 1: their residual is 0 whatever their variance. "
-            f"The {count:,} coefficient(s) that depend on them have no {self.cov_type} standard error."
+            f"{len(unknown):,} row(s) have leverage 1: their residual is 0 whatever their "
+            f"variance. The {count:,} coefficient(s) that depend on them have no {self.cov_type} "
+            "standard error."
         )
 
     def _noise(self, sample_weight: Any, count: int) -> Array | float:

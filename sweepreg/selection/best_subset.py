@@ -59,7 +59,7 @@ class BestSubsets:
         self._losses = np.full(len(fixed) + 1, np.inf)
         self.best: dict[int, Mask] = {}
 
-        for method in ["stepwise"] if criterion.is_saturated else ["stepwise", "backward"]:
+        for method in ["forward"] if criterion.is_saturated else ["forward", "backward"]:
             self._start_from(
                 GreedySearch(empty.copy(), criterion, fixed, method, goal.max_rank), method
             )

@@ -70,7 +70,7 @@ class AIC(Criterion):
         return self._fit.information_criteria(path.rss[0], path.rank[0])[1]
 
     def _penalty(self, ranks: Array) -> Array:
-        return 2 * ranks / self.n
+        return np.asarray(2 * ranks / self.n)
 
 
 class BIC(Criterion):
@@ -106,7 +106,7 @@ class MallowsCp(Criterion):
         return max(float(solution.rss[0]), self.floor) / (self.n - solution.rank)
 
     def _surcharge(self, ranks: Array) -> Array:
-        return 2 * ranks * self._sigma2
+        return np.asarray(2 * ranks * self._sigma2)
 
 
 class AdjustedR2(Criterion):

@@ -16,7 +16,7 @@ import numpy as np
 
 from sweepreg.core.arrays import Array, Indices, Mask, reciprocal
 
-_BATCH_CELLS = 2**19
+_BATCH_CELLS, _MOST_PADDING = 2**18, 2**15
 
 
 class Records(Protocol):
@@ -86,9 +86,9 @@ def _children(nodes: _Nodes, records: Records) -> Iterator[_Nodes]:
     if len(winners):
         winners = winners[np.argsort(cheapest[winners])]
         winners = winners[np.unique(sizes[winners], return_index=True)[1]]
-        for child, members in zip(winners, members_of(winners), strict=True):
-            members[nodes.free[parent[child], costs[child].argmin()]] = False
-            records.offer(members, cheapest[child])
+        for winner, members in zip(winners, members_of(winners), strict=True):
+            members[nodes.free[parent[winner], costs[winner].argmin()]] = False
+            records.offer(members, cheapest[winner])
         limits = records.limits()
 
     hopeful = _within_reach(rss, sizes, sorted_costs, limits)
@@ -98,7 +98,9 @@ def _children(nodes: _Nodes, records: Records) -> Iterator[_Nodes]:
     alive = alive[np.argsort(widths[alive], kind="stable")]
     while len(alive):
         cells = np.arange(1, len(alive) + 1) * widths[alive] ** 2
-        batch, alive = np.split(alive, [max(cells.searchsorted(_BATCH_CELLS), 1)])
+        padding = cells - np.cumsum(widths[alive] ** 2)
+        count = max(min(cells.searchsorted(_BATCH_CELLS), padding.searchsorted(_MOST_PADDING)), 1)
+        batch, alive = alive[:count], alive[count:]
         order = np.argsort(costs[batch], axis=1)[:, : widths[batch[-1]]]
         child, source, size = batch[:, None], parent[batch, None], nodes.costs.shape[1]
         inverse = nodes.inverse.take(((source * size + order) * size)[:, :, None] + order[:, None])
@@ -147,9 +149,7 @@ def _joint_costs(nodes: _Nodes) -> Array:
     """
     real = nodes.costs < np.inf
     t = nodes.coefs * reciprocal(nodes.inverse.diagonal(axis1=1, axis2=2), real)
-    terms = nodes.inverse * np.sign(t)[:, :, None]
-    terms *= t[:, None]
-    np.maximum(terms, 0.0, out=terms)
-    sums = np.einsum("nij->ni", terms)
+    signed = np.sign(t) * (nodes.inverse @ t[:, :, None])[:, :, 0]
+    sums = (signed + (np.abs(nodes.inverse) @ np.abs(t)[:, :, None])[:, :, 0]) / 2
     shares = np.abs(nodes.coefs) * reciprocal(sums, sums > 0)
     return np.where(real, t * nodes.coefs * shares, np.inf)

@@ -11,7 +11,7 @@ import numpy as np
 from sweepreg.core.arrays import Array, Indices, Mask
 from sweepreg.core.tableau import Errors, Tableau
 
-# Rounding from an ill-conditioned state lingers. Start afresh once conditioning is this much better.
+# Rounding from an ill-conditioned state lingers, so start afresh after this much improvement.
 _STALE = 1e6
 
 
@@ -34,7 +34,7 @@ class Terms:
 
     def stacked(self, terms: Indices) -> Iterator[tuple[Indices, Indices, Mask]]:
         """Yield terms of like width, their columns padded to one width, and which are real."""
-        classes = np.frexp(self.widths[terms] - 1)[1]
+        classes = np.frexp(self.widths[terms] - 1)[1] // 2
         for size_class in np.unique(classes):
             members = terms[classes == size_class]
             widths = self.widths[members, None]
@@ -127,7 +127,7 @@ class Model:
 
     def inflation(self) -> Array:
         """Return the variance inflation factors, and 0 for columns that are out."""
-        return self.tableau.pivots() * self.tableau.swept * self._spreads
+        return np.asarray(self.tableau.pivots() * self.tableau.swept * self._spreads)
 
     def _idle(self) -> Indices:
         columns = self.terms.flat[self.selected.repeat(self.terms.widths)]

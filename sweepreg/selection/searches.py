@@ -136,7 +136,8 @@ class Search:
 def saturated_error(option: str, n: float) -> ValueError:
     return ValueError(
         f"{option} needs a full model with residual degrees of freedom, but with n_samples={n:g} "
-        "all the features fit perfectly. Use a forward or stepwise search by BIC or cross-validation."
+        "all the features fit perfectly. Use a forward or stepwise search, by BIC or "
+        "cross-validation."
     )
 
 

@@ -1,0 +1,87 @@
+import io
+import pickle
+import pickletools
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+
+from sweepreg import SweepOLSRegressor
+from tests.reference.make_saved_models import models_and_data
+
+FORMAT_1 = Path(__file__).parent / "reference" / "format_1.pickle"
+KINDS = ["plain", "weighted", "streamed", "wide", "selector", "cv"]
+
+
+def as_given(X):
+    return pd.DataFrame(X) if isinstance(X, dict) else X
+
+
+def output(model, X):
+    return (model.predict if hasattr(model, "predict") else model.transform)(as_given(X))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_model_of_format_1_opens_whole(kind):
+    saved, X, y, weights = pickle.loads(FORMAT_1.read_bytes())[kind]
+    fresh = clone(saved).fit(as_given(X), y, weights)
+    assert {name for name in dir(fresh) if name.endswith("_")} <= set(dir(saved))
+    assert_allclose(output(saved, X), output(fresh, X), atol=1e-8)
+    pd.testing.assert_frame_equal(saved.summary().coefficients, fresh.summary().coefficients)
+    if isinstance(saved, SweepOLSRegressor):
+        twice = [model.partial_fit(as_given(X), -2 * y).coef_ for model in (saved, fresh)]
+        assert_allclose(*twice, 1e-8)
+
+
+def through_joblib(model, folder):
+    joblib.dump(model, folder / "model")
+    return joblib.load(folder / "model", mmap_mode="r")
+
+
+def through_skops(model, folder):
+    skops = pytest.importorskip("skops.io")
+    data = skops.dumps(model)
+    own = f"{type(model).__module__}.{type(model).__name__}"
+    assert skops.get_untrusted_types(data=data) == [own]
+    return skops.loads(data, trusted=[own])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("round_trip", [through_joblib, through_skops])
+def test_round_trips(kind, round_trip, tmp_path):
+    model, X, y, _ = models_and_data()[kind]
+    loaded = round_trip(model, tmp_path)
+    assert_array_equal(output(loaded, X), output(model, X))
+    assert str(loaded.summary()) == str(model.summary())
+    if isinstance(model, SweepOLSRegressor):
+        assert loaded.partial_fit(as_given(X), y).n_samples_seen_ == 2 * len(y)
+
+
+def test_the_saved_state_names_no_class_but_the_estimators_own():
+    listing = io.StringIO()
+    pickletools.dis(pickle.dumps(models_and_data(), protocol=2), listing)
+    named = [line.split("'")[1] for line in listing.getvalue().splitlines() if "GLOBAL" in line]
+    assert sorted(name for name in named if name.startswith("sweepreg")) == [
+        "sweepreg SweepFeatureSelector",
+        "sweepreg SweepOLSRegressor",
+        "sweepreg SweepOLSRegressorCV",
+    ]
+
+
+def test_the_size_does_not_depend_on_the_rows():
+    rng = np.random.default_rng(0)
+    small, large = (
+        len(pickle.dumps(SweepOLSRegressor().fit(rng.normal(size=(n, 5)), rng.normal(size=n))))
+        for n in (300, 60_000)
+    )
+    assert small == large
+
+
+def test_a_newer_format_is_refused():
+    state = SweepOLSRegressor().__getstate__() | {"_sweepreg_format": 99}
+    with pytest.raises(ValueError, match="Upgrade sweepreg"):
+        SweepOLSRegressor().__setstate__(state)
