@@ -144,7 +144,7 @@ def _unwrap(model: Any) -> tuple[list[Any], list[Any], Any]:
     """Return the steps that transform X, those that transform y, and our estimator."""
     steps: list[Any] = []
     target_steps: list[Any] = []
-    while not type(model).__module__.startswith("sweepreg.") and not hasattr(model, "_schema"):
+    while not any(kind.__module__ == "sweepreg" for kind in type(model).__mro__):
         if isinstance(model, Pipeline):
             *earlier, model = (step for _, step in model.steps)
             steps += [step for step in earlier if step not in (None, "passthrough")]

@@ -94,6 +94,8 @@ def test_a_worker_that_dies_mid_fit_changes_nothing(client, exact, tmp_path):
     doomed = da.from_array(X, (300, 9)).map_blocks(die_once, meta=X[:0])
     with dask.config.set(scheduler=client):
         model = SweepOLSRegressor().fit(doomed, y, weights)
+    # A cluster that is closed while it restarts a worker can hang.
+    client.wait_for_workers(2, timeout=120)
     assert marker.exists()
     assert digits_of(model, exact) >= 10
 
