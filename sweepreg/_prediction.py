@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -26,14 +27,15 @@ class NotEstimableWarning(UserWarning):
 
 def predict(estimator: Any, X: Any, coef: Array, intercept: Any, fit: Fit | None) -> Array:
     """Predict in float32 if both the training rows and these are, and else in float64."""
-    narrow = np.asarray(estimator.coef_).dtype == np.float32
+    narrow = fit is not None and estimator._schema.is_float32
+    coef, intercept = _as_set(estimator, "coef_", coef), _as_set(estimator, "intercept_", intercept)
     if is_dask(X):
         from sweepreg.inputs.distributed import map_rows, read_empty
 
         empty = read_empty(X)
         check_features(estimator, X.shape[1], empty.names)
         like = np.empty((0, *coef.shape[:-1]), np.float32 if narrow and empty.is_float32 else float)
-        return map_rows(estimator.predict, X, like)
+        return map_rows(copy.deepcopy(estimator).predict, X, like)
 
     features = read_new_rows(estimator, X)
     dtype = np.float32 if narrow and features.is_float32 else np.float64
@@ -56,7 +58,7 @@ def is_estimable(estimator: Any, X: Any, fit: Fit) -> Mask:
     if is_dask(X):
         from sweepreg.inputs.distributed import map_rows
 
-        return map_rows(estimator.is_estimable, X, np.empty(0, dtype=bool))
+        return map_rows(copy.deepcopy(estimator).is_estimable, X, np.empty(0, dtype=bool))
     features = read_new_rows(estimator, X)
     raise_if_not_finite(as_rows(features))
     return estimable(fit, _selected(estimator, features))
@@ -67,7 +69,7 @@ def linear_combination(features: Numeric, coef: Array, intercept: Any, dtype: ty
     X: Any = features.table
     columns = np.ascontiguousarray(coef.T, dtype=np.float64)
     # BLAS may skip a column whose coefficient is 0, and with it any NaN there.
-    unused = np.flatnonzero(~columns.reshape(len(columns), -1).any(axis=1))
+    unused = np.flatnonzero(~np.atleast_2d(coef).any(axis=0))
     whole = sparse.issparse(X) or (isinstance(X, np.ndarray) and X.dtype == np.float64)
     parts, scratch = {}, Scratch()
 
@@ -83,7 +85,9 @@ def linear_combination(features: Numeric, coef: Array, intercept: Any, dtype: ty
         return float(product.sum() + (block[:, unused].sum() if len(unused) else 0))
 
     n_rows, width = X.shape
-    blocks = [slice(0, n_rows)] if whole else row_blocks(n_rows, width, _BLOCK_CELLS // width)
+    blocks = (
+        [slice(0, n_rows)] if whole else row_blocks(n_rows, width, _BLOCK_CELLS // max(width, 1))
+    )
     if not np.isfinite(sum_over(multiply, blocks, None)):
         raise_if_not_finite(as_rows(features))
     return parts[0] if whole else np.concatenate([parts[block.start] for block in blocks])
@@ -99,6 +103,15 @@ def estimable(fit: Fit, features: Numeric) -> Mask:
     if not fit.estimates.aliased.any():
         return np.ones(features.table.shape[0], dtype=bool)
     return fit.solution.relations.obeyed_by(features.table, features.epsilon)
+
+
+def _as_set(estimator: Any, name: str, fitted: Any) -> Any:
+    """Return what the user has put in an attribute, or else its value before any rounding."""
+    if name not in vars(estimator):
+        return fitted
+    shown = np.asarray(vars(estimator)[name])
+    unchanged = shown.dtype == np.float32 and np.array_equal(shown, np.float32(fitted))
+    return fitted if unchanged else shown
 
 
 def _selected(estimator: Any, features: Numeric) -> Numeric:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, Generic, Self, TypeVar
@@ -33,7 +34,7 @@ Value = TypeVar("Value")
 
 
 class _Fitted(Generic[Value]):
-    """A fitted attribute, worked out when read. Unlike a property, it can be assigned to."""
+    """A fitted attribute: worked out when first read, and a plain one until the next fit."""
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:
         self._compute, self.__doc__ = compute, compute.__doc__
@@ -42,7 +43,9 @@ class _Fitted(Generic[Value]):
         if estimator is None:
             return self  # type: ignore[return-value]
         require_fitted(estimator)
-        return self._compute(estimator)
+        # A copy, so that writing to one attribute changes no other.
+        value = vars(estimator)[self._compute.__name__] = copy.copy(self._compute(estimator))
+        return value
 
 
 class SweepOLSRegressor(RegressorMixin, BaseEstimator):
@@ -231,13 +234,11 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         ndarray of shape (n_samples,) or (n_samples, n_targets)
             A lazy Dask array, if X is a Dask collection.
         """
-        coef, intercept = self.coef_, self.intercept_
         fit = vars(self).get("_fit")
-        if fit is not None:
-            raise_if_aliased(fit, self._schema.names)
-            if self._schema.is_float32 and not {"coef_", "intercept_"} & vars(self).keys():
-                coef, intercept = self._coef(), self._intercept()
-        return _prediction.predict(self, X, np.asarray(coef), intercept, fit)
+        if fit is None:
+            return _prediction.predict(self, X, np.asarray(self.coef_), self.intercept_, None)
+        raise_if_aliased(fit, self._schema.names)
+        return _prediction.predict(self, X, self._coef(), self._intercept(), fit)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return scikit-learn's R² of the predictions.
@@ -318,7 +319,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
 
     @_Fitted
     def aliased_mask_(self) -> Mask:
-        return self._fit.estimates.aliased[self._fit.products.layout.features].copy()
+        return self._fit.estimates.aliased[self._fit.products.layout.features]
 
     @_Fitted
     def aliased_features_(self) -> Array:

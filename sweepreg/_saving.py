@@ -53,7 +53,6 @@ def _save_fit(fit: Fit) -> State:
             "features": products.features,
             "moments": dict(vars(products.moments)),
             "coordinates": products.coordinates,
-            "leftover": products.leftover,
         }
         products = products.leading
     matrices = (products.gram.products, products.gram.target_squares)

@@ -157,7 +157,7 @@ class SearchEstimator(BaseEstimator):
         terms = columns_by_term(labels)
         find = ColumnFinder(schema.names, len(names), "fixed_features")
         fixed = {
-            item if isinstance(item, str) and item in terms else labels[find.position(item)]
+            item if item in terms else labels[find.position(item)]
             for item in ([] if self.fixed_features is None else as_list(self.fixed_features))
         }
         check_count("min_features_to_select", self.min_features_to_select, 0, len(terms))

@@ -220,7 +220,7 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
                     f"<= 1, but is {self.alpha!r}."
                 )
             return criteria.PValue(fit, *alpha)
-        if self.criterion == "cp" and fit.solution.rank >= fit.n:
+        if self.criterion == "cp" and criteria.is_saturated(fit, fit.n):
             raise saturated_error("criterion='cp'", fit.n)
         kinds = {"bic": criteria.BIC, "aic": criteria.AIC, "cp": criteria.MallowsCp}
         return kinds.get(self.criterion, criteria.AdjustedR2)(fit)

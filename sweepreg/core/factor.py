@@ -13,13 +13,15 @@ import numpy as np
 
 from sweepreg.core.arrays import EPSILON, Array, Mask, reciprocal, row_squares
 from sweepreg.core.gram import Basis, Gram, diagonal
-from sweepreg.core.moments import MEASURABLE, AliasRule
+from sweepreg.core.moments import AliasRule
 from sweepreg.core.products import CrossProducts
 from sweepreg.core.sweeping import sweep_in_order
 
 # A smaller share of its size leaves a pivot fewer than four digits: too few to divide by.
 _RESOLVED = 1e-12
 _PIVOT_ERROR = 16 * EPSILON
+# Below this share of its terms, double-double cross-products cannot tell a residual from zero.
+_MEASURABLE = 1e-14
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,10 @@ def _sweep_design(
 def _perfect_floor(products: CrossProducts, coefs: Array, sizes: Array) -> Array:
     """Only float64 rounding makes a fit perfect: float32's would do so at an R² of 0.93."""
     layout, norms = products.layout, products.moments.raw_norms
-    terms = norms[layout.targets] + np.abs(coefs[:, layout.features]) @ norms[layout.features]
-    resolution = MEASURABLE if products.is_extended else 0.0
-    floor: Array = np.maximum(0.5 * EPSILON * terms, resolution * np.sqrt(sizes))
+    inherited = 0.5 * EPSILON * np.abs(coefs[:, layout.features]) @ norms[layout.features]
+    if products.is_extended:
+        inherited = np.maximum(inherited, _MEASURABLE * np.sqrt(sizes))
+    # However large the coefficients, a fit that visibly misses is not perfect.
+    visible = 1e-5 * np.sqrt(products.moments.squares[layout.targets])
+    floor: Array = 0.5 * EPSILON * norms[layout.targets] + np.minimum(inherited, visible)
     return floor

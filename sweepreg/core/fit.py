@@ -115,7 +115,7 @@ class Fit:
 
     def all_products(self) -> CrossProducts:
         products = self.products
-        return products if isinstance(products, CrossProducts) else self.solution.all_products()
+        return products if isinstance(products, CrossProducts) else products.written_out()
 
     @cached_property
     def estimates(self) -> Estimates:
@@ -135,7 +135,7 @@ class Fit:
             parameters[:, kept] = solution.estimates
             shorten = self.is_min_norm and solution.rank < layout.n_parameters
             if shorten:
-                parameters = shortest(solution, parameters)
+                parameters, rss = shortest(solution, parameters)
             if self.n > solution.rank:
                 sigmas = np.sqrt(rss / (self.n - solution.rank))
                 errors[:, kept] = sigmas[:, None] * np.sqrt(row_squares(solution.root.T))

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from sweepreg.core.arrays import Array, Indices, power_of_two_above
+from sweepreg.core.arrays import Array, Indices, Mask, power_of_two_above
 from sweepreg.core.extended import DoubleDouble
 
 Matrix = TypeVar("Matrix", Array, DoubleDouble)
@@ -28,6 +28,15 @@ class Gram(Generic[Matrix]):
         products = self.products
         products += other.products
         return Gram(products, self.target_squares + other.target_squares)
+
+
+def extended_gram(block: DoubleDouble, n_design: int) -> Gram[DoubleDouble]:
+    targets = np.arange(n_design, block.hi.shape[1])
+    if len(targets) <= n_design:
+        full = block.T @ block
+        return Gram(full[:n_design], full[targets, targets])
+    squares = block.T[n_design:, None] @ block.T[n_design:, :, None]
+    return Gram(block.T[:n_design] @ block, squares[:, 0, 0])
 
 
 def rounded(gram: Gram[DoubleDouble]) -> Gram[Array]:
@@ -59,6 +68,17 @@ class Basis:
     @property
     def target_coefs(self) -> Array:
         return self.coefs[len(self.changed) :]
+
+    def exact_in_float64(self, epsilon: Array) -> Mask:
+        """Tell which changed columns have a residual that plain arithmetic does not round.
+
+        That takes whole multiples of whole numbers, or a copy of one column. A rounded sum of
+        fractions also leaves zero in float64, but is not exact.
+        """
+        coefs = self.coefs[: len(self.changed)]
+        fractional = (coefs != 0) @ epsilon[: coefs.shape[1]] + epsilon[self.changed] > 0
+        copies = np.abs(coefs).sum(axis=1) == 1
+        return np.asarray((coefs == np.rint(coefs)).all(axis=1) & (copies | ~fractional))
 
     def expand(self, combinations: Array) -> Array:
         """Rewrite combinations of this basis's design columns in the original ones."""
@@ -94,7 +114,7 @@ class Basis:
 
 
 def subtract(
-    gram: Gram[DoubleDouble], columns: Indices, coefs: DoubleDouble, sources: slice | Indices
+    gram: Gram[DoubleDouble], columns: Indices, coefs: DoubleDouble, sources: slice
 ) -> Gram[DoubleDouble]:
     """Return the inner products once `coefs @ design[sources]` is taken off `columns`.
 

@@ -73,9 +73,9 @@ def depths_needed(products: CrossProducts, factor: Factor) -> Indices:
 def depths_to_store(products: CrossProducts, factor: Factor, basis: Basis) -> Indices:
     """Ask for exact aliases too: rows that come later may give those columns a residual."""
     depths, changed = depths_needed(products, factor), basis.changed
-    coefs = basis.coefs[: len(changed)]
-    # Whole multiples, as in a dummy trap, leave a float64 residual of exactly zero.
-    exact = factor.design.sizes[changed] == 0 if factor.basis else (coefs == np.rint(coefs)).all(1)
+    exact = basis.exact_in_float64(products.moments.epsilon)
+    if factor.basis is not None:
+        exact &= factor.design.sizes[changed] == 0
     inexact = changed[~factor.swept[changed] & ~exact]
     depths[inexact] = 1
     replaced = np.zeros(len(depths), dtype=int)

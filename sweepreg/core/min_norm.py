@@ -4,44 +4,91 @@ from __future__ import annotations
 
 import numpy as np
 
-from sweepreg.core.arrays import Array
+from sweepreg.core.arrays import Array, reciprocal, row_squares
 from sweepreg.core.rows import Rows
 from sweepreg.core.solution import Solution
-from sweepreg.core.wide import WideSolution
+
+# Where the rank is not clear-cut, standardised directions weaker than this are left out.
+_CUT_OFF = 1e-6
 
 
-def shortest(solution: Solution, parameters: Array) -> Array:
-    """Return the parameters, a row for each target. The intercept's size does not count."""
-    if isinstance(solution, WideSolution):
-        return _in_row_space(solution)
-    null = solution.relations.null_vectors()
-    involved = solution.relations.involved
-    involved[: solution.layout.features.start] = False
-    projection = _regress(parameters[:, involved].T, null[:, involved].T)
-    return np.asarray(parameters - projection.estimates @ null[projection.kept])
-
-
-def _in_row_space(solution: WideSolution) -> Array:
+def shortest(solution: Solution, parameters: Array) -> tuple[Array, Array]:
+    """Return the parameters, a row for each target, and the RSS. The intercept has no length."""
+    if len(solution.aliased) <= solution.rank:
+        projected = _off_null_space(solution, parameters)
+        if projected is not None:
+            return projected, solution.rss
     layout, first = solution.layout, solution.layout.features.start
     # The first coordinate is the mean, which the intercept takes care of.
-    features = solution.coordinates[first:, layout.features]
-    targets = solution.coordinates[first:, layout.targets].T
-    parameters = np.zeros((layout.n_targets, layout.n_parameters))
-    coefs = parameters[:, layout.features]
-    if len(features):
-        dual = _regress(np.zeros((layout.n_features, 1)), features.T)
-        spanning = features if dual.rank == len(features) else features[dual.kept]
-        for _ in range(2 if dual.factor.basis is None else 4):
-            missing = targets[:, dual.kept] - coefs @ spanning.T
-            coefs += (missing @ dual.root.T) @ dual.root @ spanning
-        if dual.rank < len(features):
-            # Columns in units too small to register above must still do their part.
-            missing = targets - coefs @ features.T
-            parameters[:, solution.kept[first:]] += missing @ solution.root[first:, first:]
+    system, rss = solution.coordinates[first:], solution.rss
+    if not _rank_is_clear(solution):
+        system, rss = _strong_directions(solution)
+    parameters = np.zeros(parameters.shape)
+    if len(system):
+        parameters[:, first:] = _in_row_space(
+            system[:, layout.features], system[:, layout.targets].T
+        )
     if layout.intercept:
         means = solution.moments.means
-        parameters[:, 0] = means[layout.targets] - coefs @ means[layout.features]
-    return parameters
+        parameters[:, 0] = means[layout.targets] - parameters[:, 1:] @ means[layout.features]
+    return parameters, rss
+
+
+def _off_null_space(solution: Solution, parameters: Array) -> Array | None:
+    """Project, which leaves identified coefficients as they are. None if digits would cancel."""
+    null, involved = solution.relations.null_vectors(), solution.relations.involved
+    involved[: solution.layout.features.start] = False
+    if not _rank_is_clear(solution, involved):
+        return None
+    projection = _regress(parameters[:, involved].T, null[:, involved].T)
+    shorter: Array = parameters - projection.estimates @ null[projection.kept]
+    cancels = row_squares(parameters[:, involved]) > 1e8 * row_squares(shorter[:, involved])
+    return None if cancels.any() or projection.rank < len(null) else shorter
+
+
+def _rank_is_clear(solution: Solution, among: Array | None = None) -> bool:
+    """Tell whether the dropped columns are all but exact, and the kept ones far from aliased."""
+    design, swept = solution.factor.design, solution.factor.swept
+    faint = (design.pivots < 1e-18 * design.full_sizes)[swept]
+    norms = np.sqrt(solution.moments.squares[solution.aliased])
+    faint = faint if among is None else faint[among[solution.kept]]
+    return not (faint.any() or (solution.leftovers > 1e-4 * norms).any())
+
+
+def _strong_directions(solution: Solution) -> tuple[Array, Array]:
+    """Cut off a spectrum that fades without a gap, as that of a smooth kernel does."""
+    layout = solution.layout
+    system = np.vstack([solution.coordinates[layout.features.start :], solution.remainder])
+    standardised = _standardised(system[:, layout.features])[0]
+    # The left singular vectors are those of a small triangle.
+    axes, strengths, _ = np.linalg.svd(np.linalg.qr(standardised.T, mode="r").T)
+    count = np.count_nonzero(strengths > _CUT_OFF * strengths[0])
+    rotated = axes.T @ system
+    unreached = solution.rss - row_squares(solution.remainder[:, layout.targets].T)
+    return rotated[:count], np.maximum(unreached, 0) + row_squares(
+        rotated[count:, layout.targets].T
+    )
+
+
+def _in_row_space(features: Array, targets: Array, rescaled: bool = False) -> Array:
+    """Solve `features @ coefs == target` for each target, by a sweep of the rows' products."""
+    dual = _regress(np.zeros((features.shape[1], 1)), features.T)
+    spanning = features if dual.rank == len(features) else features[dual.kept]
+    coefs = np.zeros((len(targets), features.shape[1]))
+    for _ in range(2 if dual.factor.basis is None else 4):
+        missing = targets[:, dual.kept] - coefs @ spanning.T
+        coefs += (missing @ dual.root.T) @ dual.root @ spanning
+    if dual.rank < len(features) and not rescaled:
+        # Columns in units too small to register above must still do their part.
+        standardised, scales = _standardised(features)
+        coefs += scales * _in_row_space(standardised, targets - coefs @ features.T, rescaled=True)
+    return coefs
+
+
+def _standardised(features: Array) -> tuple[Array, Array]:
+    norms = np.sqrt(row_squares(features.T))
+    scales = reciprocal(norms, norms > 0)
+    return features * scales, scales
 
 
 def _regress(Y: Array, X: Array) -> Solution:

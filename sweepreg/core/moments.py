@@ -11,11 +11,11 @@ from sweepreg.core.arrays import Array, Indices, row_squares
 
 # Double-double cross-products give ten digits down to this residual, relative to its terms.
 SOLVABLE = 3e-11
-# Below this one, they cannot tell it from zero.
-MEASURABLE = 1e-14
 # Nearly dependent columns, such as overlapping bumps, make every later one look like their
 # rounding. One that would take along more than this share of its norm stays all the same.
-_DISPENSABLE = 1e-3
+DISPENSABLE = 1e-3
+# But below this, coefficients grow until float64 predictions are mostly rounding.
+_USABLE = 1e-14
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ class AliasRule:
         """Return the residual norm up to which `column` is aliased, given its `coefs`."""
         size = np.sqrt(self.norms[column] ** 2 + row_squares(coefs * self.norms[sources]))
         inherited = np.maximum(np.abs(coefs) @ self.rounding[sources], SOLVABLE * size)
-        noise = self.rounding[column] + np.minimum(inherited, _DISPENSABLE * self.norms[column])
-        floor: Array = np.maximum(np.maximum(self.own[column], noise), MEASURABLE * size)
+        noise = self.rounding[column] + np.minimum(inherited, DISPENSABLE * self.norms[column])
+        floor: Array = np.maximum(np.maximum(self.own[column], noise), _USABLE * size)
         return floor
 
     def ceiling(self) -> float:

@@ -18,27 +18,22 @@ def nonnegative(solution: Solution, tol: float, target: int) -> tuple[Array, flo
     tableau = Tableau.from_solution(solution, tol, layout.model_columns(target))
     is_feature = np.zeros(layout.n_parameters + 1, dtype=bool)
     is_feature[layout.features] = True
-    feasible, candidates = tableau.coefficients()[0], is_feature.copy()
-    seen, norms = set(), np.sqrt(tableau.pivots()[0])
+    feasible, norms = tableau.coefficients()[0], np.sqrt(tableau.pivots()[0])
+    seen = set()
 
     while rss := tableau.errors().rss[0]:
         slopes, pivots = tableau.products_with_target()[0], tableau.pivots()[0]
-        promising = (
-            candidates & ~tableau.swept[0] & (slopes > np.sqrt(pivots) * (_NO_GAIN * rss) ** 0.5)
-        )
-        if not promising.any():
-            break
+        promising = is_feature & (slopes > np.sqrt(pivots) * (_NO_GAIN * rss) ** 0.5)
+        promising &= ~tableau.swept[0] & (pivots > tableau.floors()[0] ** 2)
         # The steepest, not the greatest gain: near a perfect fit, all gains tie.
         best = int((slopes * reciprocal(norms, promising)).argmax())
-        if not tableau.enter(best)[0]:
-            candidates[best] = False
-            continue
+        if not (promising.any() and tableau.enter(best)[0]):
+            break
         feasible = _restore_signs(tableau, feasible, is_feature)
         # In exact arithmetic no set of columns comes up twice.
-        if (state := tableau.swept.tobytes()) in seen:
+        if (state := np.flatnonzero(tableau.swept).tobytes()) in seen:
             break
         seen.add(state)
-        candidates = is_feature.copy()
 
     parameters = feasible[:-1]
     if layout.intercept:

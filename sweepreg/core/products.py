@@ -62,6 +62,13 @@ class CrossProducts:
             gram = subtract(gram, self.basis.columns, restore, slice(self.layout.n_design))
         return replace(self, gram=gram, basis=None)
 
+    def in_basis(self, basis: Basis | None) -> Gram[Array]:
+        """Return the inner products in any basis, rounded only at the end."""
+        gram, design = self.extended().gram, slice(self.layout.n_design)
+        if basis is not None:
+            gram = subtract(gram, basis.columns, DoubleDouble(basis.coefs), design)
+        return rounded(gram)
+
     def gram_about(self, shift: Array) -> Gram[DoubleDouble]:
         """Return the double-double inner products about another shift."""
         gram = self.extended().gram

@@ -9,7 +9,7 @@ import numpy as np
 from sweepreg.core.arrays import Array, Indices, row_squares
 from sweepreg.core.blocks import block_type
 from sweepreg.core.extended import FULL_DEPTH, DoubleDouble, two_sum
-from sweepreg.core.gram import Basis, Gram, rounded
+from sweepreg.core.gram import Basis, Gram, extended_gram, rounded
 from sweepreg.core.products import CrossProducts
 from sweepreg.core.residuals import ExactResiduals
 from sweepreg.core.rows import Rows, Scratch
@@ -76,8 +76,6 @@ def reduce_in_basis(
 def _exact_gram(
     rows: Rows, shift: Array, residuals: ExactResiduals | None = None
 ) -> Gram[DoubleDouble]:
-    n_design = rows.layout.n_design
-
     def block_gram(index: slice) -> Gram[DoubleDouble]:
         given, roots = rows.block(index), rows.root_weights(index)
         block = two_sum(given, -shift)
@@ -85,11 +83,7 @@ def _exact_gram(
             block[:, residuals.columns] = residuals.extended(given)
         if roots is not None:
             block = block * DoubleDouble(roots[:, None])
-        if len(shift) <= 2 * n_design:
-            full, targets = block.T @ block, np.arange(n_design, len(shift))
-            return Gram(full[:n_design], full[targets, targets])
-        squares = block.T[n_design:, None] @ block.T[n_design:, :, None]
-        return Gram(block.T[:n_design] @ block, squares[:, 0, 0])
+        return extended_gram(block, rows.layout.n_design)
 
     return sum_over(block_gram, rows.blocks(), rows.n_jobs)
 

@@ -16,9 +16,9 @@ import numpy as np
 from sweepreg.core import whole_aliases
 from sweepreg.core.arrays import Mask
 from sweepreg.core.blocks import SparseBlock, block_type
-from sweepreg.core.extended import FULL_DEPTH, DoubleDouble
+from sweepreg.core.extended import FULL_DEPTH
 from sweepreg.core.factor import Factor, factorize
-from sweepreg.core.gram import Basis, rounded, subtract
+from sweepreg.core.gram import Basis
 from sweepreg.core.judgement import TINY_DATA, coefficients_in_doubt, depths_to_store, doubts
 from sweepreg.core.moments import AliasRule
 from sweepreg.core.products import CrossProducts, refuse_if_too_large
@@ -29,6 +29,7 @@ from sweepreg.core.reduction import (
     reduce_plainly,
 )
 from sweepreg.core.rows import Rows
+from sweepreg.core.survey import counted_rows
 
 
 def solve_rows(rows: Rows, tol: float) -> tuple[CrossProducts, Factor]:
@@ -74,11 +75,10 @@ def solve_products(products: CrossProducts, tol: float) -> Factor:
     rule = AliasRule(products.moments, tol, products.layout.intercept)
     if not products.is_extended:
         return factorize(products, products.gram, products.basis, rule)
-    factor = factorize(products, rounded(products.gram), None, rule)
+    factor = factorize(products, products.in_basis(None), None, rule)
 
     def measure(basis: Basis, last: Factor) -> Factor:
-        design = slice(products.layout.n_design)
-        gram = rounded(subtract(products.gram, basis.columns, DoubleDouble(basis.coefs), design))
+        gram = products.in_basis(basis)
         return factorize(products, gram, basis, rule, None if len(basis.changed) else last)
 
     def unfinished(last: Factor) -> bool:
@@ -97,7 +97,7 @@ def reduce_batch(rows: Rows) -> CrossProducts | None:
     if not rows.n_counted:
         return None
     if len(rows) <= max(2 * rows.layout.n_design, 256):
-        return reduce_exactly(rows)
+        return reduce_exactly(counted_rows(rows))
     return solve_rows(rows, tol=0.0)[0].extended()
 
 

@@ -11,6 +11,7 @@ from sweepreg.core.moments import Moments
 from sweepreg.core.rows import Layout, Table, dense, row_blocks
 
 _ALIASES_AT_ONCE = 256
+_MOST_REFITS = 200
 
 
 @dataclass(frozen=True)
@@ -77,26 +78,35 @@ class Relations:
 
 def without_noise(
     coefs: Array, columns: Indices, spread: Array, kept: Indices, moments: Moments, root: Array
-) -> Array:
+) -> tuple[Array, Array]:
     """Set to zero the terms of exact equations that are only rounding.
 
-    Such a term is either too small to change a float64 sum, or within a few standard
-    errors of zero, `spread` being the equation's residual standard deviation.
+    Such a term is too small to change a float64 sum, or within a few standard errors of zero,
+    `spread` being the equation's residual standard deviation. Also returns the norm of the
+    change in each right-hand side. An equation that would change by more than its noise stays.
     """
-    raw_norms = moments.raw_norms
+    raw_norms, errors = moments.raw_norms, np.sqrt(row_squares(root.T))
     contributions = np.abs(coefs) * raw_norms[kept]
     lost = EPSILON * (raw_norms[columns] + contributions.sum(axis=1))
-    coefs = np.where(contributions <= lost[:, None], 0.0, coefs)
-
+    lost = np.minimum(lost, 1e-9 * raw_norms[columns])
     noise = 6 * spread + 4 * EPSILON * np.sqrt(moments.squares[columns])
-    errors = np.sqrt(row_squares(root.T))
-    doubtful = (coefs != 0) & (np.abs(coefs) <= noise[:, None] * errors)
-    for i in np.flatnonzero(doubtful.any(axis=1)):
-        terms = doubtful[i]
-        # Such terms can be large and cancel others, so the rest is refitted without them.
-        directions = root[:, terms] / errors[terms]
-        step = np.linalg.lstsq(directions.T, -coefs[i, terms] / errors[terms], rcond=None)[0]
-        if step @ step <= terms.sum() * noise[i] ** 2:
-            refitted = coefs[i] + step @ root
-            coefs[i] = np.where(terms | (coefs[i] == 0), 0.0, refitted)
-    return coefs
+    doubtful = (np.abs(coefs) <= noise[:, None] * errors) | (contributions <= lost[:, None])
+    allowed = 4 * (lost + noise) * np.sqrt(np.count_nonzero(doubtful & (coefs != 0), axis=1))
+
+    def size_of(changes: Array) -> Array:
+        return np.sqrt(row_squares(np.linalg.solve(root.T, changes.T).T))
+
+    tidy, changes = np.where(doubtful, 0.0, coefs), np.zeros(len(coefs))
+    if allowed.any():
+        changes[allowed > 0] = size_of((coefs - tidy)[allowed > 0])
+    # Noise terms can be large and cancel others, and then the rest is refitted without them.
+    if len(refitted := np.flatnonzero(changes > allowed)[:_MOST_REFITS]):
+        for i in refitted:
+            terms = doubtful[i]
+            directions, wanted = root[:, terms] / errors[terms], -coefs[i, terms] / errors[terms]
+            step = np.linalg.lstsq(directions.T, wanted, rcond=None)[0]
+            tidy[i] = np.where(terms, 0.0, coefs[i] + step @ root)
+        changes[refitted] = size_of(coefs[refitted] - tidy[refitted])
+    failed = changes > allowed
+    tidy[failed], changes[failed] = coefs[failed], 0.0
+    return tidy, changes

@@ -163,7 +163,7 @@ class Rows:
 def row_blocks(n_rows: int, width: int, fewest_rows: int = 1) -> list[slice]:
     """Cut rows into even blocks that fit in cache and are a small share of the whole."""
     cells = min(max(n_rows * width // 128, 2**16), 2**18)
-    count = max(n_rows // max(cells // width, fewest_rows, 1), 1)
+    count = max(n_rows // max(cells // max(width, 1), fewest_rows, 1), 1)
     count -= count > 2 and count % 2  # so that two threads get equal shares
     return [slice(i * n_rows // count, (i + 1) * n_rows // count) for i in range(count)]
 

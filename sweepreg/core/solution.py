@@ -7,9 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from sweepreg.core.arrays import Array, Indices, Mask
-from sweepreg.core.extended import DoubleDouble
 from sweepreg.core.factor import Factor
-from sweepreg.core.gram import rounded, subtract
+from sweepreg.core.gram import Gram, rounded
 from sweepreg.core.judgement import depths_needed
 from sweepreg.core.products import CrossProducts
 from sweepreg.core.refinement import solve_rows
@@ -62,8 +61,8 @@ class Solution:
             )
         if self.perfect.any():
             targets = self.layout.n_design + np.flatnonzero(self.perfect)
-            squares = factor.targets.pivots[self.perfect]
-            coefs[self.perfect] = self._without_noise(coefs[self.perfect], targets, squares)
+            residuals = np.sqrt(factor.targets.pivots[self.perfect])
+            coefs[self.perfect] = self._without_noise(coefs[self.perfect], targets, residuals)[0]
         return coefs
 
     @cached_property
@@ -101,40 +100,44 @@ class Solution:
     @cached_property
     def coordinates(self) -> Array:
         """Of every shifted column: a square root of the cross-products, less the RSS."""
-        products, basis = self.products, self.factor.basis
-        gram = products.gram
-        if products.is_extended and basis is not None:
-            design = slice(products.layout.n_design)
-            gram = subtract(gram, basis.columns, DoubleDouble(basis.coefs), design)
-        coordinates: Array = (
-            self._whitener @ (rounded(gram) if products.is_extended else gram).products
-        )
-        # No column has a part in those that were swept after it.
-        coordinates[self._swept[:, None] > np.arange(coordinates.shape[1])] = 0.0
+        coordinates, basis = self._whitener @ self._gram.products, self.factor.basis
+        # No kept column has a part in those that were swept after it.
+        coordinates[:, self._swept] = np.triu(coordinates[:, self._swept])
         if basis is not None:
-            restore = basis.inverse(np.sqrt(products.moments.squares)).hi
+            restore = basis.inverse(np.sqrt(self.moments.squares)).hi
             coordinates[:, basis.columns] += coordinates[:, : restore.shape[1]] @ restore.T
-        return coordinates
+        return np.asarray(coordinates)
+
+    @cached_property
+    def leftovers(self) -> Array:
+        """The norms of the aliased columns' residuals."""
+        return np.sqrt(self.factor.design.pivots[self.aliased])
+
+    @cached_property
+    def remainder(self) -> Array:
+        """Further coordinates, for what the dropped columns have of their own. Usually none."""
+        aliased = self.aliased
+        inexact = aliased[self.leftovers > 1e-9 * np.sqrt(self.moments.squares[aliased])]
+        return self._remainder(inexact) if len(inexact) else np.zeros((0, self.layout.width))
 
     @cached_property
     def relations(self) -> Relations:
         """How each aliased feature follows from the kept parameters."""
-        aliased = self.aliased
-        coefs, squares = self._dependence(aliased)
-        coefs = self._without_noise(coefs, aliased, squares)
-        residuals, n_rows = np.sqrt(squares), self.products.n_rows
+        aliased, n_rows = self.aliased, self.products.n_rows
+        coefs, residuals = self._dependence(aliased)
+        coefs, changes = self._without_noise(coefs, aliased, residuals)
+        residuals = residuals + changes
         return Relations(self.layout, self.moments, self.kept, aliased, coefs, residuals, n_rows)
 
     def singular_values(self) -> Array:
         """Return those of the centred, weighted features."""
         layout = self.layout
         values = np.zeros(min(self.products.n_rows, layout.n_features))
-        centred = self.coordinates[layout.features.start :, layout.features]
-        values[: len(centred)] = np.linalg.svd(centred, compute_uv=False)
+        centred = np.vstack([self.coordinates, self.remainder])[
+            layout.features.start :, layout.features
+        ]
+        values[: len(centred)] = np.linalg.svd(centred, compute_uv=False)[: len(values)]
         return values
-
-    def all_products(self) -> CrossProducts:
-        return self.products
 
     def locate(self, rows: Rows, index: slice | Indices) -> tuple[Array, Array]:
         """Return the coordinates and the residuals of some rows, unweighted."""
@@ -171,11 +174,31 @@ class Solution:
         coefs = -self.factor.expand(recipes)[:, self._swept]
         if layout.intercept:
             coefs[:, 0] = -recipes @ self._origin[: layout.n_design]
-        return coefs, self.factor.design.pivots[aliased]
+        return coefs, self.leftovers
 
-    def _without_noise(self, coefs: Array, columns: Indices, squares: Array) -> Array:
-        spread = np.sqrt(squares / max(self.products.n_rows - self.rank, 1))
+    def _without_noise(
+        self, coefs: Array, columns: Indices, residuals: Array
+    ) -> tuple[Array, Array]:
+        spread = residuals / max(self.products.n_rows - self.rank, 1) ** 0.5
         return without_noise(coefs, columns, spread, self.kept, self.moments, self.root)
+
+    def _remainder(self, inexact: Indices) -> Array:
+        columns = np.append(inexact, np.arange(self.layout.n_design, self.layout.width))
+        products, count = self._gram.products, len(inexact)
+        explained = self._whitener @ products[:, columns]
+        norms = np.sqrt(products[inexact, inexact])[:, None]
+        left = (products[np.ix_(inexact, columns)] - explained[:, :count].T @ explained) / norms
+        strengths, axes = np.linalg.eigh(left[:, :count] / norms.T)
+        real = strengths > 1e-15
+        remainder = np.zeros((np.count_nonzero(real), self.layout.width))
+        remainder[:, columns] = (axes[:, real] / np.sqrt(strengths[real])).T @ left
+        return remainder
+
+    @cached_property
+    def _gram(self) -> Gram[Array]:
+        """The inner products in the factor's basis."""
+        products = self.products
+        return products.in_basis(self.factor.basis) if products.is_extended else products.gram
 
     @cached_property
     def _whitener(self) -> Array:

@@ -69,6 +69,14 @@ def _scan(rows: Rows, features: Indices, counted_only: bool = False) -> Iterator
             )
 
 
+def counted_rows(rows: Rows) -> Rows:
+    """Copy the rows of positive weight, if there are others. Those too must be finite."""
+    if rows.weights is None or rows.weights.all():
+        return rows
+    raise_if_not_finite(rows)
+    return rows.take(np.flatnonzero(rows.weights))
+
+
 def log_weights(rows: Rows) -> float:
     """Sum the logarithms of the positive weights, for the likelihood."""
     if rows.weights is None:

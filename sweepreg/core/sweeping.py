@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sweepreg.core.arrays import EPSILON, Array
+from sweepreg.core.arrays import EPSILON, Array, power_of_two_above
 
 _PANEL, _STRIP = 32, 128
 _UPPER = np.triu(np.ones((_PANEL, _PANEL)))
@@ -68,7 +68,8 @@ def sweep(A: ArrayLike, k: int | Sequence[int], *, inverse: bool = False) -> Arr
             )
         row[j] = 1.0 if inverse else -1.0
         matrix[j] = matrix[:, j] = sizes[j] = 0.0
-        matrix -= np.outer(row, row) / pivot
+        scale = power_of_two_above(abs(pivot) ** 0.5)  # keeps the products within range
+        matrix -= np.outer(row / scale, row / scale) / (pivot / scale / scale)
     return matrix
 
 

@@ -6,7 +6,7 @@ in. That halves the digits lost, so float64 serves for any data that the alias r
 
 A vector has three parts, and a sweep applies to all alike: *fitting* coordinates, in which
 inner products are taken; *held-out* coordinates, which give out-of-sample errors; and its
-*recipe*, with a slot for each column that has ever come in.
+*recipe*, with a slot for each column that is in.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ class Tableau:
         self._vectors, self._limits = vectors, limits
         self._n_fitting, self._n_coordinates = n_fitting, vectors.shape[2]
         self._slots = np.full(vectors.shape[1], -1)
-        self._slot_noise = limits[:, :0, 1:]
+        self._slot_noise, self._left = limits[:, :0, 1:], False
         self.swept: Mask = np.zeros(vectors.shape[:2], dtype=bool)
 
     @classmethod
@@ -69,7 +69,7 @@ class Tableau:
         self._give_slot(k)
         vector = self._vectors[:, k].copy()
         products = self._products_with(vector)
-        floor = np.maximum(self._noise(slice(k, k + 1))[:, 0, 0], self._limits[:, k, 0])
+        floor = self.floors(slice(k, k + 1))[:, 0]
         entering: Mask = (products[:, k] > floor**2) & ~self.swept[:, k] & where
         vector[:, self._slots[k]] = 1.0
         np.negative(vector[:, self._slots], out=products, where=self.swept)
@@ -83,7 +83,7 @@ class Tableau:
             vector, slot = self._vectors[:, k].copy(), self._slots[k]
             products = np.where(self.swept, self._products_with(vector), self._vectors[:, :, slot])
             self._eliminate(k, vector, products, leaving)
-            self._vectors[leaving, :, slot] = 0.0
+            self._vectors[leaving, :, slot], self._left = 0.0, True
 
     def errors(self) -> Errors:
         """Return the errors of the present fits."""
@@ -151,11 +151,18 @@ class Tableau:
         return self._vectors[:, columns, : self._n_fitting]
 
     def relied_on(self, columns: Indices) -> Mask:
-        """Tell which columns that are in could not leave without freeing one of `columns`."""
-        floors = np.maximum(self._noise(columns)[:, :, 0], self._limits[:, columns, 0])
+        """Tell, by problem, which columns could not leave without freeing one of `columns`."""
         recipes = self._vectors[:, columns][:, :, self._slots] * ~self.swept[:, columns, None]
-        needed = recipes**2 > floors[:, :, None] ** 2 * self.pivots()[:, None]
-        return np.asarray((needed.any(axis=1) & self.swept).any(axis=0))
+        needed = recipes**2 > self.floors(columns)[:, :, None] ** 2 * self.pivots()[:, None]
+        return np.asarray(needed.any(axis=1) & self.swept)
+
+    def floors(self, columns: slice | Indices = slice(None)) -> Array:
+        """Return the residual norms up to which these columns are aliased."""
+        return np.asarray(np.maximum(self._noise(columns)[:, :, 0], self._limits[:, columns, 0]))
+
+    @property
+    def has_held_out(self) -> bool:
+        return self._n_coordinates > self._n_fitting
 
     def pivots(self) -> Array:
         """Return each column's residual sum of squares, or, if it is in, the reciprocal."""
@@ -185,20 +192,30 @@ class Tableau:
         return Errors(rss, held_out * (held_out > floor**2), rank)
 
     def _give_slot(self, k: int) -> None:
-        if self._slots[k] < 0:
-            used = self._slot_noise.shape[1]
-            self._slots[k] = slot = self._n_coordinates + used
-            self._slot_noise = np.concatenate([self._slot_noise, self._limits[:, k, None, 1:]], 1)
-            if slot == self._vectors.shape[2]:
-                room = np.zeros((*self.swept.shape, 8 + used // 2))
-                self._vectors = np.concatenate([self._vectors, room], axis=2)
+        if self._slots[k] >= 0:
+            return
+        used, noise = self._slot_noise.shape[1], self._slot_noise
+        # The slot of a column that is out everywhere holds zeros, and can be handed on.
+        vacant = np.flatnonzero((self._slots >= 0) & ~self.swept.any(axis=0)) if self._left else []
+        if len(vacant):
+            place, self._slots[vacant[0]] = self._slots[vacant[0]] - self._n_coordinates, -1
+        else:
+            place, self._left = used, False
+        self._slots[k] = self._n_coordinates + place
+        parts = [noise[:, :place], self._limits[:, k, None, 1:], noise[:, place + 1 :]]
+        self._slot_noise = np.concatenate(parts, axis=1)
+        if self._slots[k] == self._vectors.shape[2]:
+            room = np.zeros((*self.swept.shape, 8 + used // 2))
+            self._vectors = np.concatenate([self._vectors, room], axis=2)
 
 
 def square_root(solution: Solution, columns: Indices) -> Array:
     """Return vectors that have the inner products of these columns, of which a target is last."""
-    vectors = np.zeros((len(columns), solution.rank + 1))
-    vectors[:, :-1] = solution.coordinates.T[columns]
-    vectors[-1, -1] = solution.rss[columns[-1] - solution.layout.n_design] ** 0.5
+    remainder, rank = solution.remainder.T[columns], solution.rank
+    vectors = np.zeros((len(columns), rank + remainder.shape[1] + 1))
+    vectors[:, :rank], vectors[:, rank:-1] = solution.coordinates.T[columns], remainder
+    rss = solution.rss[columns[-1] - solution.layout.n_design]
+    vectors[-1, -1] = max(rss - remainder[-1] @ remainder[-1], 0) ** 0.5
     return vectors
 
 

@@ -32,7 +32,9 @@ def confirm(rows: Rows, plain: CrossProducts, factor: Factor, columns: Indices) 
         return None
     layout, design = rows.layout, factor.design
     recipes = snapped(design.recipes[columns], columns, plain, factor)
-    if (recipes != np.rint(recipes)).any():
+    aliases = Basis(columns, -recipes)
+    aliases.coefs[np.arange(len(columns)), columns] = 0.0
+    if not aliases.exact_in_float64(plain.moments.epsilon).all():
         return None
     constants = recipes @ plain.moments.shift[: layout.n_design] - recipes[:, layout.constant]
     multiples = np.ascontiguousarray(recipes[:, layout.features].T)
@@ -44,8 +46,7 @@ def confirm(rows: Rows, plain: CrossProducts, factor: Factor, columns: Indices) 
         return None
     design.recipes[columns] = design.pivots[columns] = design.sizes[columns] = 0.0
     design.recipes[columns, columns] = design.negligible[columns] = True
-    recipes[np.arange(len(columns)), columns] = 0.0
-    return Basis(columns, -recipes)
+    return aliases
 
 
 def write_in(

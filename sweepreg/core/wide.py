@@ -1,7 +1,7 @@
 """Far more columns than rows, in memory that follows n times p.
 
 At most n columns can be kept. Only enough columns to find those are swept, and every
-other is held as its coordinates on them.
+column is held as its n coordinates, of which the first are on the kept ones.
 """
 
 from __future__ import annotations
@@ -12,18 +12,19 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from sweepreg.core.arrays import EPSILON, Array, Indices, power_of_two_above, row_squares
+from sweepreg.core.arrays import EPSILON, Array, Indices, row_squares
 from sweepreg.core.extended import DoubleDouble
 from sweepreg.core.factor import Factor
-from sweepreg.core.gram import Gram, subtract
-from sweepreg.core.moments import AliasRule, Moments
+from sweepreg.core.gram import extended_gram
+from sweepreg.core.moments import DISPENSABLE, AliasRule, Moments
 from sweepreg.core.products import CrossProducts, refuse_if_too_large
 from sweepreg.core.refinement import solve_rows
 from sweepreg.core.rows import Layout, Rows, dense
 from sweepreg.core.solution import Solution
-from sweepreg.core.survey import check_squares, raise_if_not_finite, survey
+from sweepreg.core.survey import check_squares, counted_rows, survey
 
 _SPARE = 16  # columns swept beyond the number of rows, in case some are aliased
+_EXACTING_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,19 @@ class WideProducts:
     features: Indices
     moments: Moments
     coordinates: Array
-    """Of every column, on the kept ones."""
-    leftover: Array
-    """The sum of squares of what those coordinates leave of each column."""
 
     @property
     def layout(self) -> Layout:
         leading = self.leading.layout
-        n_features = len(self.leftover) - leading.n_targets - 1
+        n_features = self.coordinates.shape[1] - leading.n_targets - 1
         return Layout(n_features, leading.n_targets, leading.intercept)
+
+    def written_out(self) -> CrossProducts:
+        """Return the cross-products of all columns, so that more rows can join them."""
+        layout, values = self.layout, DoubleDouble(self.coordinates)
+        refuse_if_too_large(layout.n_features)
+        gram = extended_gram(values, layout.n_design)
+        return replace(self.leading, layout=layout, gram=gram, basis=None, moments=self.moments)
 
 
 def is_wide(rows: Rows) -> bool:
@@ -57,58 +62,43 @@ class WideSolution(Solution):
 
     @classmethod
     def from_rows(cls, rows: Rows, tol: float) -> WideSolution:
-        layout, n_rows = rows.layout, rows.n_counted
+        layout, n_rows, first = rows.layout, rows.n_counted, rows.layout.features.start
         refuse_if_too_large(n_rows, n_rows * layout.n_features if sparse.issparse(rows.X) else 0)
-        if rows.weights is not None and n_rows < len(rows):
-            raise_if_not_finite(rows)
-            rows = rows.take(np.flatnonzero(rows.weights))
+        rows = counted_rows(rows)
         rows = replace(rows, X=dense(rows.X[:]))
         values, moments = _shifted(rows)
-        rule, leftover = AliasRule(moments, tol, rows.intercept), np.zeros(layout.width)
+        rule = AliasRule(moments, tol, rows.intercept)
 
-        features = np.arange(n_rows + _SPARE)
+        features, rounds = np.arange(n_rows + _SPARE), 0
         while True:
-            subset, columns = rows.select(features), layout.columns_with(features)
+            subset = rows.select(features)
             leading = Solution(*solve_rows(subset, tol))
-            axes = rows.weigh(leading.locate(subset, slice(None))[0], slice(None))
-            # One Newton step makes up for what the axes lack in orthogonality.
-            coordinates = ((2 * np.eye(leading.rank) - axes.T @ axes) @ axes.T) @ values
+            coordinates = _axes(leading, subset).T @ values
             if leading.rank == n_rows:
                 break
-            leftover = row_squares((values - axes @ coordinates).T)
-            kept = columns[leading.kept]
-            later = np.arange(columns[len(features) - 1 + rows.intercept] + 1, layout.n_parameters)
-            later = later[leftover[later] > rule.own[later] ** 2]
-            coefs = coordinates[:, later].T @ leading.shifted_root()
-            new = later[leftover[later] > rule.floor(later, coefs, kept) ** 2][:n_rows]
+            kept = layout.columns_with(features)[leading.kept]
+            later = np.arange(first + features[-1] + 1, layout.n_parameters)
+            coefs = coordinates[: leading.rank, later].T @ leading.shifted_root()
+            floors = rule.floor(later, coefs, kept)
+            # Smooth data would take a round for every few columns, so later rounds stride.
+            if (rounds := rounds + 1) > _EXACTING_ROUNDS:
+                floors = np.maximum(floors, DISPENSABLE * rule.norms[later])
+            new = later[_leftmost_independent(coordinates[leading.rank :, later], floors)]
             if not len(new):
                 break
-            features = np.concatenate([kept[layout.features.start :], new]) - layout.features.start
-        wide = WideProducts(leading.products, features, moments, coordinates, leftover)
-        return cls(wide, leading.factor)
+            features = np.concatenate([kept[first:], new]) - first
+        return cls(WideProducts(leading.products, features, moments, coordinates), leading.factor)
 
     @cached_property
     def coordinates(self) -> Array:
-        return self.wide.coordinates
+        return self.wide.coordinates[: self.rank]
 
-    def all_products(self) -> CrossProducts:
-        """Write out the cross-products of all columns, so that more rows can join them."""
-        layout, leading, basis = self.layout, self.products, self.factor.basis
-        refuse_if_too_large(layout.n_features)
-        sources, gram = self._columns[: leading.layout.n_design], leading.extended().gram
-        padded = DoubleDouble(np.zeros((layout.n_design, layout.width)))
-        padded[np.ix_(sources, self._columns)] = gram.products
+    @cached_property
+    def leftovers(self) -> Array:
+        return np.sqrt(row_squares(self.wide.coordinates[self.rank :, self.aliased].T))
 
-        rebuilt = np.delete(np.arange(layout.width), sources)
-        multiples = self.coordinates[:, rebuilt].T @ self._whitener
-        multiples[-layout.n_targets :] = 0.0
-        coefs = DoubleDouble(multiples)
-        if basis is not None and len(basis.changed):
-            scale = power_of_two_above(np.sqrt(leading.moments.squares[basis.changed]))
-            taken = DoubleDouble(basis.coefs[: len(scale)] / scale[:, None])
-            coefs -= coefs[:, basis.changed].scaled(scale) @ taken
-        full = subtract(Gram(padded, gram.target_squares), rebuilt, -coefs, sources)
-        return replace(leading, layout=layout, gram=full, basis=None, moments=self.moments)
+    def _remainder(self, inexact: Indices) -> Array:
+        return self.wide.coordinates[self.rank :]
 
     def _own(self, block: Array) -> Array:
         return block[:, self._columns]
@@ -117,8 +107,10 @@ class WideSolution(Solution):
         coefs = self.coordinates[:, aliased].T @ self.root
         if self.layout.intercept:
             coefs[:, 0] += self.moments.shift[aliased]
-        rounding = (4 * EPSILON) ** 2 * self.moments.squares[aliased]
-        return coefs, self.wide.leftover[aliased] + rounding
+        # The product above rounds in proportion to the conditioning of the kept columns.
+        norms = np.sqrt(self.moments.squares)
+        rounding = EPSILON * (4 + np.linalg.norm(self.shifted_root() * norms[self.kept]))
+        return coefs, self.leftovers + rounding * norms[aliased]
 
 
 def _shifted(rows: Rows) -> tuple[Array, Moments]:
@@ -129,3 +121,34 @@ def _shifted(rows: Rows) -> tuple[Array, Moments]:
     moments = Moments(shift, sums, squares, epsilon, float(sums[rows.layout.constant]))
     check_squares(rows, moments)
     return values, moments
+
+
+def _axes(solution: Solution, rows: Rows) -> Array:
+    """Return the solution's orthonormal columns, and then any that complete them."""
+    axes = rows.weigh(solution.locate(rows, slice(None))[0], slice(None))
+    # One Newton step makes up for what they lack in orthogonality.
+    axes = axes @ (1.5 * np.eye(solution.rank) - 0.5 * axes.T @ axes)
+    if solution.rank == len(rows):
+        return axes
+    return np.hstack([axes, np.linalg.qr(axes, mode="complete")[0][:, solution.rank :]])
+
+
+def _leftmost_independent(residuals: Array, floors: Array) -> Indices:
+    """Pick columns that may add to the rank, for the sweep to judge."""
+    picked: list[int] = []
+    hopeful = np.flatnonzero(row_squares(residuals.T) > floors**2)
+    axes = residuals[:, :0]
+    for start in range(0, len(hopeful), 4 * len(residuals)):
+        columns = hopeful[start : start + 4 * len(residuals)]
+        block = residuals[:, columns]
+        block -= axes @ (axes.T @ block)
+        while (left := row_squares(block.T) > floors[columns] ** 2).any():
+            columns, block = columns[left], block[:, left]
+            picked.append(columns[0])
+            if len(picked) == len(residuals):
+                return np.array(picked)
+            axis = block[:, :1] - axes @ (axes.T @ block[:, :1])
+            axis /= np.linalg.norm(axis)
+            axes, columns = np.hstack([axes, axis]), columns[1:]
+            block = block[:, 1:] - axis @ (axis.T @ block[:, 1:])
+    return np.array(picked, dtype=np.intp)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sweepreg.core.arrays import Array, Indices, reciprocal, row_squares
 from sweepreg.core.relations import without_noise
+from sweepreg.core.rows import Rows
 from sweepreg.core.solution import Solution
-from sweepreg.core.tableau import Tableau
 
 # A kept column is nearly aliased if earlier ones leave less than this share of its norm.
 NEARLY = 1e-3
@@ -55,7 +55,7 @@ def near_aliases(solution: Solution) -> list[Dependence]:
             kept[:k],
             solution.moments,
             root[:k, :k],
-        )
+        )[0]
         found.append(Dependence(kept[k], coefs[0], kept[:k], residuals[k] / spreads[kept[k]]))
     return found
 
@@ -71,37 +71,37 @@ def aliases(solution: Solution, terms: Sequence[Indices] | None, tol: float) -> 
             relations.aliased.tolist(), relations.coefs, shares, strict=True
         )
     }
+    constant = solution.layout.constant
     for term in terms or []:
         aliased = [column for column in term.tolist() if column in found]
-        if (
-            len(term) == 1
-            and aliased
-            and not found[aliased[0]].coefs[solution.layout.features.start :].any()
-        ):
-            found[aliased[0]] = found[aliased[0]]._replace(kind="intrinsic")
-        elif len(term) > 1 and aliased:
+        foreign = ~np.isin(relations.kept, [constant, *term]) if aliased else False
+        own = {column for column in aliased if not found[column].coefs[foreign].any()}
+        for column in own:
+            found[column] = found[column]._replace(kind="intrinsic")
+        # A dummy trap can hide behind a level that is aliased with another term.
+        if len(own) < len(aliased) and len(term) > 1:
             for column, coefs, sources in _within_term(solution, term, tol):
-                if column in found:
+                if column in aliased:
                     found[column] = Dependence(
                         column, coefs, sources, found[column].share, "intrinsic"
                     )
     return list(found.values())
 
 
-def _within_term(solution: Solution, term: Indices, tol: float) -> list[tuple[int, Array, Indices]]:
+def _within_term(
+    solution: Solution, term: Indices, tol: float
+) -> Iterator[tuple[int, Array, Indices]]:
+    """Find the aliases of one term by itself, with its coordinates standing in for rows."""
     layout, moments = solution.layout, solution.moments
     columns = np.append(layout.constant, term) if solution.spans_constant else term
-    tableau = Tableau.from_solution(solution, tol, np.append(columns, layout.n_design))
-    norms, found = moments.raw_norms[columns], []
-    for k, column in enumerate(columns.tolist()):
-        tableau.enter(k)
-        if not tableau.swept[0, k]:
-            coefs = tableau.coefficients(k)[0, :-1]
-            coefs[0] += moments.shift[column] - coefs @ moments.shift[columns]
-            sizes = np.abs(coefs) * norms
-            noise = max(1e-13, moments.epsilon[columns].max()) * sizes.sum()
-            found.append((column, np.where(sizes > noise, coefs, 0.0), columns))
-    return found
+    X, precision = solution.coordinates[:, columns], max(1e-13, moments.epsilon[columns].max())
+    rows = Rows(X, np.zeros((len(X), 1)), None, False, np.full(len(columns), precision))
+    within = Solution.from_rows(rows, max(tol, precision)).relations
+    sources = columns[within.kept]
+    for column, coefs in zip(columns[within.aliased].tolist(), within.coefs, strict=True):
+        coefs[:1] += moments.shift[column] - coefs @ moments.shift[sources]
+        sizes = np.abs(coefs) * moments.raw_norms[sources]
+        yield column, np.where(sizes > precision * sizes.sum(), coefs, 0.0), sources
 
 
 def _spreads(solution: Solution) -> Array:

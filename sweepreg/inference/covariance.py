@@ -12,7 +12,6 @@ from sweepreg.core.fit import Fit
 from sweepreg.core.rows import Rows
 from sweepreg.core.threads import sum_over
 from sweepreg.inference.observations import (
-    FULL_LEVERAGE,
     Observations,
     blocks_of,
     is_training_tally,
@@ -20,7 +19,7 @@ from sweepreg.inference.observations import (
 )
 
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
-# A variance below this share of the classical one is what rounding left of a zero.
+# A standard error below this share of the classical one is what rounding left of a zero.
 VANISHING = 1e-12
 
 
@@ -47,7 +46,9 @@ class Covariance:
         if self.matrix is None:
             return classical
         variances = np.einsum("ij,ij->i", directions @ self.matrix, directions)
-        undefined = self.rests_on_unknown(directions) | (variances < VANISHING**2 * classical)
+        terms = (np.abs(directions) @ np.sqrt(np.abs(self.matrix.diagonal()))) ** 2
+        rounding = np.maximum(1e-14 * terms, VANISHING**2 * classical)
+        undefined = self.rests_on_unknown(directions) | (variances < rounding)
         return np.where(undefined, np.nan, variances)
 
     def rests_on_unknown(self, directions: Array) -> Mask:
@@ -69,7 +70,7 @@ def heteroskedastic(fit: Fit, rows: Rows, kind: str) -> list[Covariance]:
     def block_sums(index: slice) -> Array:
         block = Observations(fit, rows, index)
         coordinates, leverages = block.whitened()
-        full = leverages > FULL_LEVERAGE
+        full = leverages == 1
         unknown[index.start] = coordinates[full] * np.sqrt(block.precisions[full, None])
         inflation = reciprocal(1 - leverages, ~full) ** LEVERAGE_POWERS[kind] * ~full
         factors = block.residuals.T * (block.precisions * np.sqrt(block.counts * inflation))

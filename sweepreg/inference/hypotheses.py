@@ -68,7 +68,7 @@ class Tester:
         )
         for term in terms:
             entered = term[[bool(tableau.enter(column)[0]) for column in term]]
-            directions = tableau.duals(entered)[0, :, :-1]
+            directions = tableau.duals(entered)[0, :, : solution.rank]
             coefs = tableau.coefficients()[0, entered]
             yield self._wald(directions, self._without_rounding(coefs, directions))
 

@@ -11,7 +11,6 @@ from sweepreg.core.fit import Fit, ratio
 from sweepreg.core.rows import Rows
 from sweepreg.core.threads import sum_over
 from sweepreg.inference.observations import (
-    FULL_LEVERAGE,
     Observations,
     blocks_of,
     is_training_tally,
@@ -43,7 +42,7 @@ def place(fit: Fit, rows: Rows) -> Placement:
 def influence_measures(fit: Fit, placement: Placement, target: int) -> dict[str, Array]:
     """Return R's measures. They are NaN where they are 0/0, and for rows of zero weight."""
     residuals, sigma2 = placement.residuals[:, target], fit.estimates.sigma2[target]
-    leverages = np.where(placement.leverages > FULL_LEVERAGE, 1.0, placement.leverages)
+    leverages = placement.leverages
     rest = np.where(leverages < 1, 1 - leverages, np.nan)
     standardized = _scaled(placement, target, sigma2) / np.sqrt(rest)
     df = fit.estimates.df_resid[target]

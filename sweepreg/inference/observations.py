@@ -9,9 +9,6 @@ from sweepreg.core.fit import Fit
 from sweepreg.core.rows import Rows, row_blocks
 from sweepreg.core.survey import raise_if_not_finite
 
-# Leverages are right to about twelve digits, so one this close to 1 is 1.
-FULL_LEVERAGE = 1 - 1e-10
-
 
 class Observations:
     """A block of rows. Each stands for `counts` observations of the given `precisions`."""
@@ -26,9 +23,18 @@ class Observations:
             self.counts, self.precisions = self.precisions, self.counts
 
     def whitened(self) -> tuple[Array, Array]:
-        """Return the coordinates and the leverages."""
+        """Return the coordinates and the leverages, which are exactly 1 where they should be."""
         coordinates = self._solution.whiten(self.design)
-        return coordinates, self.precisions * row_squares(coordinates)
+        coordinates[self.precisions == 0] = 0.0
+        leverages = self.precisions * row_squares(coordinates)
+        if (near := np.flatnonzero(np.abs(1 - leverages) < 1e-10)).size:
+            # A gross outlier comes as close to 1, but is left with a residual.
+            rounding = 1e-12 * np.sqrt(
+                self._solution.factor.targets.sizes / self.precisions[near, None]
+            )
+            fitted_exactly = (np.abs(self.residuals[near]) <= rounding).all(axis=1)
+            leverages[near[fitted_exactly | (leverages[near] > 1 - 1e-13)]] = 1.0
+        return coordinates, leverages
 
     def tally(self) -> Array:
         """Return sums that take known values on the training rows, and hardly on others."""
@@ -68,5 +74,6 @@ def is_training_tally(fit: Fit, rows: Rows, tally: Array) -> bool:
 def not_training_rows(purpose: str) -> ValueError:
     return ValueError(
         f"{purpose} needs the rows that the model was fitted on, and these are other rows. "
-        "Pass the same X, y and sample_weight as to fit."
+        "Pass the same X, y and sample_weight as to fit. If a step cross-fits, as TargetEncoder "
+        "does, its training output cannot be had again: transform first, and then fit."
     )

@@ -6,7 +6,6 @@ This module imports Dask, so it is itself imported only once a collection has be
 from __future__ import annotations
 
 import itertools
-import numbers
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -21,7 +20,7 @@ from sweepreg.core.arrays import Array
 from sweepreg.core.products import CrossProducts, refuse_if_too_large
 from sweepreg.core.refinement import reduce_batch
 from sweepreg.inputs.tables import Numeric, is_dask, read_table
-from sweepreg.inputs.training import Schema, read_training, zero_weights_error
+from sweepreg.inputs.training import Schema, is_scalar, read_training, zero_weights_error
 
 _MERGED_AT_ONCE = 8
 # What a task gives when its blocks of X and y turn out to differ in length.
@@ -114,9 +113,7 @@ def _map_reduce(
 
     result: Reduced = _MISALIGNED
     # Counting rows costs a pass over the data, so first try the blocks as they come.
-    if np.isnan(lengths).any() or any(
-        is_dask(v) and np.isnan(_blocks(v)[1]).any() for v in others.values()
-    ):
+    if any(is_dask(data) and np.isnan(_blocks(data)[1]).any() for data in (X, y, sample_weight)):
         paired = [_as_they_come(other, len(blocks)) for other in others.values()]
         if all(len(parts) == len(blocks) for parts in paired):
             result = run(paired)
@@ -140,7 +137,7 @@ def _blocks(collection: Any) -> tuple[list[Any], list[float]]:
 
 
 def _is_scalar(other: Any) -> bool:
-    return other is None or isinstance(other, numbers.Real)
+    return other is None or is_scalar(other)
 
 
 def _as_they_come(other: Any, count: int) -> Sequence[Any]:

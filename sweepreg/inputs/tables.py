@@ -62,6 +62,8 @@ def read_table(data: Any, role: str = "X", min_rows: int = 1) -> Numeric:
         numeric = _read_pandas(data, role)
     elif is_polars(data):
         numeric = _read_polars(data, role)
+    elif hasattr(data, "collect"):
+        raise TypeError(f"{role} is a lazy frame. Call .collect() on it first.")
     elif hasattr(data, "column_names") and hasattr(data, "to_pandas"):
         numeric = _read_pandas(data.to_pandas(), role)
     else:
@@ -147,7 +149,7 @@ def _read_polars(frame: Any, role: str) -> Numeric:
     for column in frame.get_columns():
         if column.dtype.is_numeric() or column.dtype == polars.Boolean:
             plain = column.dtype in (polars.Float32, polars.Float64) or not column.null_count()
-            plain = plain and column.dtype not in (polars.Decimal, polars.Int128)
+            plain = plain and not str(column.dtype).startswith(("Decimal", "Int128", "UInt128"))
             columns.append(column if plain else column.cast(polars.Float64))
         else:
             parsed = _parse(pd.Series(column.to_list()), _label(role, column.name))
@@ -238,8 +240,8 @@ def _parse(column: pd.Series[Any], label: str) -> Array:
             except ValueError:
                 raise ValueError(
                     f"{label} holds text: {value!r} at row position {row}. Encode categories with "
-                    "OneHotEncoder. For numbers saved as text, see the decimal, thousands and "
-                    "na_values options of read_csv."
+                    "OneHotEncoder, and turn dates into numbers. For numbers saved as text, see "
+                    "the decimal, thousands and na_values options of read_csv."
                 ) from None
         raise
     return numbers

@@ -15,7 +15,7 @@ from sklearn.utils.validation import validate_data
 from sweepreg._warning import warn
 from sweepreg.core.arrays import Array
 from sweepreg.core.fit import Settings
-from sweepreg.core.rows import Rows
+from sweepreg.core.rows import Rows, dense
 from sweepreg.inputs.tables import Numeric, is_dask, is_polars, read_table, refuse_dask
 
 _CHOICES = {
@@ -65,7 +65,7 @@ def read_targets(y: Any, n_rows: int, role: str = "y") -> tuple[Array, bool]:
     if is_vector := len(y.shape) == 1:
         y = y.to_frame() if isinstance(y, pd.Series) else y[:, None]
     plain = type(y) is np.ndarray and y.ndim == 2 and y.dtype.kind == "f" and y.size
-    targets: Array = y if plain else read_table(y, role, min_rows=0).table[:]
+    targets: Array = y if plain else dense(read_table(y, role, min_rows=0).table[:])
     if len(targets) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows:,} rows "
@@ -78,10 +78,14 @@ def _is_other_table(y: Any) -> bool:
     return type(y) is not np.ndarray and (is_polars(y) or is_dask(y) or sparse.issparse(y))
 
 
+def is_scalar(value: object) -> bool:
+    return isinstance(value, numbers.Real) or (isinstance(value, np.ndarray) and not value.ndim)
+
+
 def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
     if sample_weight is None:
         return None
-    if isinstance(sample_weight, numbers.Real):
+    if is_scalar(sample_weight):
         sample_weight = np.broadcast_to(float(sample_weight), n_rows)
     column, is_vector = read_targets(sample_weight, n_rows, "sample_weight")
     if not is_vector:

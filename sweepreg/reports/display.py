@@ -192,9 +192,11 @@ class DiagnosticsDisplay:
     def _draw_leverage(self, ax: Any) -> None:
         leverage, distances = np.asarray(self.leverage), np.asarray(self.cooks_distance)
         self._scatter(ax, leverage, self.standardized, distances)
+        if full := int((leverage == 1).sum()):
+            ax.plot(1, 0, "x", color="C3")
         ax.axhline(0, **_GUIDE)
         ax.set(xlim=(0, ax.get_xlim()[1]), ylim=ax.get_ylim())
-        grid = np.linspace(0, min(ax.get_xlim()[1], 1), 200)[1:]
+        grid = np.linspace(0, min(ax.get_xlim()[1], 0.999), 200)[1:]
         for distance, style in ((0.5, ":"), (1, "--")):
             bound = np.sqrt(distance * self.rank * (1 - grid) / grid)
             if bound[-1] < np.abs(ax.get_ylim()).max():
@@ -203,8 +205,7 @@ class DiagnosticsDisplay:
                 ax.legend(loc="lower right", fontsize="small", framealpha=0.3)
         largest = np.max(distances, where=np.isfinite(distances), initial=0)
         title = f"Leverage (Cook's distance up to {largest:.2g})"
-        full = int((leverage == 1).sum())
-        label = f"Leverage ({full:,} rows at 1 have no residual)" if full else "Leverage"
+        label = f"Leverage (×: {full:,} at 1, with no residual)" if full else "Leverage"
         _describe(ax, title, label, "Standardized residual")
 
     def _scatter(self, ax: Any, x: Array, y: Array, extremity: Array) -> None:

@@ -119,21 +119,23 @@ class Subject:
             raise ValueError(f"{purpose} does not hold for a fit with positive=True.")
 
     def _trace_names(self, steps: list[Any]) -> tuple[list[str], list[Hashable] | None]:
-        count, own = self.schema.n_features, self.schema.names
-        columns = trace(steps)
-        if (
-            columns is not None
-            and len({column.name for column in columns}) == len(columns) == count
-        ):
-            names = [str(column.name) for column in columns] if own is None else list(own)
-            return names, [":".join(column.sources) for column in columns]
-        if steps and own is None:
-            self.notes.append(
-                "The column names could not be recovered from the pipeline, so they are x0, x1, "
-                "... Give each step a get_feature_names_out (for a FunctionTransformer, "
-                "feature_names_out='one-to-one')."
-            )
-        return [feature_name(own, j) for j in range(count)], None
+        count, names = self.schema.n_features, self.schema.names
+        columns = trace(steps) or []
+        if steps and names is None:
+            if len({column.name for column in columns} - {None}) == len(columns) == count:
+                names = np.array([column.name for column in columns], dtype=object)
+            else:
+                self.notes.append(
+                    "The column names could not be recovered from the pipeline, so they are x0, "
+                    "x1, ... Give each step a get_feature_names_out (for a FunctionTransformer, "
+                    "feature_names_out='one-to-one')."
+                )
+        listed = [feature_name(names, j) for j in range(count)]
+        if len(columns) != count:
+            return listed, None
+        return listed, [
+            ":".join(c.sources) or name for c, name in zip(columns, listed, strict=True)
+        ]
 
 
 def index_of(X: Any, y: Any = None) -> pd.Index[Any] | None:

@@ -53,6 +53,9 @@ class Summary:
         """
         estimates, errors = self._fit.estimates.parameters[self._target], self._errors
         t, margins = ratio(estimates, errors), self._quantile * errors
+        inflation = collinearity.variance_inflation(self._fit.solution)
+        if self._subject.departs_from_sweep:
+            inflation[~self.identified.to_numpy()] = np.nan
         columns = {
             "estimate": estimates,
             "std_error": errors,
@@ -60,7 +63,7 @@ class Summary:
             "p_value": two_sided(t, self._covariance.df),
             "ci_low": estimates - margins,
             "ci_high": estimates + margins,
-            "vif": collinearity.variance_inflation(self._fit.solution),
+            "vif": inflation,
             "aliased": self._fit.estimates.aliased,
         }
         return pd.DataFrame(columns, index=self._names)

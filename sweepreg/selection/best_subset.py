@@ -55,7 +55,11 @@ class BestSubsets:
     ) -> None:
         self._criterion, self._goal, self._tick = criterion, goal, tick
         self._max_rank = min(goal.max_rank, np.ceil(criterion.n) - 1)
-        self._nodes_left = max_nodes
+        self._empty, self._fixed, self._nodes_left = empty, fixed, max_nodes
+        self._may_nest = (
+            not empty.terms.all_single
+            and criterion.full_rank < empty.tableau.swept.sum() + len(empty.terms.flat)
+        )
         self._losses = np.full(len(fixed) + 1, np.inf)
         self.best: dict[int, Mask] = {}
 
@@ -90,12 +94,22 @@ class BestSubsets:
         size = int(selected.sum())
         if size > self._goal.largest or (rank > self._max_rank and self.best):
             return
-        loss = float(self._criterion.loss_of(rss, rank))
-        tied = loss <= self._losses[size] + TIE and size in self.best
-        if loss < self._losses[size] - TIE or (
-            tied and selected.tobytes() > self.best[size].tobytes()
-        ):
+        loss, record = float(self._criterion.loss_of(rss, rank)), self._losses[size]
+        wins_tie = (
+            loss <= record + TIE and selected.tobytes() > self.best[size].tobytes()
+            if size in self.best
+            else False
+        )
+        if (loss < record - TIE or wins_tie) and not self._has_redundant_term(selected):
             self._losses[size], self.best[size] = loss, selected.copy()
+
+    def _has_redundant_term(self, selected: Mask) -> bool:
+        """Tell whether a wide term has made another one needless, as sites do regions."""
+        terms = np.flatnonzero(selected & ~self._fixed)
+        if not (self._may_nest and len(terms)):
+            return False
+        model = self._empty.copy().move_to(selected)
+        return bool((model.errors_if_removed(terms).rank == model.errors().rank).any())
 
     def _start_from(self, search: GreedySearch, method: str) -> None:
         goal = self._goal
@@ -108,34 +122,35 @@ class BestSubsets:
 
     def _visit(self, node: _Node) -> Iterator[_Node]:
         inside, free, outside = node
-        terms, size, rank = (
-            np.flatnonzero(free),
-            int(inside.selected.sum()),
-            inside.tableau.swept.sum(),
-        )
-        if not len(terms) or size >= self._goal.largest:
+        terms, size = np.flatnonzero(free), int(inside.selected.sum())
+        rank = int(inside.tableau.swept.sum())
+        if (
+            not len(terms)
+            or size >= self._goal.largest
+            or self._has_redundant_term(inside.selected)
+        ):
             return
-        additions = inside.errors_if_added(terms)
-        useful = (additions.rank[0] > rank) & (additions.rank[0] <= self._max_rank)
-        terms, losses = terms[useful], self._criterion.loss(additions)[useful]
+        rss, _, ranks = (values[0] for values in inside.errors_if_added(terms))
+        useful = (ranks > rank) & (ranks <= self._max_rank)
+        terms, rss, ranks = terms[useful], rss[useful], ranks[useful]
         if not len(terms):
             return
+        losses, free = self._criterion.loss_of(rss, ranks), _mask(terms, len(free))
         best = (losses <= losses.min() + TIE).argmax()
-        free, selected = _mask(terms, len(free)), inside.selected | _mask(terms[best], len(free))
-        self.offer(selected, additions.rss[0, useful][best], additions.rank[0, useful][best])
+        for i in np.argsort(losses) if self._may_nest else [best]:
+            self.offer(inside.selected | _mask(terms[i], len(free)), rss[i], ranks[i])
         if size + 1 == self._goal.largest or len(terms) == 1:
             return
 
-        limit = self.limits(size, rank, len(terms))[1:].max()
-        branch = terms[best]
+        limit, branch, may_go = self.limits(size, rank, len(terms))[1:].max(), terms[best], True
+        if limit < 0:
+            return
         # While the free terms could fit perfectly, their RSS bounds nothing.
-        if (
-            rank + inside.terms.widths[terms].sum() < self._criterion.n
-            or not self._criterion.is_saturated
-        ):
+        too_many = rank + inside.terms.widths[terms].sum() >= self._criterion.n
+        if not (too_many and self._criterion.is_saturated):
             outside = (outside or inside).copy().move_to(inside.selected | free)
             errors, removals = outside.errors(), outside.errors_if_removed(terms)
-            if errors.rss[0] >= limit:
+            if errors.rss[0] >= limit or self._cannot_reach(size, rank, errors.rank[0]):
                 return
             plain = (inside.terms.widths[terms] == 1) & (removals.rank[0] == errors.rank[0] - 1)
             plain &= outside.inflation()[0, inside.terms.leading[terms]] <= _PLAIN_INFLATION
@@ -143,15 +158,17 @@ class BestSubsets:
                 self._search_plainly(outside, terms, errors.rss[0], errors.rank[0])
                 return
             dearest = np.where(plain, -1.0, removals.rss[0]).argmax()
-            branch = terms[dearest]
-            if removals.rss[0, dearest] >= limit:
-                limit = -1.0
+            branch, may_go = terms[dearest], removals.rss[0, dearest] < limit
         free[branch] = False
-        if limit > 0:
+        if may_go:
             yield _Node(inside, free, outside)
         larger = inside.copy()
         larger.add(int(branch))
         yield _Node(larger, free, outside)
+
+    def _cannot_reach(self, size: int, rank: int, highest_rank: int) -> bool:
+        """Each further term must add to the rank."""
+        return size + highest_rank - rank < self._goal.smallest
 
     def _search_plainly(self, outside: Model, terms: Indices, rss: float, rank: int) -> None:
         columns = outside.terms.leading[terms]

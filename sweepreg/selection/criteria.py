@@ -27,8 +27,8 @@ class Criterion:
     def __init__(self, fit: Fit, n: float | None = None) -> None:
         """`n` is that of a training fold, where the criterion is for one."""
         self._fit, self.n = fit, fit.n if n is None else n
-        self.is_saturated = fit.solution.rank >= self.n
-        """Whether the full model has no residual degrees of freedom."""
+        self.is_saturated = is_saturated(fit, self.n)
+        self.full_rank = min(fit.solution.rank, self.n)
         self.floor = _rounding_floor(fit)
         self.tie = TIE
         ranks = np.arange(fit.solution.layout.n_parameters + 1)
@@ -168,6 +168,14 @@ class CrossValidation(Criterion):
 
     def scores(self, path: Errors) -> Array:
         return np.asarray(self._folds.scores(path.held_out[1:]).mean(axis=0))
+
+
+def is_saturated(fit: Fit, n: float) -> bool:
+    """Tell whether the full model has no residual degrees of freedom to speak of.
+
+    With as many columns as rows, a few repeated or empty rows leave some by accident.
+    """
+    return fit.solution.layout.n_parameters >= n and fit.solution.rank >= 0.8 * n
 
 
 def _rounding_floor(fit: Fit) -> float:

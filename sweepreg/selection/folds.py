@@ -42,7 +42,9 @@ class Folds:
         solution = fit.solution
         self._columns = solution.layout.model_columns()
         self._n_axes = solution.rank + bool(solution.rss[0])
-        self._vectors = square_root(solution, self._columns)[:, : self._n_axes]
+        self._vectors = square_root(solution, self._columns)
+        if not len(solution.remainder):
+            self._vectors = self._vectors[:, : self._n_axes]
         self._limits = zero_limits(solution, fit.settings.tol)[self._columns]
 
         self._splits: list[tuple[Indices | None, Indices]] = []
@@ -97,6 +99,9 @@ class Folds:
         return max(_BATCH_CELLS // (3 * self._vectors.size + 1), 11)
 
     def _part(self, train: Indices | None, test: Indices) -> Part:
+        # The coordinates of a row say nothing of what dropped columns have of their own.
+        if len(self._fit.solution.remainder):
+            return self._part_from_rows(train, test)
         identity = np.eye(self._n_axes)
         few = self._axes(test).T if len(test) <= self._n_axes else None
         test_gram = self._gram(test) if few is None else few @ few.T
@@ -104,7 +109,6 @@ class Folds:
         try:
             np.linalg.cholesky(gram - _WELL_COVERED * gram.diagonal().max(initial=0) * identity)
         except np.linalg.LinAlgError:
-            train = np.delete(np.arange(len(self._rows)), test) if train is None else train
             return self._part_from_rows(train, test)
         # A test set may be singular. This much on its diagonal is within its rounding.
         padded = test_gram + 4e-16 * (1 + test_gram.trace()) * identity
@@ -113,8 +117,9 @@ class Folds:
             self._vectors @ np.linalg.cholesky(gram), self._vectors @ held_out, self._limits
         )
 
-    def _part_from_rows(self, train: Indices, test: Indices) -> Part:
+    def _part_from_rows(self, train: Indices | None, test: Indices) -> Part:
         settings, rows, columns = self._fit.settings, self._rows, self._columns
+        train = np.delete(np.arange(len(rows)), test) if train is None else train
         own = Fit.from_rows(rows.take(train), settings).solution
         if len(test) <= 2 * len(columns):
             held_out = rows.weigh(rows.block(test, own.moments.shift), test).T[columns]
@@ -164,7 +169,7 @@ class Folds:
         if self._scoring != "r2":
             return float(weights.sum())
         y = self._rows.Y[test, 0].astype(np.float64)
-        y -= y[weights.argmax()]
+        y = (y - y[weights.argmax()]) * (weights > 0)
         return float(weights @ (y - weights @ y / weights.sum()) ** 2)
 
 

@@ -58,15 +58,16 @@ class GreedySearch:
         while True:
             size, tie = self.path[-1].size, self._criterion.tie
             removal = self._best_removal() if self._method != "forward" else None
-            # A tie favours the smaller model.
-            removal = removal if removal and removal.change <= tie else None
-            held_back, removal = removal and size <= min_size, removal if size > min_size else None
             addition = self._best_addition() if self._method != "backward" else None
+            # A tie favours the smaller model.
+            would_remove = removal is not None and removal.change <= tie
+            if not would_remove or size <= min_size:
+                removal = None
             if addition and addition.change >= -tie and size >= min_size:
                 addition = None
             moves = [move for move in (removal, addition) if move and self._after(move) not in seen]
             if not moves:
-                return self.path[-1], size == min_size and bool(forced or held_back)
+                return self.path[-1], size == min_size and bool(forced or would_remove)
             move = moves[0] if self._criterion.removes_first else min(moves, key=lambda m: m.change)
             forced |= move is addition and move.change >= -tie
             seen.add(self._after(move))
@@ -79,22 +80,26 @@ class GreedySearch:
             while removal := self._best_removal():
                 yield self._make(removal)
             return
-        loss, reached = self._criterion.loss, self.path[-1].size
+        reached = self.path[-1].size
         best = {reached: self.path[-1]}
+
+        def is_record(errors: Errors, size: int) -> bool:
+            loss = self._criterion.loss
+            return size not in best or bool(loss(errors) < loss(best[size].errors) - TIE)
+
         while addition := self._best_addition():
             step = self._make(addition)
-            if self._method == "stepwise":
-                if step.size not in best or loss(step.errors) < loss(best[step.size].errors) - TIE:
-                    best[step.size] = step
-                # Each removal sets a record for its size, so there can be no cycle.
-                while (removal := self._best_removal()) and loss(removal.errors) < loss(
-                    best[self.path[-1].size - 1].errors
-                ) - TIE:
-                    step = self._make(removal)
-                    best[step.size] = step
+            if is_record(step.errors, step.size):
+                best[step.size] = step
+            # Each removal sets a record for its size, so there can be no cycle.
+            while self._method == "stepwise" and (removal := self._best_removal()):
+                if not is_record(removal.errors, step.size - 1):
+                    break
+                step = self._make(removal)
+                best[step.size] = step
             if step.size > reached:
                 reached = step.size
-                yield best.get(reached, step)
+                yield best[reached]
 
     def to_size(self, size: int) -> Step:
         """Return the answer for this size, or for the nearest that the search reaches."""

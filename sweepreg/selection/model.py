@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
@@ -86,20 +87,30 @@ class Model:
         return self.tableau.errors()
 
     def errors_if_added(self, terms: Indices) -> Errors:
-        if self.terms.all_single:
-            return self.tableau.errors_if_toggled(self.terms.leading[terms])
-        return self._errors_by_width(terms, self.terms.widths[terms] == 1, self._try_adding)
+        errors = self._errors_if_appended(terms)
+        if self.tableau.has_held_out:
+            # Where a term repeats others in a fold, it matters which column gives way.
+            gains = errors.rank - self.tableau.swept.sum(axis=1)[:, None]
+            if (gains < self.terms.widths[terms]).any():
+                overlaps = (gains < self._ranks_alone[:, terms]).any(axis=0) & gains.any(axis=0)
+                for i in np.flatnonzero(overlaps):
+                    larger = self.copy()
+                    larger.add(terms[i])
+                    errors.held_out[:, i] = larger.errors().held_out
+        return errors
 
     def errors_if_removed(self, terms: Indices) -> Errors:
         idle, simple = self._idle(), self.terms.widths[terms] == 1
         if len(idle):
-            simple &= ~self.tableau.relied_on(idle)[self.terms.leading[terms]]
+            simple &= ~self.tableau.relied_on(idle)[:, self.terms.leading[terms]].any(axis=0)
         return self._errors_by_width(terms, simple, self._try_removing)
 
     def add(self, term: int) -> None:
         self.selected[term] = True
-        for column in self.terms.columns[term].tolist():
-            self.tableau.enter(column)
+        columns = self.terms.columns[term].tolist()
+        aliased = [column for column in columns if not self.tableau.enter(column).all()]
+        for column in aliased if self.tableau.has_held_out else []:
+            self._displace_later_column(column)
 
     def remove(self, term: int) -> None:
         self._peak = max(self._peak, self.inflation().max())
@@ -129,9 +140,27 @@ class Model:
         """Return the variance inflation factors, and 0 for columns that are out."""
         return np.asarray(self.tableau.pivots() * self.tableau.swept * self._spreads)
 
+    def _displace_later_column(self, column: int) -> None:
+        """Leave out the last column of an alias, as a refit does: held-out rows may break it."""
+        relied_on = self.tableau.relied_on(np.array([column]))
+        last = (relied_on * np.arange(relied_on.shape[1])).max(axis=1)
+        for later in np.unique(last[last > column]).tolist():
+            self.tableau.leave(later, last == later)
+            self.tableau.enter(column, last == later)
+
+    def _errors_if_appended(self, terms: Indices) -> Errors:
+        if self.terms.all_single:
+            return self.tableau.errors_if_toggled(self.terms.leading[terms])
+        return self._errors_by_width(terms, self.terms.widths[terms] == 1, self._try_adding)
+
+    @cached_property
+    def _ranks_alone(self) -> Array:
+        alone = Model(self._start, self.terms)._errors_if_appended(np.arange(len(self.terms)))
+        return np.asarray(alone.rank - self._start.swept.sum(axis=1)[:, None])
+
     def _idle(self) -> Indices:
         columns = self.terms.flat[self.selected.repeat(self.terms.widths)]
-        return columns[~self.tableau.swept[:, columns].all(axis=0)]
+        return np.sort(columns[~self.tableau.swept[:, columns].all(axis=0)])
 
     def _errors_by_width(
         self, terms: Indices, simple: Mask, attempt: Callable[[Indices, Mask], Errors]
@@ -147,7 +176,7 @@ class Model:
 
     def _try_removing(self, columns: Indices, real: Mask) -> Errors:
         idle = self._idle()
-        if not (len(idle) and self.tableau.relied_on(idle)[columns].any()):
+        if not (len(idle) and self.tableau.relied_on(idle)[:, columns].any()):
             return self._try(columns, real, np.zeros_like(real))
         returning = (idle != columns[:, :, None]).all(axis=1)
         return self._try(

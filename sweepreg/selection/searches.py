@@ -101,15 +101,18 @@ class Search:
     ) -> Outcome:
         # Cross-validation has no bound, so it ranks the best model of each size by RSS.
         by_rss = isinstance(criterion, CrossValidation)
-        goal = Goal(self.min_size, len(self.fixed), by_rss, max_rank)
+        bounded, empty = (
+            Criterion(self.fit) if by_rss else criterion,
+            Model(self._start, self._terms),
+        )
+        goals = [Goal(self.min_size, len(self.fixed), by_rss, max_rank)]
         if size is not None:
-            reachable = GreedySearch(
-                self._model(None), BIC(self.fit), self.fixed, "forward"
-            ).to_size(size)
-            goal = Goal(reachable.size, size, each_size=True)
-        bounded = Criterion(self.fit) if by_rss else criterion
-        empty = Model(self._start, self._terms)
-        found = BestSubsets(empty, bounded, self.fixed, goal, self.max_nodes, self.tick)
+            # The rank may be reached sooner, and then the largest size that exists is wanted.
+            goals = [Goal(size, size, each_size=True), Goal(0, size, each_size=True)]
+        for goal in goals:
+            found = BestSubsets(empty, bounded, self.fixed, goal, self.max_nodes, self.tick)
+            if size in found.best or not found.proved:
+                break
         path = _evaluated(self._model(folds), found)
         sizes, losses = np.array([step.size for step in path]), criterion.loss(_joined(path))
 
@@ -136,7 +139,7 @@ class Search:
 def saturated_error(option: str, n: float) -> ValueError:
     return ValueError(
         f"{option} needs a full model with residual degrees of freedom, but with n_samples={n:g} "
-        "all the features fit perfectly. Use a forward or stepwise search, by BIC or "
+        "there are too many features for that. Use a forward or stepwise search, by BIC or "
         "cross-validation."
     )
 

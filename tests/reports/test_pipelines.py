@@ -83,7 +83,7 @@ def test_powers_interactions_unions_and_components():
         "size:age": 1,
     }
     assert degrees(make_union(PCA(1), StandardScaler()), data=numbers) == {
-        "pca0": 1,
+        "pca__pca0": 1,
         "size": 1,
         "age": 0,
     }

@@ -114,13 +114,10 @@ class Reference:
         return best[max(best)]
 
     def subsets(self, size):
-        """Yield the subsets of a size in which, in some order, every term adds to the rank."""
+        """Yield the subsets of a size in which every term adds to the rank of the others."""
         for chosen in itertools.combinations(sorted(self.all - self.fixed), size - len(self.fixed)):
-            if self._can_be_built(self.fixed | set(chosen)):
+            if self._all_add(self.fixed | set(chosen)):
                 yield self.fixed | set(chosen)
 
-    def _can_be_built(self, model):
-        smaller = (model - {term} for term in model - self.fixed)
-        return model == self.fixed or any(
-            self.fit(m)[1] < self.fit(model)[1] and self._can_be_built(m) for m in smaller
-        )
+    def _all_add(self, model):
+        return all(self.fit(model - {t})[1] < self.fit(model)[1] for t in model - self.fixed)
