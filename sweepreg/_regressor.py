@@ -17,6 +17,7 @@ from sweepreg.core.arrays import Array, Mask
 from sweepreg.core.fit import Fit
 from sweepreg.core.products import CrossProducts
 from sweepreg.core.rows import feature_name
+from sweepreg.core.square_root import singular_values
 from sweepreg.core.wide import WideProducts
 from sweepreg.inputs.routes import fit_data, reduce_data
 from sweepreg.inputs.training import (
@@ -353,7 +354,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
 
     @_Fitted
     def singular_(self) -> Array:
-        return self._fit.solution.singular_values()
+        return singular_values(self._fit.solution)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fit" in vars(self)

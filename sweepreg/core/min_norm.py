@@ -7,6 +7,7 @@ import numpy as np
 from sweepreg.core.arrays import Array, reciprocal, row_squares
 from sweepreg.core.rows import Rows
 from sweepreg.core.solution import Solution
+from sweepreg.core.square_root import SquareRoot
 
 # Where the rank is not clear-cut, standardised directions weaker than this are left out.
 _CUT_OFF = 1e-6
@@ -20,14 +21,17 @@ def shortest(solution: Solution, parameters: Array) -> tuple[Array, Array]:
             return projected, solution.rss
     layout, first = solution.layout, solution.layout.features.start
     # The first coordinate is the mean, which the intercept takes care of.
-    system, rss = solution.coordinates[first:], solution.rss
-    if not _rank_is_clear(solution):
-        system, rss = _strong_directions(solution)
-    parameters = np.zeros(parameters.shape)
+    root, clear = SquareRoot.of(solution), _rank_is_clear(solution)
+    whole = (solution.coordinates if clear else root.matrix)[first:]
+    system = whole if clear else _strong_directions(whole[:, layout.features]) @ whole
+    parameters, rss = np.zeros(parameters.shape), solution.rss
     if len(system):
         parameters[:, first:] = _in_row_space(
             system[:, layout.features], system[:, layout.targets].T
         )
+    if not clear:
+        misses = whole[:, layout.targets].T - parameters[:, first:] @ whole[:, layout.features].T
+        rss = root.unreached + row_squares(misses)
     if layout.intercept:
         means = solution.moments.means
         parameters[:, 0] = means[layout.targets] - parameters[:, 1:] @ means[layout.features]
@@ -55,19 +59,12 @@ def _rank_is_clear(solution: Solution, among: Array | None = None) -> bool:
     return not (faint.any() or (solution.leftovers > 1e-4 * norms).any())
 
 
-def _strong_directions(solution: Solution) -> tuple[Array, Array]:
+def _strong_directions(features: Array) -> Array:
     """Cut off a spectrum that fades without a gap, as that of a smooth kernel does."""
-    layout = solution.layout
-    system = np.vstack([solution.coordinates[layout.features.start :], solution.remainder])
-    standardised = _standardised(system[:, layout.features])[0]
     # The left singular vectors are those of a small triangle.
-    axes, strengths, _ = np.linalg.svd(np.linalg.qr(standardised.T, mode="r").T)
-    count = np.count_nonzero(strengths > _CUT_OFF * strengths[0])
-    rotated = axes.T @ system
-    unreached = solution.rss - row_squares(solution.remainder[:, layout.targets].T)
-    return rotated[:count], np.maximum(unreached, 0) + row_squares(
-        rotated[count:, layout.targets].T
-    )
+    triangle = np.linalg.qr(_standardised(features)[0].T, mode="r")
+    axes, strengths, _ = np.linalg.svd(np.transpose(triangle), full_matrices=False)
+    return np.asarray(axes.T[strengths > _CUT_OFF * strengths[0]])
 
 
 def _in_row_space(features: Array, targets: Array, rescaled: bool = False) -> Array:

@@ -16,6 +16,8 @@ SOLVABLE = 3e-11
 DISPENSABLE = 1e-3
 # But below this, coefficients grow until float64 predictions are mostly rounding.
 _USABLE = 1e-14
+# Double-double cross-products give out sooner than rows do.
+_USABLE_WITHOUT_ROWS = 1e-12
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,10 @@ class AliasRule:
     the column's spread, what rounding the inputs could leave, and what can be solved.
     """
 
-    def __init__(self, moments: Moments, tol: float, intercept: bool) -> None:
+    def __init__(
+        self, moments: Moments, tol: float, intercept: bool, has_rows: bool = True
+    ) -> None:
+        self._usable = _USABLE if has_rows else _USABLE_WITHOUT_ROWS
         self._moments, self._tol, self._intercept = moments, tol, intercept
         self.norms = np.sqrt(moments.squares)
 
@@ -76,7 +81,7 @@ class AliasRule:
         size = np.sqrt(self.norms[column] ** 2 + row_squares(coefs * self.norms[sources]))
         inherited = np.maximum(np.abs(coefs) @ self.rounding[sources], SOLVABLE * size)
         noise = self.rounding[column] + np.minimum(inherited, DISPENSABLE * self.norms[column])
-        floor: Array = np.maximum(np.maximum(self.own[column], noise), _USABLE * size)
+        floor: Array = np.maximum(np.maximum(self.own[column], noise), self._usable * size)
         return floor
 
     def ceiling(self) -> float:

@@ -72,7 +72,7 @@ def solve_rows(rows: Rows, tol: float) -> tuple[CrossProducts, Factor]:
 
 def solve_products(products: CrossProducts, tol: float) -> Factor:
     """Sweep cross-products whose rows are gone."""
-    rule = AliasRule(products.moments, tol, products.layout.intercept)
+    rule = AliasRule(products.moments, tol, products.layout.intercept, not products.is_extended)
     if not products.is_extended:
         return factorize(products, products.gram, products.basis, rule)
     factor = factorize(products, products.in_basis(None), None, rule)

@@ -129,16 +129,6 @@ class Solution:
         residuals = residuals + changes
         return Relations(self.layout, self.moments, self.kept, aliased, coefs, residuals, n_rows)
 
-    def singular_values(self) -> Array:
-        """Return those of the centred, weighted features."""
-        layout = self.layout
-        values = np.zeros(min(self.products.n_rows, layout.n_features))
-        centred = np.vstack([self.coordinates, self.remainder])[
-            layout.features.start :, layout.features
-        ]
-        values[: len(centred)] = np.linalg.svd(centred, compute_uv=False)[: len(values)]
-        return values
-
     def locate(self, rows: Rows, index: slice | Indices) -> tuple[Array, Array]:
         """Return the coordinates and the residuals of some rows, unweighted."""
         design, residuals = self.rebase(rows, index)

@@ -19,6 +19,7 @@ import numpy as np
 from sweepreg.core.arrays import EPSILON, Array, Indices, Mask, reciprocal, row_squares
 from sweepreg.core.moments import SOLVABLE, AliasRule
 from sweepreg.core.solution import Solution
+from sweepreg.core.square_root import SquareRoot
 
 
 class Errors(NamedTuple):
@@ -45,14 +46,18 @@ class Tableau:
 
     @classmethod
     def from_solution(
-        cls, solution: Solution, tol: float, columns: Indices | None = None
+        cls,
+        solution: Solution,
+        tol: float,
+        columns: Indices | None = None,
+        root: SquareRoot | None = None,
     ) -> Tableau:
         """Start with the intercept in, if there is one, and every feature out.
 
         By default the columns are the parameters and the first target.
         """
         columns = solution.layout.model_columns() if columns is None else columns
-        vectors, limits = square_root(solution, columns), zero_limits(solution, tol)[columns]
+        vectors, limits = vectors_of(solution, columns, root), zero_limits(solution, tol)[columns]
         tableau = cls(vectors[None], vectors.shape[1], limits[None])
         if solution.layout.intercept:
             tableau.enter(0)
@@ -162,7 +167,7 @@ class Tableau:
 
     @property
     def has_held_out(self) -> bool:
-        return self._n_coordinates > self._n_fitting
+        return bool(self._n_coordinates > self._n_fitting)
 
     def pivots(self) -> Array:
         """Return each column's residual sum of squares, or, if it is in, the reciprocal."""
@@ -196,7 +201,7 @@ class Tableau:
             return
         used, noise = self._slot_noise.shape[1], self._slot_noise
         # The slot of a column that is out everywhere holds zeros, and can be handed on.
-        vacant = np.flatnonzero((self._slots >= 0) & ~self.swept.any(axis=0)) if self._left else []
+        vacant = np.flatnonzero(self._left and (self._slots >= 0) & ~self.swept.any(axis=0))
         if len(vacant):
             place, self._slots[vacant[0]] = self._slots[vacant[0]] - self._n_coordinates, -1
         else:
@@ -209,13 +214,12 @@ class Tableau:
             self._vectors = np.concatenate([self._vectors, room], axis=2)
 
 
-def square_root(solution: Solution, columns: Indices) -> Array:
+def vectors_of(solution: Solution, columns: Indices, root: SquareRoot | None = None) -> Array:
     """Return vectors that have the inner products of these columns, of which a target is last."""
-    remainder, rank = solution.remainder.T[columns], solution.rank
-    vectors = np.zeros((len(columns), rank + remainder.shape[1] + 1))
-    vectors[:, :rank], vectors[:, rank:-1] = solution.coordinates.T[columns], remainder
-    rss = solution.rss[columns[-1] - solution.layout.n_design]
-    vectors[-1, -1] = max(rss - remainder[-1] @ remainder[-1], 0) ** 0.5
+    matrix, unreached = root or SquareRoot.of(solution)
+    vectors = np.zeros((len(columns), len(matrix) + 1))
+    vectors[:, :-1] = matrix.T[columns]
+    vectors[-1, -1] = unreached[columns[-1] - solution.layout.n_design] ** 0.5
     return vectors
 
 

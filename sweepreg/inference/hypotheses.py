@@ -11,6 +11,7 @@ from scipy import linalg, special
 from sweepreg.core.arrays import EPSILON, Array, Indices, Mask, reciprocal
 from sweepreg.core.fit import Fit, ratio
 from sweepreg.core.solution import Solution
+from sweepreg.core.square_root import SquareRoot
 from sweepreg.core.tableau import Tableau
 from sweepreg.inference.covariance import VANISHING, Covariance
 
@@ -64,7 +65,10 @@ class Tester:
                 )
             return
         tableau = Tableau.from_solution(
-            solution, self._tol, solution.layout.model_columns(self._target)
+            solution,
+            self._tol,
+            solution.layout.model_columns(self._target),
+            SquareRoot.of_kept(solution),
         )
         for term in terms:
             entered = term[[bool(tableau.enter(column)[0]) for column in term]]

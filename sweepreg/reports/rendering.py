@@ -67,9 +67,9 @@ class Page(NamedTuple):
 def as_text(page: Page) -> str:
     lines = [_title(page), "=" * _WIDTH]
     cells = [f"{label} {value.rjust(23 - len(label))}" for label, value in _figures(page)]
-    for line in zip(cells[:4], cells[4:8], cells[8:], strict=True):
-        spare = _WIDTH - sum(map(len, line))
-        lines.append((" " * max(spare // 2, 1)).join(line))
+    for across in zip(cells[:4], cells[4:8], cells[8:], strict=True):
+        spare = _WIDTH - sum(map(len, across))
+        lines.append((" " * max(spare // 2, 1)).join(across))
 
     header, *rows = _table(page)
     widths = [max(len(row[j]) for row in (header, *rows)) + 1 for j in range(1, len(header))]

@@ -17,7 +17,8 @@ import numpy as np
 from sweepreg.core.arrays import Array, Indices
 from sweepreg.core.fit import Fit
 from sweepreg.core.rows import Rows, row_blocks
-from sweepreg.core.tableau import Tableau, square_root, zero_limits
+from sweepreg.core.square_root import is_just_coordinates
+from sweepreg.core.tableau import Tableau, vectors_of, zero_limits
 
 SCORINGS = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 
@@ -42,8 +43,9 @@ class Folds:
         solution = fit.solution
         self._columns = solution.layout.model_columns()
         self._n_axes = solution.rank + bool(solution.rss[0])
-        self._vectors = square_root(solution, self._columns)
-        if not len(solution.remainder):
+        self._vectors = vectors_of(solution, self._columns)
+        self._in_coordinates = is_just_coordinates(solution)
+        if self._in_coordinates:
             self._vectors = self._vectors[:, : self._n_axes]
         self._limits = zero_limits(solution, fit.settings.tol)[self._columns]
 
@@ -100,7 +102,7 @@ class Folds:
 
     def _part(self, train: Indices | None, test: Indices) -> Part:
         # The coordinates of a row say nothing of what dropped columns have of their own.
-        if len(self._fit.solution.remainder):
+        if not self._in_coordinates:
             return self._part_from_rows(train, test)
         identity = np.eye(self._n_axes)
         few = self._axes(test).T if len(test) <= self._n_axes else None
@@ -125,9 +127,9 @@ class Folds:
             held_out = rows.weigh(rows.block(test, own.moments.shift), test).T[columns]
         else:
             other = Fit.from_rows(rows.take(test), settings._replace(tol=0.0)).solution
-            held_out = square_root(other, columns)
+            held_out = vectors_of(other, columns)
             held_out += np.outer((other.moments.shift - own.moments.shift)[columns], held_out[0])
-        return Part(square_root(own, columns), held_out, zero_limits(own, settings.tol)[columns])
+        return Part(vectors_of(own, columns), held_out, zero_limits(own, settings.tol)[columns])
 
     def _axes(self, index: Indices) -> Array:
         solution = self._fit.solution

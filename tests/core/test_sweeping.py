@@ -54,3 +54,8 @@ def test_the_blocked_sweep_equals_the_bare_operator_with_columns_skipped(p):
     root = recipes[np.ix_(kept, kept)] / np.sqrt(pivots[kept, None])
     assert_allclose(-root.T @ root, sweep(A, kept)[np.ix_(kept, kept)], atol=1e-14)
     assert not np.triu(recipes, 1).any()
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e160])
+def test_the_scale_of_the_matrix_does_not_matter(scale):
+    assert_allclose(sweep(scale * np.array([[4, 2], [2, 3]]), 0)[1, 1], 2 * scale)

@@ -80,7 +80,14 @@ def test_small_dtypes_do_not_overflow(dtype, form):
 
 
 @pytest.mark.parametrize(
-    "form", [list, pl.Series, lambda y: y.convert_dtypes(), lambda y: y.astype(object)]
+    "form",
+    [
+        list,
+        pl.Series,
+        lambda y: y.convert_dtypes(),
+        lambda y: y.astype(object),
+        lambda y: y.astype(pd.SparseDtype(float, 0)),
+    ],
 )
 def test_forms_of_y_and_weights(form):
     X, y = table(50)

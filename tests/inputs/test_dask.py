@@ -75,7 +75,7 @@ def test_any_chunking_equals_one_fit(form, exact):
 
 @pytest.mark.parametrize("form", ["arrays", "frames, unlike"])
 def test_on_a_cluster(client, form, exact):
-    with dask.config.set(scheduler=client):
+    with client.as_current():
         data = COLLECTIONS[form]()
         model = SweepOLSRegressor().fit(*data)
         assert_allclose(model.score(*data), model.r2_)
@@ -92,7 +92,7 @@ def test_a_worker_that_dies_mid_fit_changes_nothing(client, exact, tmp_path):
         return block
 
     doomed = da.from_array(X, (300, 9)).map_blocks(die_once, meta=X[:0])
-    with dask.config.set(scheduler=client):
+    with client.as_current():
         model = SweepOLSRegressor().fit(doomed, y, weights)
     # A cluster that is closed while it restarts a worker can hang.
     client.wait_for_workers(2, timeout=120)
@@ -112,7 +112,9 @@ def test_predictions_stay_lazy(form, target):
     model = SweepOLSRegressor().fit(local, target)
     with dask.config.set(scheduler=forbidden):
         predictions, estimable = model.predict(lazy), model.is_estimable(lazy)
-    assert_allclose(predictions.compute(), model.predict(local), 1e-8)
+    expected = model.predict(local)
+    model.fit(local, -target)
+    assert_allclose(predictions.compute(), expected, 1e-8)
     assert_array_equal(estimable.compute(), np.ones(3000, bool))
     assert_allclose(model.score(lazy, target, weights), model.score(local, target, weights))
 

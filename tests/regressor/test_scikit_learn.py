@@ -112,3 +112,12 @@ def test_float32_predictions_do_not_suffer_from_float32_coefficients():
 def test_reordered_columns_are_refused():
     with pytest.raises(ValueError, match="same order"):
         SweepOLSRegressor().fit(X, y).predict(pd.DataFrame(X[X.columns[::-1]]))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_writing_into_coef_changes_predictions_but_no_statistic(dtype):
+    given = X.astype(dtype)
+    model, untouched = (SweepOLSRegressor().fit(given, y) for _ in range(2))
+    model.coef_[:] = 0
+    assert_allclose(model.predict(given), model.intercept_, 1e-6)
+    assert_array_equal(model.tvalues_, untouched.tvalues_)

@@ -140,3 +140,12 @@ def test_merge_changes_neither_model_and_refuses_unlike_ones():
     for message, other in unlike.items():
         with pytest.raises(ValueError, match=message):
             model.merge(other)
+
+
+def test_a_rounded_sum_is_not_taken_for_an_exact_one():
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 10**6, (2000, 3)) / 100
+    X[:, 2], y = X[:, 0] + X[:, 1], X[:, 0] / 1e4 + rng.normal(size=2000)
+    X[-1, 2] += 1e-4
+    model = streamed(batches((X, y), [1000]), fit_intercept=False)
+    assert digits_of(model, exact_fit(X, y, intercept=False)) >= 10

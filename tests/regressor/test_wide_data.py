@@ -1,7 +1,10 @@
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.optimize import nnls
 
 from sweepreg import NotEstimableWarning, SweepOLSRegressor
 from tests.exact import digits, exact_fit
@@ -54,3 +57,48 @@ def test_past_the_limit_comes_a_refusal_before_anything_large(shape, learn):
             getattr(SweepOLSRegressor(), learn)(X, np.ones(shape[0]))
 
     assert peak_bytes(attempt) < 20e6
+
+
+def bumps(n, p, sharpness):
+    rng = np.random.default_rng(0)
+    return np.exp(-sharpness * (np.linspace(0, 1, p) - rng.random((n, 1))) ** 2), rng.normal(size=n)
+
+
+@pytest.mark.parametrize("shape", [(30, 100, 50), (20, 200, 200), (60, 60, 100), (100, 110, 2000)])
+@pytest.mark.parametrize("learn", ["fit", "partial_fit"])
+def test_smooth_features_fit_as_well_as_they_claim(shape, learn):
+    X, y = bumps(*shape)
+    models = [
+        SweepOLSRegressor(),
+        SweepOLSRegressor(on_alias="drop"),
+        SweepOLSRegressor(positive=True),
+    ]
+    for model in models:
+        assert_allclose(getattr(model, learn)(X, y).r2_, model.score(X, y), atol=1e-3)
+    centred, target = X - X.mean(axis=0), y - y.mean()
+    truncated = centred @ np.linalg.lstsq(centred, target, rcond=1e-5)[0]
+    assert models[0].rss_ <= 1.05 * np.sum((target - truncated) ** 2) + 1e-9
+    assert_allclose(models[2].rss_, nnls(centred, target, maxiter=10**5)[1] ** 2, 1e-4)
+
+
+def test_equations_hold_when_the_rank_is_reached_late():
+    X = np.zeros((3, 30))
+    X[[0, 1, 2, 0], [25, 26, 27, 28]] = 1, 1, 1, 2
+    model = SweepOLSRegressor().fit(X, [1, 2, 4])
+    assert model.summary().aliases.equation[["x27", "x28"]].tolist() == [
+        "x27 = 1 - x25 - x26",
+        "x28 = 2*x25",
+    ]
+    assert model.is_estimable(np.vstack([X, np.eye(30)[25]])).tolist() == [True, True, True, False]
+
+
+@pytest.mark.parametrize("p", [12, 20, 60])
+@pytest.mark.parametrize("learn", ["fit", "partial_fit"])
+@pytest.mark.parametrize("seed", range(4))
+def test_min_norm_keeps_its_digits_in_mixed_units(p, learn, seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(8, p)) * 10.0 ** rng.integers(-4, 5, p), rng.normal(size=8)
+    exactly = np.vectorize(Fraction, otypes=[object])
+    exact = exactly(X).T @ exact_fit(X.T, np.zeros(p), intercept=False).inverse @ exactly(y)
+    model = getattr(SweepOLSRegressor(fit_intercept=False), learn)(X, y)
+    assert digits(model.coef_, exact, float(np.abs(exact).max())) >= 10

@@ -320,3 +320,21 @@ def test_the_inference_cases_among_the_hard_inputs():
     assert_allclose(table[["df", "sum_sq"]], [[1, 12.395694], [2, 4.504714], [12, 3.416233]], 1e-6)
     assert_allclose(report("vif_offset").coefficients.vif[1:], 1.000354239, 1e-9)
     assert_allclose(report("two_targets")[1].coefficients.std_error, [0.131732419, 0.1999620203])
+
+
+def test_a_gross_outlier_is_not_taken_for_a_row_of_leverage_one(rng):
+    X, y = rng.normal(size=(50, 1)), rng.normal(size=50)
+    y += X[:, 0]
+    X[0] = 999_999
+    table = influence(SweepOLSRegressor().fit(X, y), X, y)
+    others = SweepOLSRegressor().fit(X[1:], y[1:])
+    assert_allclose(table.loo_residual[0], y[0] - others.predict(X[:1])[0], 1e-3)
+    assert table.cooks_distance.idxmax() == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_robust_variance_of_zero_is_not_shown_as_rounding(seed):
+    level = np.arange(200) % 3
+    y = np.where(level == 0, 1.0, np.random.default_rng(seed).random(200) < 0.5)
+    errors = summarised(np.eye(3)[level][:, 1:], y, cov="HC1").coefficients.std_error
+    assert errors.isna().tolist() == [True, False, False]

@@ -4,7 +4,9 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor, make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_selection import SelectKBest, VarianceThreshold, f_regression
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV
@@ -133,3 +135,22 @@ def test_other_models_are_refused():
         summary(make_pipeline(LinearRegression()).fit(X[NUMBERS], y))
     with pytest.raises(ValueError, match="not fitted"):
         summary(make_pipeline(SweepOLSRegressor()))
+
+
+def test_steps_that_name_their_output_in_their_own_way():
+    without_age = FunctionTransformer(
+        lambda frame: frame.drop(columns="age"),
+        feature_names_out=lambda _, names: pd.Index(names).drop("age"),
+    )
+    expected = {"size": 1, "heat": 4, "heat_QC": 1}
+    assert degrees(without_age, encoder()) == expected
+    assert degrees(FrozenEstimator(encoder().fit(X))) == expected | {"age": 1}
+    assert degrees(encoder(feature_name_combiner=lambda _, level: level)) == expected | {"age": 1}
+    assert degrees(DictVectorizer(), data=X[NUMBERS].to_dict("records")) == {"age": 1, "size": 1}
+
+
+def test_a_branch_without_names_does_not_hide_the_terms_of_the_others():
+    encode = make_column_transformer(
+        (FunctionTransformer(np.sin), ["size"]), (OneHotEncoder(), LABELS)
+    )
+    assert degrees(encode) == {"size": 1, "heat": 4, "heat_QC": 1}

@@ -218,3 +218,15 @@ def test_hitters_as_leaps_finds_it():
 def test_the_selection_cases_among_the_hard_inputs(name, options, expected, method):
     case = datasets.hard_inputs()[name]()
     assert chosen(case["X"], case["y"], method=method, **options) == expected
+
+
+def test_a_repeated_row_does_not_make_wide_noise_look_like_signal(rng):
+    X, noise = rng.normal(size=(100, 200)), rng.normal(size=100)
+    X[1] = X[0]
+    assert len(chosen(X, noise, min_features_to_select=0)) <= 1
+
+
+def test_an_empty_selection_still_has_intervals(rng):
+    X, y = rng.normal(size=(60, 4)), np.tile([0.0, 1], 30)
+    table = SweepFeatureSelector(min_features_to_select=0).fit(X, y).summary().predict(X)
+    assert_allclose(table[["prediction", "std_error"]], [[0.5, y.std(ddof=1) / 60**0.5]] * 60)

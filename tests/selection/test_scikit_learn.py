@@ -156,3 +156,27 @@ def test_whole_terms_from_an_encoder_and_their_summary():
     assert model.get_feature_names_out().tolist() == ["bmi", "band_a", "band_b", "band_c"]
     assert report.anova().df[:-1].to_dict() == {"bmi": 1, "band": 2}
     assert "selected using y" in report.notes[0]
+
+
+@pytest.mark.parametrize("groups", [None, {"pair": [0, 2]}])
+@pytest.mark.filterwarnings("ignore::sweepreg.NotEstimableWarning")
+def test_columns_that_are_aliased_only_in_a_fold_score_as_in_a_refit(groups):
+    rng = np.random.default_rng(14)
+    b = 1.0 * (rng.random(50) < 0.5)
+    given = np.c_[np.where(np.arange(50) < 4, 1 - b, b), b, rng.normal(size=(50, 2))]
+    target = given @ [0.8, 3, 0.5, 0] + rng.normal(size=50)
+    options = {"method": "forward", "feature_groups": groups}
+    path = (
+        SweepFeatureSelector(criterion="cv", n_features_to_select=1.0, **options)
+        .fit(given, target)
+        .path_
+    )
+    for support, score in zip(path["support"][1:], path["score"][1:], strict=True):
+        assert_allclose(
+            score, cross_val_score(SweepOLSRegressor(), given[:, support], target).mean()
+        )
+    two = make_pipeline(
+        SweepFeatureSelector(n_features_to_select=2, **options), SweepOLSRegressor()
+    )
+    scores = SweepOLSRegressorCV(**options).fit(given, target).path_["score"]
+    assert_allclose(scores[2], cross_val_score(two, given, target).mean())
