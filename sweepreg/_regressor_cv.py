@@ -104,7 +104,7 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
             outcome, fold_scores = search.cross_validate(folds)
         self._adopt(outcome, terms, fit, schema, rows)
         self.path_["score_std"] = fold_scores.std(axis=0)
-        self.n_features_, self._score_name = outcome.chosen.size, "Cross-validated score"
+        self.n_features_, self._score_name = outcome.chosen.size, folds.score_name
         coef, intercept = self._parameters()
         self.coef_: Array = coef.astype(schema.dtype)
         self.intercept_ = intercept.astype(schema.dtype)

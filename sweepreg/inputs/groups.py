@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -64,9 +65,12 @@ class ColumnFinder:
             position = int(column) + self._count * (column < 0)
             if 0 <= position < self._count:
                 return int(position)
+        similar = [name for name in self._positions if str(column) in name]
+        similar = similar or difflib.get_close_matches(str(column), self._positions)
+        hint = f" Did you mean {' or '.join(map(repr, similar[:3]))}?" if similar else ""
         raise ValueError(
             f"{self._parameter} has {column!r}, which is neither the name nor the position of "
-            f"one of the {self._count} columns."
+            f"one of the {self._count} columns.{hint}"
         )
 
 

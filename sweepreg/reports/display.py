@@ -128,7 +128,7 @@ class DiagnosticsDisplay:
             },
             rank=fit.solution.rank,
             labels=np.flatnonzero(counted) if index is None else index[counted],
-            target_name=str(name or "y"),
+            target_name=f"{name or 'y'}{' (transformed)' if subject.target_steps else ''}",
         )
         return display.plot(kind, ax=ax)
 

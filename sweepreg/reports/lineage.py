@@ -104,9 +104,10 @@ def _sources(step: Any, columns: list[Column], names: list[str]) -> list[tuple[s
     to know every option that merges or drops some.
     """
     sources = [column.sources for column in columns]
-    for term, members in getattr(step, "terms_", {}).items():
-        for j in members if len(members) > 1 else []:
-            sources[j] = (str(term),)
+    if getattr(step, "feature_groups", None) is not None:
+        for term, members in getattr(step, "terms_", {}).items():
+            for j in members:
+                sources[j] = (str(term),)
     anonymous = copy.copy(step)
     vars(anonymous).pop("feature_names_in_", None)
     if isinstance(step, OneHotEncoder):

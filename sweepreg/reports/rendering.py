@@ -165,9 +165,7 @@ def _table(page: Page) -> list[list[str]]:
                 _p_value(row["p_value"]),
                 _estimate(row["ci_low"]),
                 _estimate(row["ci_high"]),
-                ""
-                if np.isnan(row["vif"])
-                else f"{row['vif']:{'.1f' if row['vif'] < 1e3 else '.0e'}}",
+                _inflation(row["vif"]),
             ]
         )
     return table
@@ -208,6 +206,12 @@ def _estimate(value: float) -> str:
     if not 1e-3 <= size < 1e7:
         return _number(value, ".2e")
     return f"{value:.{min(max(4 - int(np.floor(np.log10(size))), 0), 5)}f}"
+
+
+def _inflation(factor: float) -> str:
+    if np.isnan(factor):
+        return ""
+    return format(factor, ".1f" if factor < 1e3 else ".0f" if factor < 1e5 else ".0e")
 
 
 def _p_value(p: float) -> str:

@@ -35,16 +35,15 @@ class Subject:
     """A snapshot: refitting the model later changes nothing here."""
 
     def __init__(self, model: Any) -> None:
-        steps, self._target_steps, estimator = _unwrap(model)
+        steps, self.target_steps, estimator = _unwrap(model)
         self._steps, self._estimator = copy.deepcopy(steps), _features_of(estimator)
         self.fit: Fit = estimator._fit
         self.schema: Schema = estimator._schema
         self.notes: list[str] = []
 
         names, self._labels = self._trace_names(steps)
-        for term, members in getattr(estimator, "terms_", {}).items():
-            if len(members) > 1:
-                self._labels = term_labels({term: members}, names, self._labels or names)
+        if getattr(estimator, "feature_groups", None) is not None:
+            self._labels = term_labels(estimator.terms_, names, names)
         self._all_names = names
         selects = hasattr(estimator, "support_")
         self._support = np.flatnonzero(estimator.support_) if selects else None
@@ -56,7 +55,7 @@ class Subject:
                 "The features were selected using y. The p-values and intervals take no account "
                 "of the selection, and so overstate the evidence."
             )
-        if self._target_steps:
+        if self.target_steps:
             self.notes.append("All figures are on the scale of the transformed target.")
 
     def terms(self, groups: FeatureGroups) -> dict[Hashable, Indices] | None:
@@ -82,7 +81,7 @@ class Subject:
         targets, _ = read_targets(y, features.table.shape[0])
         weights = read_weights(sample_weight, len(targets))
         warn_if_reordered(X, y=y, sample_weight=sample_weight)
-        for step in self._target_steps:
+        for step in self.target_steps:
             targets = np.asarray(step.transform(targets)).reshape(len(targets), -1)
         if targets.shape[1] != layout.n_targets:
             raise ValueError(

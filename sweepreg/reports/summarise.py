@@ -130,7 +130,9 @@ def _cluster_codes(clusters: Any, X: Any, rows: Rows) -> list[Indices]:
     ):
         names = as_list(clusters)
         if not all(isinstance(name, str) and name in getattr(X, "columns", ()) for name in names):
-            raise ValueError("clusters must be a label for each row, or names of columns of X.")
+            raise ValueError(
+                f"clusters must be a label for each row, or names of columns of X, not {names}."
+            )
         clusters = pd.DataFrame({j: np.asarray(X[name]) for j, name in enumerate(names)})
     elif isinstance(clusters, pd.Series | pd.DataFrame):
         warn_if_reordered(X, clusters=clusters)

@@ -137,8 +137,13 @@ class Summary:
             )
             if note := self._full_leverage_note():
                 notes.append(note)
+            elif statistics["df_model"] > self._covariance.df:
+                notes.append(
+                    f"There are too few clusters to test more than {self._covariance.df:g} "
+                    "restrictions at once. The overall F is NaN; the t tests are unaffected."
+                )
             elif np.isnan([statistics["f"], *self._errors[self.identified.to_numpy()]]).any():
-                notes.append("This covariance is singular or indefinite, so some results are NaN.")
+                notes.append("Where this covariance has no positive variance, results are NaN.")
         return notes
 
     def anova(self, kind: str = "sequential") -> pd.DataFrame:
@@ -199,7 +204,8 @@ class Summary:
         if not (estimable := hypotheses.estimable(self._fit.solution, weights)).all():
             raise ValueError(
                 f"Restriction {estimable.argmin()} is not estimable: its value depends on which "
-                "aliased column was dropped. See .aliases for the equations that it must respect."
+                "aliased column was dropped. It must respect the equations in .aliases, as a "
+                "difference between two levels of a variable does."
             )
         values = np.broadcast_to(values, len(weights))
         chosen = hypotheses.independent_restrictions(weights, values)
@@ -364,6 +370,11 @@ class Summary:
             for out, row in zip(weights, rows, strict=True):
                 out[find(row.keys())] = [row[name] for name in row.keys()]  # noqa: SIM118
             return weights
+        if any(isinstance(row, str) for row in rows):
+            raise TypeError(
+                "L takes weights, not text: {'a': 1, 'b': -1} tests a = b, and "
+                "[{'a': 1}, {'b': 1}] tests that both are 0."
+            )
         weights = np.atleast_2d(np.asarray(L, dtype=np.float64))
         if weights.ndim != 2 or weights.shape[1] != len(self._names):
             raise ValueError(

@@ -156,11 +156,9 @@ class PValue(AdjustedR2):
 
 
 class CrossValidation(Criterion):
-    name = "Cross-validated score"
-
     def __init__(self, fit: Fit, folds: Folds) -> None:
         super().__init__(fit)
-        self._folds = folds
+        self._folds, self.name = folds, folds.score_name
 
     def loss(self, errors: Errors) -> Array:
         loss: Array = np.log(self._folds.losses(errors.held_out[1:]).mean(axis=0) + 1e-300)

@@ -40,6 +40,7 @@ class Folds:
         self, rows: Rows, fit: Fit, splits: Iterable[tuple[Array, Array]], scoring: str
     ) -> None:
         self._rows, self._fit, self._scoring = rows, fit, scoring
+        self.score_name = f"Cross-validated {scoring}"
         solution = fit.solution
         self._columns = solution.layout.model_columns()
         self._n_axes = solution.rank + bool(solution.rss[0])

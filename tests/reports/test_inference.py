@@ -123,6 +123,7 @@ def test_a_row_of_leverage_one_spoils_only_what_depends_on_it(cov, rng):
 def test_more_restrictions_than_clusters_have_no_f(rng):
     report = summarised(*problems.plain(rng, 60), cov="cluster", clusters=np.arange(60) % 4)
     assert np.isnan(report.statistics.f)
+    assert "too few clusters" in report.notes[-1]
     assert report.coefficients.std_error.notna().all()
 
 
@@ -338,3 +339,12 @@ def test_a_robust_variance_of_zero_is_not_shown_as_rounding(seed):
     y = np.where(level == 0, 1.0, np.random.default_rng(seed).random(200) < 0.5)
     errors = summarised(np.eye(3)[level][:, 1:], y, cov="HC1").coefficients.std_error
     assert errors.isna().tolist() == [True, False, False]
+
+
+def test_a_hypothesis_in_the_wrong_form_gets_a_hint(rng):
+    X, y, _ = problems.plain(rng, 30)
+    report = summarised(pd.DataFrame(X).add_prefix("scaled__x"), y)
+    with pytest.raises(TypeError, match="weights, not text"):
+        report.test("x0 = x1")
+    with pytest.raises(ValueError, match="Did you mean 'scaled__x1'"):
+        report.test({"x1": 1})
