@@ -1,14 +1,19 @@
 """Multiple linear regression by the sweep operator."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from sweepreg._prediction import NotEstimableWarning
 from sweepreg._regressor import SweepOLSRegressor
-from sweepreg._regressor_cv import SweepOLSRegressorCV
-from sweepreg._selector import SweepFeatureSelector
 from sweepreg.core.sweeping import sweep
-from sweepreg.reports.display import DiagnosticsDisplay
-from sweepreg.reports.influence import influence
-from sweepreg.reports.summarise import summary
-from sweepreg.reports.summary import Summary
+
+if TYPE_CHECKING:
+    from sweepreg._regressor_cv import SweepOLSRegressorCV
+    from sweepreg._selector import SweepFeatureSelector
+    from sweepreg.reports.display import DiagnosticsDisplay
+    from sweepreg.reports.influence import influence
+    from sweepreg.reports.summarise import summary
+    from sweepreg.reports.summary import Summary
 
 __all__ = [
     "DiagnosticsDisplay",
@@ -22,6 +27,22 @@ __all__ = [
     "sweep",
 ]
 
-# A saved model names its class by module. Give it the public one, which will not move.
-for _estimator in (SweepFeatureSelector, SweepOLSRegressor, SweepOLSRegressorCV):
-    _estimator.__module__ = __name__
+# These import much of scikit-learn, which a plain fit need not wait for.
+_ON_FIRST_USE = {
+    "DiagnosticsDisplay": "reports.display",
+    "Summary": "reports.summary",
+    "SweepFeatureSelector": "_selector",
+    "SweepOLSRegressorCV": "_regressor_cv",
+    "influence": "reports.influence",
+    "summary": "reports.summarise",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

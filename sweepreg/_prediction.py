@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.metrics import r2_score
 
 from sweepreg._warning import warn
 from sweepreg.core.arrays import Array, Mask
@@ -46,6 +45,8 @@ def predict(estimator: Any, X: Any, coef: Array, intercept: Any, fit: Fit | None
 
 
 def score(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
+    from sklearn.metrics import r2_score
+
     if is_dask(X):
         from sweepreg.inputs.distributed import r2_of
 

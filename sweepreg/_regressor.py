@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone
@@ -28,8 +28,9 @@ from sweepreg.inputs.training import (
     require_fitted,
     zero_weights_error,
 )
-from sweepreg.reports.summarise import summary
-from sweepreg.reports.summary import Summary
+
+if TYPE_CHECKING:
+    from sweepreg.reports.summary import Summary
 
 Value = TypeVar("Value")
 
@@ -37,7 +38,10 @@ Value = TypeVar("Value")
 class _Fitted(Generic[Value]):
     """A fitted attribute: worked out when first read, and a plain one until the next fit."""
 
+    names: ClassVar[set[str]] = set()
+
     def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self.names.add(compute.__name__)
         self._compute, self.__doc__ = compute, compute.__doc__
 
     def __get__(self, estimator: Any, owner: type | None = None) -> Value:
@@ -126,6 +130,8 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
     >>> model.coef_.round(2).tolist()
     [0.71, 1.81, 0.0]
     """
+
+    __module__ = "sweepreg"  # the name that a saved model records, which must never move
 
     _fit: Fit
     _schema: Schema
@@ -290,6 +296,8 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         -------
         Summary, or a list of them for several targets
         """
+        from sweepreg.reports.summarise import summary
+
         return summary(self, X, y, **options)
 
     @_Fitted
@@ -372,9 +380,8 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         vars(self).update(_saving.load(state))
 
     def _adopt(self, fit: Fit, schema: Schema) -> Self:
-        for name in list(vars(self)):
-            if isinstance(getattr(type(self), name, None), _Fitted):
-                delattr(self, name)
+        for name in vars(self).keys() & _Fitted.names:
+            delattr(self, name)
         self._fit, self._schema = fit, schema
         record_features(self, schema)
         return self

@@ -55,6 +55,8 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
     (9, (10,))
     """
 
+    __module__ = "sweepreg"
+
     def __init__(
         self,
         *,

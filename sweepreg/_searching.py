@@ -189,9 +189,8 @@ class SearchEstimator(BaseEstimator):
                 ConvergenceWarning,
             )
         owners = np.empty(schema.n_features, dtype=np.intp)
-        owners[np.concatenate(list(terms.values()))] = np.arange(len(terms)).repeat(
-            [len(c) for c in terms.values()]
-        )
+        widths = [len(columns) for columns in terms.values()]
+        owners[np.concatenate(list(terms.values()))] = np.arange(len(terms)).repeat(widths)
         support: Mask = outcome.chosen.selected[owners]
         features = np.flatnonzero(support)
         if rows is None or isinstance(fit.products, CrossProducts):

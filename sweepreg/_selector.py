@@ -122,6 +122,8 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
     ['sex', 'bmi', 'bp', 's3', 's5']
     """
 
+    __module__ = "sweepreg"
+
     def __init__(
         self,
         *,

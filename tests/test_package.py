@@ -1,10 +1,13 @@
 import ast
+import doctest
 import subprocess
 import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
+
+import sweepreg
 
 ROOT = Path(__file__).parents[1]
 
@@ -39,6 +42,19 @@ def test_imports_run_one_way():
             assert used <= LAYERS[layer(module)], module
     order = list(TopologicalSorter(dict(imports())).static_order())
     assert order.index("sweepreg.reports.summary") < order.index("sweepreg._regressor")
+
+
+@pytest.mark.parametrize(
+    "name", ["SweepOLSRegressor", "SweepFeatureSelector", "SweepOLSRegressorCV"]
+)
+def test_the_estimators_docstring_examples(name):
+    """pytest does not collect these, since the classes go by the package's name."""
+    example = doctest.DocTestParser().get_doctest(
+        getattr(sweepreg, name).__doc__, {}, name, None, 0
+    )
+    result = doctest.DocTestRunner().run(example)
+    assert result.attempted
+    assert not result.failed
 
 
 def test_only_public_parts_of_scikit_learn_are_imported():

@@ -75,7 +75,7 @@ def factorize(
     partial = gram.products[:, layout.targets].T @ design.recipes.T
     multiples = partial * reciprocal(design.pivots, swept)
     fits = multiples @ design.recipes
-    rss = np.maximum(gram.target_squares - np.einsum("ij,ij->i", partial, multiples), 0.0)
+    rss = np.maximum(gram.target_squares - np.add.reduce(partial * multiples, axis=1), 0.0)
     sizes = full_sizes = np.abs(gram.target_squares) + row_squares(fits * norms)
     coefs = fits
     if basis is not None:
@@ -83,7 +83,7 @@ def factorize(
         terms = coefs * rule.norms[: layout.n_design]
         full_sizes = products.moments.squares[layout.targets] + row_squares(terms)
     perfect = rss <= _RESOLVED * full_sizes
-    if basis is not None or perfect.any():
+    if basis is not None or np.count_nonzero(perfect):
         perfect = np.sqrt(rss + _PIVOT_ERROR * sizes) <= _perfect_floor(products, coefs, full_sizes)
     return Factor(basis, swept, design, Steps(fits, rss, sizes, full_sizes, perfect), coefs)
 

@@ -121,11 +121,10 @@ class Fit:
     def estimates(self) -> Estimates:
         solution = self.solution
         layout, kept = solution.layout, solution.kept
-        aliased = np.ones(layout.n_parameters, dtype=bool)
-        aliased[kept] = False
+        aliased = np.bincount(kept, minlength=layout.n_parameters) == 0
         parameters = np.zeros((layout.n_targets, layout.n_parameters))
-        errors = np.full(parameters.shape, np.nan)
-        rss, ranks = solution.rss, np.full(layout.n_targets, solution.rank)
+        errors = parameters + np.nan
+        rss, ranks = solution.rss, np.array([solution.rank] * layout.n_targets)
 
         if self.settings.positive:
             rss = np.empty(layout.n_targets)

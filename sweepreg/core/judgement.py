@@ -35,7 +35,7 @@ def doubts(products: CrossProducts, factor: Factor, roughness: float) -> tuple[M
         stale = np.count_nonzero(basis.coefs[:, ~factor.swept], axis=1) > 0
         doubtful[basis.changed] |= stale[: len(basis.changed)]
         targets_doubtful |= stale[len(basis.changed) :]
-    return doubtful, bool(targets_doubtful.any())
+    return doubtful, bool(np.count_nonzero(targets_doubtful))
 
 
 def coefficients_in_doubt(

@@ -61,7 +61,7 @@ def solve_rows(rows: Rows, tol: float) -> tuple[CrossProducts, Factor]:
 
     factor = factorize(plain, plain.gram, None, rule)
     doubtful, targets_doubtful = doubts(plain, factor, roughness)
-    if not (targets_doubtful or doubtful.any() or unfinished(factor)):
+    if not (targets_doubtful or np.count_nonzero(doubtful) or unfinished(factor)):
         return plain, factor
     aliases = whole_aliases.confirm(rows, plain, factor, np.flatnonzero(doubtful))
     factor = _settle(plain, factor, measure, unfinished, roughness)

@@ -92,7 +92,7 @@ class Rows:
     @property
     def is_heavy(self) -> bool:
         """Whether the products take long enough to repay threads, even for a few blocks."""
-        return len(self) * self.layout.n_design * self.layout.width > 5e7
+        return len(self) * self.X.shape[1] * self.layout.width > 5e7
 
     @property
     def n_counted(self) -> int:
@@ -157,7 +157,11 @@ class Rows:
         return block
 
     def blocks(self) -> list[slice]:
-        return row_blocks(len(self), self.layout.width, fewest_rows=2 * self.layout.n_design)
+        layout = self.layout
+        # Up to 8 MB, one product on BLAS's threads beats several on ours.
+        if self.is_heavy and len(self) * layout.width <= 2**20:
+            return [slice(0, len(self))]
+        return row_blocks(len(self), layout.width, fewest_rows=2 * layout.n_design)
 
 
 def row_blocks(n_rows: int, width: int, fewest_rows: int = 1) -> list[slice]:

@@ -59,7 +59,7 @@ class Solution:
             coefs[:, 0] = (
                 factor.targets.recipes @ origin[: layout.n_design] - origin[layout.targets]
             )
-        if self.perfect.any():
+        if np.count_nonzero(self.perfect):
             targets = self.layout.n_design + np.flatnonzero(self.perfect)
             residuals = np.sqrt(factor.targets.pivots[self.perfect])
             coefs[self.perfect] = self._without_noise(coefs[self.perfect], targets, residuals)[0]

@@ -24,7 +24,7 @@ def survey(rows: Rows) -> tuple[Array, Array]:
     epsilon = np.zeros(layout.width)
     epsilon[layout.features] = rows.epsilon
     first = sample[0, layout.features]
-    if (np.rint(first) == first).any():
+    if np.count_nonzero(np.rint(first) == first):
         features = np.flatnonzero(_all_whole(sample[:, layout.features], rows.epsilon))
         epsilon[layout.features][features] = 0.0
         # For float64 the sample settles it: its rounding is the lowest floor of the alias rule

@@ -55,7 +55,6 @@ def is_polars(data: object) -> bool:
 
 def read_table(data: Any, role: str = "X", min_rows: int = 1) -> Numeric:
     """Check the shape and the dtypes. NaN and infinity show later, in the products."""
-    refuse_dask(**{role: data})
     if isinstance(data, np.ndarray):
         numeric = _read_array(data, role)
     elif isinstance(data, pd.DataFrame):
@@ -67,6 +66,7 @@ def read_table(data: Any, role: str = "X", min_rows: int = 1) -> Numeric:
     elif hasattr(data, "column_names") and hasattr(data, "to_pandas"):
         numeric = _read_pandas(data.to_pandas(), role)
     else:
+        refuse_dask(**{role: data})
         numeric = _read_array(data, role)
     shape = numeric.table.shape
     if shape[0] < min_rows or not shape[1]:

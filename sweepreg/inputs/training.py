@@ -57,6 +57,8 @@ def read_training(
 
 def read_targets(y: Any, n_rows: int, role: str = "y") -> tuple[Array, bool]:
     """Return y with two dimensions, and whether it came with one."""
+    if type(y) is np.ndarray and y.shape == (n_rows,) and y.dtype.kind == "f":
+        return y[:, None], True
     if isinstance(y, pd.Series) and isinstance(y.dtype, np.dtype) and y.dtype.kind in "fiub":
         y = y.to_numpy()
     elif not (isinstance(y, pd.Series | pd.DataFrame | np.ma.MaskedArray) or _is_other_table(y)):
@@ -64,8 +66,7 @@ def read_targets(y: Any, n_rows: int, role: str = "y") -> tuple[Array, bool]:
     refuse_dask(**{role: y})
     if is_vector := len(y.shape) == 1:
         y = y.to_frame() if isinstance(y, pd.Series) else y[:, None]
-    plain = type(y) is np.ndarray and y.ndim == 2 and y.dtype.kind == "f" and y.size
-    targets: Array = y if plain else dense(read_table(y, role, min_rows=0).table[:])
+    targets: Array = dense(read_table(y, role, min_rows=0).table[:])
     if len(targets) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows:,} rows "
@@ -126,7 +127,7 @@ def read_settings(estimator: BaseEstimator) -> Settings:
         if name in _CHOICES:
             check_choice(name, value, _CHOICES[name])
         elif name == "tol":
-            if not (isinstance(value, numbers.Real) and 0 <= float(value) < 1):
+            if not (isinstance(value, float | numbers.Real) and 0 <= float(value) < 1):
                 raise ValueError(f"tol must be at least 0 and below 1, but is {value!r}.")
             given[name] = float(value)
         elif isinstance(value, bool | np.bool_):

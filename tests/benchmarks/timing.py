@@ -33,7 +33,7 @@ def ratio(value, target=None):
     text = f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
     if target is None:
         return text
-    return f"{text} ({target})" if value >= target else f"**{text}** ({target})"
+    return f"{text} ({target})" if value >= target else f"**{value:.3g}** ({target})"
 
 
 def header(title, *columns):
