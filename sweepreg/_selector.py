@@ -74,7 +74,7 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
     method : {"stepwise", "forward", "backward", "best_subset"}, default="stepwise"
         Stepwise starts empty, and may remove what it has added. Best subset is exact.
     criterion : {"bic", "aic", "cp", "adj_r2", "pvalue", "cv"}, default="bic"
-        Where all features together fit perfectly for lack of rows, ``"bic"`` is the extended
+        With as many columns as rows, and a rank of at least 0.8 n, ``"bic"`` is the extended
         BIC, and ``"cp"`` and backward search are refused.
     n_features_to_select : "auto", int or float, default="auto"
         A count or a fraction of the terms, the fixed ones included. With ``"auto"`` the

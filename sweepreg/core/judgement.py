@@ -38,10 +38,7 @@ def doubts(products: CrossProducts, factor: Factor, roughness: float) -> tuple[M
     return doubtful, bool(np.count_nonzero(targets_doubtful))
 
 
-def coefficients_in_doubt(
-    products: CrossProducts,
-    factor: Factor,
-) -> bool:
+def coefficients_in_doubt(products: CrossProducts, factor: Factor) -> bool:
     """Tell whether the rows are so many that rounding shows beside the standard errors."""
     limit = _TRUSTED_ROWS_AND_GROWTH / products.n_rows
     if limit > (_budget(products) / EPSILON) ** 2:

@@ -21,17 +21,17 @@ def shortest(solution: Solution, parameters: Array) -> tuple[Array, Array]:
             return projected, solution.rss
     layout, first = solution.layout, solution.layout.features.start
     # The first coordinate is the mean, which the intercept takes care of.
-    root, clear = SquareRoot.of(solution), _rank_is_clear(solution)
-    whole = (solution.coordinates if clear else root.matrix)[first:]
-    system = whole if clear else _strong_directions(whole[:, layout.features]) @ whole
+    features, targets = layout.features, layout.targets
     parameters, rss = np.zeros(parameters.shape), solution.rss
-    if len(system):
-        parameters[:, first:] = _in_row_space(
-            system[:, layout.features], system[:, layout.targets].T
-        )
-    if not clear:
-        misses = whole[:, layout.targets].T - parameters[:, first:] @ whole[:, layout.features].T
-        rss = root.unreached + row_squares(misses)
+    if _rank_is_clear(solution):
+        system = solution.coordinates[first:]
+        parameters[:, first:] = _in_row_space(system[:, features], system[:, targets].T)
+    else:
+        root = SquareRoot.of(solution)
+        whole = root.matrix[first:]
+        system = _strong_directions(whole[:, features]) @ whole
+        parameters[:, first:] = coefs = _in_row_space(system[:, features], system[:, targets].T)
+        rss = root.unreached + row_squares(whole[:, targets].T - coefs @ whole[:, features].T)
     if layout.intercept:
         means = solution.moments.means
         parameters[:, 0] = means[layout.targets] - parameters[:, 1:] @ means[layout.features]
@@ -69,9 +69,11 @@ def _strong_directions(features: Array) -> Array:
 
 def _in_row_space(features: Array, targets: Array, rescaled: bool = False) -> Array:
     """Solve `features @ coefs == target` for each target, by a sweep of the rows' products."""
+    coefs = np.zeros((len(targets), features.shape[1]))
+    if not len(features):
+        return coefs
     dual = _regress(np.zeros((features.shape[1], 1)), features.T)
     spanning = features if dual.rank == len(features) else features[dual.kept]
-    coefs = np.zeros((len(targets), features.shape[1]))
     for _ in range(2 if dual.factor.basis is None else 4):
         missing = targets[:, dual.kept] - coefs @ spanning.T
         coefs += (missing @ dual.root.T) @ dual.root @ spanning

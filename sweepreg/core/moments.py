@@ -44,6 +44,10 @@ class Moments:
         """The norms of the columns as they were given, neither shifted nor centred."""
         return np.asarray(np.hypot(np.sqrt(self.centred_squares), self.means * self.weight**0.5))
 
+    def spreads(self, intercept: bool) -> Array:
+        """Return the norms that the model has to explain: centred, if it has an intercept."""
+        return np.sqrt(self.centred_squares if intercept else self.squares)
+
     def take(self, columns: Indices) -> Moments:
         shift, sums, squares = self.shift[columns], self.sums[columns], self.squares[columns]
         return Moments(shift, sums, squares, self.epsilon[columns], self.weight)
@@ -68,9 +72,7 @@ class AliasRule:
 
     @cached_property
     def own(self) -> Array:
-        return self._tol * (
-            np.sqrt(self._moments.centred_squares) if self._intercept else self.norms
-        )
+        return self._tol * self._moments.spreads(self._intercept)
 
     @cached_property
     def rounding(self) -> Array:

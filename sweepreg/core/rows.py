@@ -98,6 +98,10 @@ class Rows:
     def n_counted(self) -> int:
         return len(self) if self.weights is None else int(np.count_nonzero(self.weights))
 
+    def counted(self) -> Indices:
+        """Return the positions of the rows of positive weight."""
+        return np.arange(len(self)) if self.weights is None else np.flatnonzero(self.weights)
+
     def take(self, index: slice | Indices) -> Rows:
         weights = None if self.weights is None else self.weights[index]
         return replace(self, X=self.X[index], Y=self.Y[index], weights=weights)

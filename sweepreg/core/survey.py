@@ -74,7 +74,7 @@ def counted_rows(rows: Rows) -> Rows:
     if rows.weights is None or rows.weights.all():
         return rows
     raise_if_not_finite(rows)
-    return rows.take(np.flatnonzero(rows.weights))
+    return rows.take(rows.counted())
 
 
 def log_weights(rows: Rows) -> float:

@@ -105,5 +105,4 @@ def _within_term(
 
 
 def _spreads(solution: Solution) -> Array:
-    moments = solution.moments
-    return np.sqrt(moments.centred_squares if solution.layout.intercept else moments.squares)
+    return solution.moments.spreads(solution.layout.intercept)

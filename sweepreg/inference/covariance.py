@@ -86,7 +86,7 @@ def heteroskedastic(fit: Fit, rows: Rows, kind: str) -> list[Covariance]:
 
 def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
     """Two-way clustering adds the two one-way matrices, less that of their intersections."""
-    counted = np.arange(len(rows)) if rows.weights is None else np.flatnonzero(rows.weights)
+    counted = rows.counted()
     ways = [(1, codes[counted]) for codes in labels]
     if len(ways) == 2:
         ways.append((-1, ways[0][1] * (ways[1][1].max() + 1) + ways[1][1]))
@@ -131,7 +131,7 @@ def _run_totals(block: Observations, edges: Indices) -> Array:
 
 def autocorrelated(fit: Fit, rows: Rows, lags: int) -> list[Covariance]:
     """Bartlett's weights are those that arise from summing the scores in moving windows."""
-    counted = np.arange(len(rows)) if rows.weights is None else np.flatnonzero(rows.weights)
+    counted = rows.counted()
     window, shape = lags + 1, (rows.layout.n_targets, fit.solution.products.layout.n_design)
     earlier, meats, tally = np.zeros((window, *shape)), np.zeros(1), np.zeros(1)
 

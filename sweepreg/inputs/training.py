@@ -153,7 +153,7 @@ def record_features(estimator: Any, schema: Schema) -> None:
 
 
 def require_fitted(estimator: object) -> None:
-    """Do what `check_is_fitted` does, in a hundredth of its time."""
+    """Do what `check_is_fitted` does, without building the estimator's tags on every call."""
     if "_fit" not in vars(estimator):
         raise NotFittedError(
             f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' first."

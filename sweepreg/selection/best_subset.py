@@ -54,7 +54,7 @@ class BestSubsets:
         tick: Callable[[int], object] = lambda _: None,
     ) -> None:
         self._criterion, self._goal, self._tick = criterion, goal, tick
-        self._max_rank = min(goal.max_rank, np.ceil(criterion.n) - 1)
+        self._max_rank = min(goal.max_rank, criterion.largest_rank)
         self._empty, self._fixed, self._nodes_left = empty, fixed, max_nodes
         self._may_nest = (
             not empty.terms.all_single

@@ -29,6 +29,8 @@ class Criterion:
         self._fit, self.n = fit, fit.n if n is None else n
         self.is_saturated = is_saturated(fit, self.n)
         self.full_rank = min(fit.solution.rank, self.n)
+        self.largest_rank = np.ceil(self.n) - 1
+        """That still leaves a residual degree of freedom."""
         self.floor = _rounding_floor(fit)
         self.tie = TIE
         ranks = np.arange(fit.solution.layout.n_parameters + 1)

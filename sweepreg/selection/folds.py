@@ -1,4 +1,4 @@
-"""Cross-validation folds as tableaux: after this, no row is touched again.
+"""Cross-validation folds as tableaux, on which candidates are scored without their rows.
 
 Folds are reduced in the orthonormal coordinates of all the data. There, a fold's inner
 products are close to a multiple of the identity however ill-conditioned X is, so float64

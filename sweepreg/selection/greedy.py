@@ -16,8 +16,6 @@ from sweepreg.selection.model import Searchable
 class Step(NamedTuple):
     selected: Mask
     errors: Errors
-    term: int | None = None
-    """The term that entered or left."""
 
     @property
     def size(self) -> int:
@@ -44,7 +42,7 @@ class GreedySearch:
     ) -> None:
         self._model, self._criterion, self._fixed = model, criterion, fixed
         self._method, self._tick = method, tick
-        self._max_rank = min(max_rank, np.ceil(criterion.n) - 1)
+        self._max_rank = min(max_rank, criterion.largest_rank)
         model.move_to(fixed)
         if method == "backward":
             # Start from the terms that each add to the rank of those before them.
@@ -145,6 +143,6 @@ class GreedySearch:
     def _make(self, move: _Move) -> Step:
         model = self._model
         (model.remove if model.selected[move.term] else model.add)(move.term)
-        self.path.append(Step(model.selected.copy(), move.errors, move.term))
+        self.path.append(Step(model.selected.copy(), move.errors))
         self._tick(1)
         return self.path[-1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol, Self
 
 import numpy as np
@@ -100,10 +100,11 @@ class Model:
         return errors
 
     def errors_if_removed(self, terms: Indices) -> Errors:
-        idle, simple = self._idle(), self.terms.widths[terms] == 1
+        idle, relied_on = self._idle(), np.zeros(self.tableau.swept.shape[1], dtype=bool)
         if len(idle):
-            simple &= ~self.tableau.relied_on(idle)[:, self.terms.leading[terms]].any(axis=0)
-        return self._errors_by_width(terms, simple, self._try_removing)
+            relied_on |= self.tableau.relied_on(idle).any(axis=0)
+        simple = (self.terms.widths[terms] == 1) & ~relied_on[self.terms.leading[terms]]
+        return self._errors_by_width(terms, simple, partial(self._try_removing, idle, relied_on))
 
     def add(self, term: int) -> None:
         self.selected[term] = True
@@ -174,9 +175,8 @@ class Model:
     def _try_adding(self, columns: Indices, real: Mask) -> Errors:
         return self._try(columns, np.zeros_like(real), real)
 
-    def _try_removing(self, columns: Indices, real: Mask) -> Errors:
-        idle = self._idle()
-        if not (len(idle) and self.tableau.relied_on(idle)[:, columns].any()):
+    def _try_removing(self, idle: Indices, relied_on: Mask, columns: Indices, real: Mask) -> Errors:
+        if not relied_on[columns].any():
             return self._try(columns, real, np.zeros_like(real))
         returning = (idle != columns[:, :, None]).all(axis=1)
         return self._try(
