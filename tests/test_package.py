@@ -11,13 +11,19 @@ import sweepreg
 
 ROOT = Path(__file__).parents[1]
 
-# A module may import from its own layer, and from those listed for it.
-LAYERS = {
-    "core": {"numpy", "scipy", "threadpoolctl"},
-    "inference": {"numpy", "scipy", "core"},
-    "selection": {"numpy", "scipy", "core"},
-    "inputs": {"numpy", "scipy", "pandas", "sklearn", "dask", "core", "_warning"},
-}
+# From the top. A module may import from its own folder, and from those on later lines.
+LAYERS = [
+    ["__init__"],
+    ["_estimators"],
+    ["_report"],
+    ["_inference", "_selection"],
+    ["_model"],
+    ["_design"],
+    ["_solve"],
+    ["_reduce"],
+    ["_numerics", "_warning"],
+]
+DEPTHS = {folder: depth for depth, layer in enumerate(LAYERS) for folder in layer}
 
 
 def imports():
@@ -37,11 +43,10 @@ def layer(module):
 
 def test_imports_run_one_way():
     for module, imported in imports():
-        if layer(module) in LAYERS:
-            used = set(map(layer, imported)) - sys.stdlib_module_names - {layer(module)}
-            assert used <= LAYERS[layer(module)], module
-    order = list(TopologicalSorter(dict(imports())).static_order())
-    assert order.index("sweepreg.reports.summary") < order.index("sweepreg._regressor")
+        used = {layer(name) for name in imported if name.startswith("sweepreg.")}
+        for other in used - {layer(module)}:
+            assert DEPTHS[other] > DEPTHS[layer(module)], (module, other)
+    TopologicalSorter(dict(imports())).prepare()
 
 
 @pytest.mark.parametrize(

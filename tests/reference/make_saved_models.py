@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sweepreg import SweepFeatureSelector, SweepOLSRegressor, SweepOLSRegressorCV
-from sweepreg._saving import FORMAT
+from sweepreg._model.saving import FORMAT
 
 
 def models_and_data():

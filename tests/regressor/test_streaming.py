@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.utils import estimator_html_repr
 
 from sweepreg import SweepOLSRegressor
-from sweepreg.core import fit as core_fit
+from sweepreg._model import fit as core_fit
 from tests import problems
 from tests.exact import digits_of, exact_fit
 

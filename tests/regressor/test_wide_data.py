@@ -7,8 +7,8 @@ from scipy import sparse
 from scipy.optimize import nnls
 
 from sweepreg import NotEstimableWarning, SweepOLSRegressor
+from tests.design.test_accepted_input import peak_bytes
 from tests.exact import digits, exact_fit
-from tests.inputs.test_accepted_input import peak_bytes
 
 
 @pytest.mark.parametrize("on_alias", ["drop", "min_norm"])

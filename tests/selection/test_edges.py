@@ -13,8 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sweepreg import SweepFeatureSelector, SweepOLSRegressor, SweepOLSRegressorCV, summary
 from tests import datasets
-from tests.inputs.test_accepted_input import peak_bytes
-from tests.inputs.test_dask import forbidden
+from tests.design.test_accepted_input import peak_bytes
+from tests.design.test_dask import forbidden
 
 METHODS = ["stepwise", "forward", "backward", "best_subset"]
 CRITERIA = ["bic", "aic", "cp", "adj_r2", "pvalue", "cv"]

@@ -18,9 +18,9 @@ from sweepreg import (
     influence,
     summary,
 )
-from sweepreg.selection import folds
+from sweepreg._selection import folds
 from tests.datasets import encoder
-from tests.inputs.test_accepted_input import peak_bytes
+from tests.design.test_accepted_input import peak_bytes
 
 X, y = load_diabetes(return_X_y=True, as_frame=True)
 MSE, RMSE = "neg_mean_squared_error", "neg_root_mean_squared_error"

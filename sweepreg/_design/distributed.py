@@ -1,0 +1,210 @@
+"""Dask collections: blocks reduce where they lie, and only cross-products travel.
+
+This module imports Dask, so it is itself imported only once a collection has been passed.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from dask.base import compute
+from dask.delayed import delayed
+
+from sweepreg._design.tables import Numeric, is_dask, read_table
+from sweepreg._design.training import Schema, is_scalar, read_training, zero_weights_error
+from sweepreg._numerics.arrays import Array
+from sweepreg._reduce.products import CrossProducts, refuse_if_too_large
+from sweepreg._solve.refinement import reduce_batch
+
+_MERGED_AT_ONCE = 8
+# What a task gives when its blocks of X and y turn out to differ in length.
+_MISALIGNED = "misaligned"
+
+Reduced = CrossProducts | str | None
+
+
+def read_empty(X: Any) -> Numeric:
+    """Learn the names and dtypes of a collection's columns, without computing any."""
+    if X.ndim != 2:
+        raise ValueError(f"Expected X with two dimensions, but it has {X.ndim}. Reshape your data.")
+    if not isinstance(X, da.Array):
+        return read_table(pd.DataFrame(columns=X.columns).astype(X.dtypes), min_rows=0)
+    if np.isnan(X.shape[1]):
+        raise ValueError("The number of columns of X is unknown. Call X.compute_chunk_sizes().")
+    return read_table(np.empty((0, X.shape[1]), X.dtype), min_rows=0)
+
+
+def read_schema(X: Any, y: Any) -> Schema:
+    empty, is_vector = read_empty(X), (y.ndim if is_dask(y) else np.ndim(y)) == 1
+    return Schema(X.shape[1], empty.names, empty.is_float32, is_vector)
+
+
+def reduce_collection(
+    X: Any, y: Any, sample_weight: Any, intercept: bool, n_jobs: int | None
+) -> CrossProducts | None:
+    refuse_if_too_large(X.shape[1])
+
+    def reduce_block(X: Any, y: Any, sample_weight: Any) -> Reduced:
+        # The scheduler runs a task for each core already.
+        rows, _ = read_training(X, y, sample_weight, intercept, n_jobs or 1)
+        return reduce_batch(rows)
+
+    return _map_reduce(reduce_block, X, y, sample_weight)
+
+
+def map_rows(function: Callable[[Any], Array], X: Any, like: Array) -> Array:
+    """Apply a function to each block of rows, lazily. `like` is its result for no rows."""
+    apply, task = delayed(_unless_empty), delayed(function, traverse=False)
+    blocks = [
+        da.from_delayed(apply(task, block, like), (length, *like.shape[1:]), meta=like)
+        for block, length in zip(*_blocks(X), strict=True)
+    ]
+    lazy: Array = da.concatenate(blocks)
+    return lazy
+
+
+def r2_of(predict: Callable[[Any], Array], X: Any, y: Any, sample_weight: Any) -> float:
+    """Score as `r2_score` does, from the moments of y and of the errors."""
+
+    def reduce_block(X: Any, y: Any, sample_weight: Any) -> Reduced:
+        predictions = predict(X).reshape(X.shape[0], -1)
+        rows, _ = read_training(predictions, y, sample_weight, intercept=True, n_jobs=1)
+        if rows.Y.shape != predictions.shape:
+            raise ValueError(f"y has {rows.Y.shape[1]} columns, not {predictions.shape[1]}.")
+        both = np.column_stack([np.subtract(rows.Y, predictions, dtype=np.float64), rows.Y])
+        rows, _ = read_training(predictions, both, rows.weights, intercept=True, n_jobs=1)
+        return reduce_batch(rows.select(np.arange(0)))
+
+    products = _map_reduce(reduce_block, X, y, sample_weight)
+    if products is None:
+        raise zero_weights_error()
+    moments = products.moments
+    errors = np.split(moments.raw_norms[1:] ** 2, 2)[0]
+    totals = np.split(moments.centred_squares[1:], 2)[1]
+    unexplained = np.divide(errors, totals, out=(errors > 0) * 1.0, where=totals > 0)
+    return float(1 - unexplained.mean())
+
+
+def _map_reduce(
+    work: Callable[..., Reduced], X: Any, y: Any, sample_weight: Any
+) -> CrossProducts | None:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    blocks, lengths = _blocks(X)
+    others = {"y": y, "sample_weight": sample_weight}
+
+    def run(paired: list[Sequence[Any]]) -> Reduced:
+        task = delayed(work, traverse=False)
+        tasks = [
+            delayed(_on_block)(task, number, *parts)
+            for number, parts in enumerate(zip(blocks, *paired, strict=True))
+        ]
+        while len(tasks) > 1:
+            starts = range(0, len(tasks), _MERGED_AT_ONCE)
+            tasks = [delayed(_merge)(*tasks[i : i + _MERGED_AT_ONCE]) for i in starts]
+        result: Reduced = compute(tasks[0])[0]
+        return result
+
+    result: Reduced = _MISALIGNED
+    # Counting rows costs a pass over the data, so first try the blocks as they come.
+    if any(is_dask(data) and np.isnan(_blocks(data)[1]).any() for data in (X, y, sample_weight)):
+        paired = [_as_they_come(other, len(blocks)) for other in others.values()]
+        if all(len(parts) == len(blocks) for parts in paired):
+            result = run(paired)
+    if isinstance(result, str):
+        counts = _counted(blocks, lengths)
+        result = run([_cut_like(other, counts, name) for name, other in others.items()])
+    if isinstance(result, str):
+        raise ValueError("The Dask blocks changed length between two passes. Persist the data.")
+    return result
+
+
+def _blocks(collection: Any) -> tuple[list[Any], list[float]]:
+    """Return the blocks of whole rows, and their lengths: NaN where unknown."""
+    # Optimised apart, X and y would each recompute what they share, a shuffle included.
+    if not isinstance(collection, da.Array):
+        parts = collection.to_delayed(optimize_graph=False)
+        return parts, [np.nan] * len(parts)
+    if collection.ndim == 2 and collection.numblocks[1] > 1:
+        collection = collection.rechunk({1: -1})
+    return list(collection.to_delayed(optimize_graph=False).flat), list(collection.chunks[0])
+
+
+def _is_scalar(other: Any) -> bool:
+    return other is None or is_scalar(other)
+
+
+def _as_they_come(other: Any, count: int) -> Sequence[Any]:
+    if _is_scalar(other):
+        return [other] * count
+    return _blocks(other)[0] if is_dask(other) else []
+
+
+def _counted(blocks: list[Any], lengths: list[float]) -> list[int]:
+    if np.isnan(lengths).any():
+        lengths = list(compute(*(delayed(_length)(block) for block in blocks)))
+    return [int(length) for length in lengths]
+
+
+def _cut_like(other: Any, counts: list[int], name: str) -> Sequence[Any]:
+    """Cut y or the weights at the rows where X is cut."""
+    if _is_scalar(other):
+        return [other] * len(counts)
+    if is_dask(other):
+        blocks, lengths = _blocks(other)
+        own = _counted(blocks, lengths)
+    else:
+        other = np.asarray(other)
+        own = [len(other)]
+    if sum(own) != sum(counts):
+        raise ValueError(
+            "Found input variables with inconsistent numbers of samples: X has "
+            f"{sum(counts):,} rows and {name} has {sum(own):,}."
+        )
+    spans = list(itertools.pairwise(np.cumsum([0, *counts]).tolist()))
+    if not is_dask(other):
+        return [other[start:stop] for start, stop in spans]
+    if own == counts:
+        return blocks
+    edges, parts = np.cumsum([0, *own]), []
+    for start, stop in spans:
+        first, last = edges.searchsorted(start, "right") - 1, edges.searchsorted(stop)
+        part = slice(start - edges[first], stop - edges[first])
+        parts.append(delayed(_join)(part, *blocks[first:last]) if stop > start else np.empty(0))
+    return parts
+
+
+def _length(block: Any) -> int:
+    return int(block.shape[0])
+
+
+def _join(part: slice, *blocks: Any) -> Any:
+    if isinstance(blocks[0], pd.Series | pd.DataFrame):
+        return pd.concat(blocks).iloc[part]
+    return (np.concatenate(blocks) if len(blocks) > 1 else blocks[0])[part]
+
+
+def _on_block(work: Callable[..., Reduced], number: int, X: Any, *others: Any) -> Reduced:
+    if any(not _is_scalar(other) and _length(other) != _length(X) for other in others):
+        return _MISALIGNED
+    try:
+        return work(X, *others) if _length(X) else None
+    except ValueError as error:
+        raise ValueError(f"In block {number} of the Dask collection: {error}") from None
+
+
+def _merge(*parts: Reduced) -> Reduced:
+    if any(isinstance(part, str) for part in parts):
+        return _MISALIGNED
+    products = [part for part in parts if isinstance(part, CrossProducts)]
+    return reduce(CrossProducts.merge, products) if products else None
+
+
+def _unless_empty(function: Callable[[Any], Array], block: Any, like: Array) -> Array:
+    return function(block).astype(like.dtype, copy=False) if _length(block) else like

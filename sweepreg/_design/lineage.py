@@ -1,0 +1,154 @@
+"""The names of the columns that leave a chain of transformers, and where each came from."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import ColumnTransformer
+from sklearn.feature_selection import SelectorMixin, VarianceThreshold
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+
+from sweepreg._reduce.rows import feature_name
+
+_TAG = re.compile("\0(\\d+)\0")
+
+
+class Column(NamedTuple):
+    name: str | None = None
+    """None where a step hid it."""
+    sources: tuple[str, ...] = ()
+    """The raw columns that it is made of; none, if it is a term of its own."""
+
+
+def trace(steps: Sequence[Any], columns: list[Column] | None = None) -> list[Column] | None:
+    """Follow the columns through the steps. None means that even their number is hidden."""
+    is_raw = columns is None
+    for step in steps:
+        step = step.estimator if isinstance(step, FrozenEstimator) else step
+        if isinstance(step, Pipeline) and is_raw:
+            columns = trace(list(_parts(step)))
+        elif isinstance(step, Pipeline):
+            columns = trace(list(_parts(step)), columns or [])
+        elif not _changes_nothing(step):
+            columns = _through(step, _arriving(step, columns, is_raw))
+        is_raw = is_raw and columns is None and _changes_nothing(step)
+    return columns
+
+
+def selects_by_target(step: Any) -> bool:
+    if isinstance(step, Pipeline | ColumnTransformer | FeatureUnion):
+        return any(selects_by_target(part) for part in _parts(step))
+    if isinstance(step, FrozenEstimator):
+        return selects_by_target(step.estimator)
+    return isinstance(step, SelectorMixin) and not isinstance(step, VarianceThreshold)
+
+
+def _arriving(step: Any, columns: list[Column] | None, is_raw: bool) -> list[Column]:
+    """Name a step's input. After a step that hid the names, a DataFrame brings them back."""
+    names, count = getattr(step, "feature_names_in_", None), getattr(step, "n_features_in_", 0)
+    columns = columns or [Column()] * count
+    if names is None and not is_raw:
+        return columns
+    return [
+        Column(name := feature_name(names, j), column.sources or (name,))
+        for j, column in enumerate(columns)
+    ]
+
+
+def _through(step: Any, columns: list[Column]) -> list[Column] | None:
+    names = _names_out(step, [column.name or f"x{j}" for j, column in enumerate(columns)] or None)
+    traced: list[Column] = []
+    if isinstance(step, ColumnTransformer):
+        for name, part, used in _branches(step, len(columns)):
+            span, given = step.output_indices_[name], [columns[j] for j in used]
+            hidden = Column(None, given[0].sources if len(given) == 1 else ())
+            traced += trace([part], given) or [hidden] * (span.stop - span.start)
+    elif isinstance(step, FeatureUnion):
+        for part in _parts(step):
+            traced += [] if part == "drop" else trace([part], columns) or []
+    elif names is not None:
+        traced = [Column(None, sources) for sources in _sources(step, columns, names)]
+    if names is None:
+        return (
+            [Column(None, column.sources) for column in traced]
+            if isinstance(step, ColumnTransformer)
+            else None
+        )
+    known = all(column.name for column in columns)
+    traced = traced if len(traced) == len(names) else [Column()] * len(names)
+    return [
+        Column(name if known else None, column.sources)
+        for name, column in zip(names, traced, strict=True)
+    ]
+
+
+def _names_out(step: Any, names: list[str] | None) -> list[str] | None:
+    try:
+        return list(step.get_feature_names_out(None if names is None else np.array(names, object)))
+    except Exception:  # This may run the user's own function, on names that it never expected.
+        return None
+
+
+def _sources(step: Any, columns: list[Column], names: list[str]) -> list[tuple[str, ...]]:
+    """Name the inputs by tags, and see which tags the step puts in each output's name.
+
+    Prefixes would confuse `Heating` with `Heating_QC`, and counting categories would have
+    to know every option that merges or drops some.
+    """
+    sources = [column.sources for column in columns]
+    if getattr(step, "feature_groups", None) is not None:
+        for term, members in getattr(step, "terms_", {}).items():
+            for j in members:
+                sources[j] = (str(term),)
+    anonymous = copy.copy(step)
+    vars(anonymous).pop("feature_names_in_", None)
+    if isinstance(step, OneHotEncoder):
+        anonymous.feature_name_combiner = "concat"
+    tagged = _names_out(anonymous, [f"\0{j}\0" for j in range(len(columns))])
+    if tagged is None or len(tagged) != len(names):
+        by_name = {column.name: made_of for column, made_of in zip(columns, sources, strict=True)}
+        return [by_name.get(name, ()) for name in names]
+    used = ((sources[int(j)] for j in _TAG.findall(str(name))) for name in tagged)
+    return [tuple(dict.fromkeys(itertools.chain.from_iterable(each))) for each in used]
+
+
+def _branches(step: ColumnTransformer, count: int) -> Iterator[tuple[str, Any, list[int]]]:
+    positions = pd.Series(range(count), index=getattr(step, "feature_names_in_", None))
+    remaining = set(range(count))
+    for name, part, selection in step.transformers_:
+        if name == "remainder":
+            used = sorted(remaining)
+        else:
+            ends = (
+                [selection.start, selection.stop]
+                if isinstance(selection, slice)
+                else np.ravel(selection)
+            )
+            by_name = any(isinstance(end, str) for end in ends)
+            key = selection if isinstance(selection, slice) else np.ravel(selection)
+            used = (positions.loc[key] if by_name else positions.iloc[key]).tolist()
+        remaining.difference_update(used)
+        if used and part != "drop":
+            yield name, part, used
+
+
+def _parts(step: Pipeline | ColumnTransformer | FeatureUnion) -> Iterator[Any]:
+    if isinstance(step, ColumnTransformer):
+        return (entry[1] for entry in step.transformers_)
+    return (
+        entry[1] for entry in (step.steps if isinstance(step, Pipeline) else step.transformer_list)
+    )
+
+
+def _changes_nothing(step: Any) -> bool:
+    if isinstance(step, FunctionTransformer):
+        return step.func is None and step.feature_names_out in (None, "one-to-one")
+    return step is None or step == "passthrough"

@@ -1,0 +1,247 @@
+"""Arrays, sparse matrices and data frames as numeric tables, without copying large ones."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+
+from sweepreg._numerics.arrays import EPSILON, Array, Indices
+from sweepreg._reduce.rows import Table, feature_name
+
+_NUMERIC = "fiub"
+_FLOAT64 = np.dtype(np.float64)
+# A frame that is smaller, or less tall, is cheaper to copy than to read column by column.
+_LARGE_FRAME_CELLS, _TALL_FRAME_RATIO = 200_000, 20
+
+
+class Numeric(NamedTuple):
+    table: Table
+    epsilon: Array
+    """The machine epsilon of each column's own dtype."""
+    names: Array | None
+    is_float32: bool
+
+    def select(self, columns: Indices) -> Numeric:
+        names = np.array([feature_name(self.names, j) for j in columns], dtype=object)
+        return Numeric(self.table[:, columns], self.epsilon[columns], names, self.is_float32)
+
+
+def is_dask(data: object) -> bool:
+    return hasattr(type(data), "__dask_graph__")
+
+
+def refuse_dask(**inputs: object) -> None:
+    """Nothing pulls a Dask collection into memory unasked."""
+    for role, data in inputs.items():
+        if is_dask(data):
+            raise TypeError(
+                f"{role} is a Dask collection, which is not supported here. Call .compute() on "
+                "it if it fits in memory."
+            )
+
+
+def is_polars(data: object) -> bool:
+    polars = sys.modules.get("polars")
+    return polars is not None and isinstance(data, polars.DataFrame)
+
+
+def read_table(data: Any, role: str = "X", min_rows: int = 1) -> Numeric:
+    """Check the shape and the dtypes. NaN and infinity show later, in the products."""
+    if isinstance(data, np.ndarray):
+        numeric = _read_array(data, role)
+    elif isinstance(data, pd.DataFrame):
+        numeric = _read_pandas(data, role)
+    elif is_polars(data):
+        numeric = _read_polars(data, role)
+    elif hasattr(data, "collect"):
+        raise TypeError(f"{role} is a lazy frame. Call .collect() on it first.")
+    elif hasattr(data, "column_names") and hasattr(data, "to_pandas"):
+        numeric = _read_pandas(data.to_pandas(), role)
+    else:
+        refuse_dask(**{role: data})
+        numeric = _read_array(data, role)
+    shape = numeric.table.shape
+    if shape[0] < min_rows or not shape[1]:
+        lacking = "sample(s)" if shape[0] < min_rows else "feature(s)"
+        raise ValueError(
+            f"Found {role} with 0 {lacking} (shape={shape}) while a minimum of 1 is required."
+        )
+    return numeric
+
+
+def column_names(labels: Sequence[object]) -> Array | None:
+    """Return the labels if they are names, which by scikit-learn's rule means all strings."""
+    is_text = [isinstance(label, str) for label in labels]
+    if not any(is_text):
+        return None
+    if not all(is_text):
+        raise TypeError(
+            "Feature names are only supported if all input features have string names, but "
+            f"column {labels[is_text.index(False)]!r} has not. Use "
+            "X.columns = X.columns.astype(str)."
+        )
+    if len(set(labels)) < len(labels):
+        repeated = Counter(labels).most_common(1)[0][0]
+        raise ValueError(f"X has more than one column named {repeated!r}. Rename or drop one.")
+    return np.array(labels, dtype=object)
+
+
+def _read_array(data: Any, role: str) -> Numeric:
+    if isinstance(data, np.ma.MaskedArray):
+        data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
+    if not (type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in _NUMERIC):
+        data = check_array(
+            data,
+            accept_sparse="csr" if role == "X" else False,
+            dtype=None,
+            ensure_all_finite=False,
+            ensure_min_samples=0,
+            ensure_min_features=0,
+            input_name=role,
+        )
+    if not isinstance(data, np.ndarray):
+        data = sparse.csr_array(data)
+    elif data.dtype.kind not in _NUMERIC:
+        labels = (_label(role, feature_name(None, j)) for j in range(data.shape[1]))
+        columns = [_parse(pd.Series(c), name) for c, name in zip(data.T, labels, strict=True)]
+        data = np.array(columns).reshape(data.shape[::-1]).T
+    epsilon = np.full(data.shape[1], _epsilon(data.dtype))
+    return Numeric(data, epsilon, None, data.dtype == np.float32)
+
+
+def _read_pandas(frame: pd.DataFrame, role: str) -> Numeric:
+    labels, dtypes = frame.columns.tolist(), frame.dtypes.tolist()
+    names = column_names(labels) if role == "X" else None
+    kinds = {dtype: _numpy_dtype(dtype) for dtype in set(dtypes)}
+    if any(kind is None for kind in kinds.values()):
+        frame = frame.copy(deep=False)
+        for j, dtype in enumerate(dtypes):
+            if kinds[dtype] is None:
+                frame.isetitem(j, _parse(frame.iloc[:, j], _label(role, labels[j])))
+    numpy_dtypes = [_FLOAT64 if kinds[dtype] is None else kinds[dtype] for dtype in dtypes]
+
+    table: Table
+    if (
+        all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in kinds)
+        and kinds
+    ):
+        table = sparse.csr_array(frame.sparse.to_coo())  # type: ignore[attr-defined]
+    elif _is_large(frame.shape) and not _is_one_array(frame):
+        table = _Columns([_pandas_column(column) for _, column in frame.items()], frame.shape)
+    elif all(isinstance(dtype, np.dtype) for dtype in kinds):
+        table = frame.to_numpy(None if len(kinds) == 1 else _FLOAT64)
+    else:
+        table = frame.to_numpy(_FLOAT64, na_value=np.nan)
+    return _described(table, numpy_dtypes, names)
+
+
+def _read_polars(frame: Any, role: str) -> Numeric:
+    polars = sys.modules["polars"]
+    columns = []
+    for column in frame.get_columns():
+        if column.dtype.is_numeric() or column.dtype == polars.Boolean:
+            plain = column.dtype in (polars.Float32, polars.Float64) or not column.null_count()
+            plain = plain and not str(column.dtype).startswith(("Decimal", "Int128", "UInt128"))
+            columns.append(column if plain else column.cast(polars.Float64))
+        else:
+            parsed = _parse(pd.Series(column.to_list()), _label(role, column.name))
+            columns.append(polars.Series(parsed))
+    dtypes = [np.dtype(np.float32) if c.dtype == polars.Float32 else _FLOAT64 for c in columns]
+    table = _Columns([c.to_numpy() if c.n_chunks() == 1 else c for c in columns], frame.shape)
+    names = column_names(frame.columns)
+    return _described(table if _is_large(frame.shape) else table[:], dtypes, names)
+
+
+class _Columns:
+    """A tall frame's columns, joined one block of rows at a time."""
+
+    def __init__(self, columns: list[Any], shape: tuple[int, int]) -> None:
+        self._columns, self.shape = columns, shape
+
+    def __getitem__(self, rows: Any) -> Array | _Columns:
+        if isinstance(rows, tuple):
+            chosen = [self._columns[j] for j in rows[1]]
+            return _Columns(chosen, (self.shape[0], len(chosen)))
+        count = len(range(self.shape[0])[rows] if isinstance(rows, slice) else rows)
+        block = np.empty((self.shape[1], count))
+        for out, column in zip(block, self._columns, strict=True):
+            part = column[rows]
+            if isinstance(part, pd.api.extensions.ExtensionArray):
+                part = part.to_numpy(_FLOAT64, na_value=np.nan)
+            out[:] = part
+        return block.T
+
+
+def _described(table: Table, dtypes: list[Any], names: Array | None) -> Numeric:
+    epsilons = {dtype: _epsilon(dtype) for dtype in set(dtypes)}
+    is_float32 = bool(dtypes) and np.result_type(*epsilons) == np.float32
+    return Numeric(table, np.array([epsilons[dtype] for dtype in dtypes]), names, is_float32)
+
+
+def _is_large(shape: tuple[int, int]) -> bool:
+    return shape[0] * shape[1] > _LARGE_FRAME_CELLS and shape[0] > _TALL_FRAME_RATIO * shape[1]
+
+
+def _is_one_array(frame: pd.DataFrame) -> bool:
+    """Tell whether `to_numpy` would give a view."""
+    head = frame.iloc[:2]
+    return np.may_share_memory(head.to_numpy(), head.iloc[:, 0].to_numpy())
+
+
+def _pandas_column(column: pd.Series[Any]) -> Any:
+    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+
+
+def _numpy_dtype(dtype: Any) -> np.dtype[Any] | None:
+    """Return the NumPy dtype behind a numeric one, and None for any other."""
+    plain = getattr(
+        dtype, "numpy_dtype", dtype.subtype if isinstance(dtype, pd.SparseDtype) else dtype
+    )
+    return plain if isinstance(plain, np.dtype) and plain.kind in _NUMERIC else None
+
+
+@cache
+def _epsilon(dtype: np.dtype[Any]) -> float:
+    return max(float(np.finfo(dtype).eps), EPSILON) if dtype.kind == "f" else EPSILON
+
+
+def _label(role: str, name: object) -> str:
+    return f"Column {name!r} of X" if role == "X" else f"Input {role}"
+
+
+def _parse(column: pd.Series[Any], label: str) -> Array:
+    """Convert numbers held as objects or text, and refuse anything else."""
+    values = column.to_numpy(object, na_value=np.nan)
+    kind = pd.api.types.infer_dtype(values)
+    if column.dtype.kind in "mM" or kind.startswith(("date", "time", "period")):
+        raise ValueError(
+            f"{label} holds dates or times. Convert it to a number, such as the days since a "
+            "start: (column - start) / pd.Timedelta(days=1)."
+        )
+    if kind == "complex":
+        raise ValueError(f"Complex data not supported. {label} holds complex numbers.")
+    numbers = np.empty(len(values))
+    try:
+        numbers[:] = values
+    except (TypeError, ValueError):
+        for row, value in enumerate(values):
+            try:
+                float(value)
+            except TypeError as error:
+                raise TypeError(f"{label} holds {value!r}: {error}.") from None
+            except ValueError:
+                raise ValueError(
+                    f"{label} holds text: {value!r} at row position {row}. Encode categories with "
+                    "OneHotEncoder, and turn dates into numbers. For numbers saved as text, see "
+                    "the decimal, thousands and na_values options of read_csv."
+                ) from None
+        raise
+    return numbers

@@ -1,0 +1,36 @@
+"""Checks of the constructor parameters that the estimators share."""
+
+from __future__ import annotations
+
+import numbers
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from sweepreg._design.training import check_choice
+from sweepreg._model.fit import Settings
+
+_CHOICES = {
+    "on_alias": ("auto", "drop", "min_norm", "raise"),
+    "weight_type": ("precision", "frequency"),
+}
+
+
+def read_settings(estimator: BaseEstimator) -> Settings:
+    """Check the parameters that the estimators share."""
+    given = {name: getattr(estimator, name) for name in Settings._fields if name in vars(estimator)}
+    for name, value in given.items():
+        if name in _CHOICES:
+            check_choice(name, value, _CHOICES[name])
+        elif name == "tol":
+            if not (isinstance(value, float | numbers.Real) and 0 <= float(value) < 1):
+                raise ValueError(f"tol must be at least 0 and below 1, but is {value!r}.")
+            given[name] = float(value)
+        elif isinstance(value, bool | np.bool_):
+            given[name] = bool(value)
+        else:
+            raise ValueError(f"{name} must be True or False, but is {value!r}.")
+    n_jobs = getattr(estimator, "n_jobs", None)
+    if not (n_jobs is None or (isinstance(n_jobs, numbers.Integral) and n_jobs != 0)):
+        raise ValueError(f"n_jobs must be None or a whole number other than 0, but is {n_jobs!r}.")
+    return Settings(**given)

@@ -1,0 +1,260 @@
+"""The feature selector."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any, Self
+
+import numpy as np
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags, TransformerTags
+
+from sweepreg._design.groups import FeatureGroups
+from sweepreg._design.tables import is_dask
+from sweepreg._design.training import check_choice, check_features, require_fitted
+from sweepreg._estimators.searching import SearchEstimator, check_count
+from sweepreg._model.fit import Fit
+from sweepreg._numerics.arrays import Mask
+from sweepreg._selection import criteria
+from sweepreg._selection.criteria import Criterion
+from sweepreg._selection.folds import Folds
+from sweepreg._selection.searches import Outcome, saturated_error
+from sweepreg._warning import warn
+
+
+class _LazyOnDask:
+    """Comes before `set_output`'s wrapper, which would pull a collection into memory."""
+
+    support_: Mask
+
+    def transform(self: Any, X: Any) -> Any:
+        """Keep the selected columns. A Dask collection stays lazy.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask collection of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        array-like of shape (n_samples, n_selected_features)
+        """
+        require_fitted(self)
+        if not is_dask(X):
+            return SelectorMixin.transform(self, X)
+        from sweepreg._design.distributed import read_empty
+
+        check_features(self, X.shape[1], read_empty(X).names)
+        kept = np.flatnonzero(self.support_)
+        return X[X.columns[kept].tolist()] if hasattr(X, "columns") else X[:, kept]
+
+    def fit_transform(self: Any, X: Any, y: Any = None, **params: Any) -> Any:
+        """Fit, and then transform X.
+
+        Parameters
+        ----------
+        X, y, **params
+            As for :meth:`fit`.
+
+        Returns
+        -------
+        array-like of shape (n_samples, n_selected_features)
+        """
+        return self.fit(X, y, **params).transform(X)
+
+
+class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
+    """Select features for a linear model by sweeping, with no refit for any candidate.
+
+    A *term* is a column, or a group of columns that enter and leave together. Sizes count
+    terms, and a term's degrees of freedom are the rank that it adds.
+
+    Parameters
+    ----------
+    method : {"stepwise", "forward", "backward", "best_subset"}, default="stepwise"
+        Stepwise starts empty, and may remove what it has added. Best subset is exact.
+    criterion : {"bic", "aic", "cp", "adj_r2", "pvalue", "cv"}, default="bic"
+        With as many columns as rows, and a rank of at least 0.8 n, ``"bic"`` is the extended
+        BIC, and ``"cp"`` and backward search are refused.
+    n_features_to_select : "auto", int or float, default="auto"
+        A count or a fraction of the terms, the fixed ones included. With ``"auto"`` the
+        criterion decides, and a greedy search stops at the first step that does not improve.
+    min_features_to_select : int, default=1
+        The least that ``"auto"`` keeps, so that a pipeline never gets zero columns.
+    feature_groups : mapping or callable, default=None
+        A mapping from term to columns (names or positions), or a function from a column's name
+        to its term. Any other column is a term of its own.
+    fixed_features : list, default=None
+        Terms or columns that are always kept.
+    alpha : (float, float), default=(0.05, 0.10)
+        The p-values to enter and to leave, for ``criterion="pvalue"``.
+    cv : int, splitter or iterable, default=5
+        The folds, for ``criterion="cv"``.
+    scoring : {"r2", "neg_mean_squared_error", "neg_root_mean_squared_error"}, default=None
+        The held-out score, for ``criterion="cv"``. None is R².
+    max_nodes : int, default=20_000_000
+        Best subset's budget. When it runs out, the best model found is kept, with a warning.
+    fit_intercept, tol, weight_type
+        As for :class:`SweepOLSRegressor`.
+    verbose : int, default=0
+        Whether to show progress.
+
+    Attributes
+    ----------
+    support_ : ndarray of shape (n_features,)
+        The mask of the selected columns.
+    path_ : dict of ndarray
+        A row for each step or, for best subset, each size seen: ``n_features``, ``entered``,
+        ``left``, ``support``, ``rank``, ``rss``, ``score`` and, for best subset, ``proved``.
+    terms_ : dict
+        The positions of each term's columns.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if all are strings.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sweepreg import SweepFeatureSelector
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> SweepFeatureSelector(method="best_subset").fit(X, y).get_feature_names_out().tolist()
+    ['sex', 'bmi', 'bp', 's3', 's5']
+    """
+
+    __module__ = "sweepreg"
+
+    def __init__(
+        self,
+        *,
+        method: str = "stepwise",
+        criterion: str = "bic",
+        n_features_to_select: str | float = "auto",
+        min_features_to_select: int = 1,
+        feature_groups: FeatureGroups = None,
+        fixed_features: Any = None,
+        alpha: tuple[float, float] = (0.05, 0.10),
+        cv: Any = 5,
+        scoring: str | None = None,
+        max_nodes: int = 20_000_000,
+        fit_intercept: bool = True,
+        tol: float = 1e-10,
+        weight_type: str = "precision",
+        verbose: int = 0,
+    ) -> None:
+        self.method = method
+        self.criterion = criterion
+        self.n_features_to_select = n_features_to_select
+        self.min_features_to_select = min_features_to_select
+        self.feature_groups = feature_groups
+        self.fixed_features = fixed_features
+        self.alpha = alpha
+        self.cv = cv
+        self.scoring = scoring
+        self.max_nodes = max_nodes
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.weight_type = weight_type
+        self.verbose = verbose
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **params: Any
+    ) -> Self:
+        """Select the features.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask collection of shape (n_samples, n_features)
+            The features. A Dask collection rules out ``criterion="cv"``.
+        y : array-like of shape (n_samples,)
+            The target.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights, for the fits and for the held-out scores.
+        groups : array-like of shape (n_samples,), default=None
+            Labels for the splitter.
+        **params
+            Other metadata for the splitter, when metadata routing is enabled.
+
+        Returns
+        -------
+        self
+        """
+        check_choice("criterion", self.criterion, criteria.CRITERIA)
+        if self.criterion == "pvalue" and self.method == "best_subset":
+            raise ValueError(
+                "criterion='pvalue' compares nested models, so it cannot rank all subsets. Use "
+                "'bic' with method='best_subset', or a greedy method."
+            )
+        needs_folds = self.criterion == "cv"
+        fit, schema, rows = self._fit_all_features(X, y, sample_weight, needs_folds)
+        folds = (
+            self._folds(X, fit, rows, params | {"groups": groups}) if needs_folds and rows else None
+        )
+        criterion = self._criterion(fit, folds)
+        with self._search(fit, schema) as (search, terms):
+            size = self._size(len(terms), int(search.fixed.sum()))
+            outcome = self._checked(search.select(criterion, size, folds), size)
+        self._adopt(outcome, terms, fit, schema, rows)
+        self._score_name = criterion.name
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags: Tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float64", "float32"])
+        return tags
+
+    def _get_support_mask(self) -> Mask:
+        require_fitted(self)
+        return self.support_
+
+    def _criterion(self, fit: Fit, folds: Folds | None) -> Criterion:
+        if folds is not None:
+            return criteria.CrossValidation(fit, folds)
+        if self.criterion == "pvalue":
+            alpha = np.asarray(self.alpha)
+            if (
+                alpha.shape != (2,)
+                or alpha.dtype.kind not in "fi"
+                or not 0 < alpha[0] <= alpha[1] <= 1
+            ):
+                raise ValueError(
+                    "alpha must be the p-values to enter and to leave, with 0 < enter <= leave "
+                    f"<= 1, but is {self.alpha!r}."
+                )
+            return criteria.PValue(fit, *alpha)
+        if self.criterion == "cp" and criteria.is_saturated(fit, fit.n):
+            raise saturated_error("criterion='cp'", fit.n)
+        kinds = {"bic": criteria.BIC, "aic": criteria.AIC, "cp": criteria.MallowsCp}
+        return kinds.get(self.criterion, criteria.AdjustedR2)(fit)
+
+    def _size(self, n_terms: int, n_fixed: int) -> int | None:
+        wanted: Any = self.n_features_to_select
+        if isinstance(wanted, str):
+            check_choice("n_features_to_select", wanted, ("auto",))
+            return None
+        if (
+            not isinstance(wanted, numbers.Integral)
+            and isinstance(wanted, numbers.Real)
+            and 0 < float(wanted) <= 1
+        ):
+            return max(int(n_terms * float(wanted)), n_fixed, 1)
+        check_count("n_features_to_select", wanted, n_fixed)
+        return int(wanted)
+
+    def _checked(self, outcome: Outcome, size: int | None) -> Outcome:
+        """Say when the size is not the one that was asked for, or that the criterion chose."""
+        chosen, wanted = outcome.chosen, self.min_features_to_select if size is None else size
+        if chosen.size < wanted:
+            warn(
+                f"Only {chosen.size} of the {wanted} terms asked for add to the rank and leave "
+                "residual degrees of freedom."
+            )
+            if not chosen.size:
+                first = np.arange(len(chosen.selected)) == 0
+                return outcome._replace(chosen=chosen._replace(selected=first))
+        elif outcome.minimum_decided:
+            warn(
+                f"The criterion prefers fewer terms, but min_features_to_select={wanted} keeps "
+                f"{wanted}. Set it to 0 to allow an empty selection."
+            )
+        return outcome

@@ -1,0 +1,108 @@
+"""Why columns are aliased, and which others nearly are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sweepreg._numerics.arrays import Array, Indices, reciprocal, row_squares
+from sweepreg._reduce.rows import Rows
+from sweepreg._solve.relations import without_noise
+from sweepreg._solve.solution import Solution
+
+# A kept column is nearly aliased if earlier ones leave less than this share of its norm.
+NEARLY = 1e-3
+
+
+class Dependence(NamedTuple):
+    """`column = coefs @ sources`, but for a residual that is `share` of the column's norm."""
+
+    column: int
+    coefs: Array
+    sources: Indices
+    share: float
+    kind: str = "unknown"
+
+
+def variance_inflation(solution: Solution) -> Array:
+    """Return the factor for each parameter: NaN for the intercept and for aliased ones."""
+    factors = np.full(solution.layout.n_parameters, np.nan)
+    factors[solution.kept] = row_squares(solution.root.T * _spreads(solution)[solution.kept, None])
+    factors[: solution.layout.features.start] = np.nan
+    return factors
+
+
+def condition_number(solution: Solution) -> float:
+    """Of the kept features, centred if there is an intercept, and scaled to unit norm."""
+    first = solution.layout.features.start
+    inverse = solution.root[first:, first:] * _spreads(solution)[solution.kept[first:]]
+    return float(np.linalg.cond(inverse)) if inverse.size else np.nan
+
+
+def near_aliases(solution: Solution) -> list[Dependence]:
+    """Find kept columns that earlier ones all but explain, as rounding in a CSV leaves them."""
+    kept, root, spreads = solution.kept, solution.root, _spreads(solution)
+    residuals = 1 / root.diagonal()
+    df = max(solution.products.n_rows - solution.rank, 1)
+    found = []
+    for k in np.flatnonzero(np.abs(residuals) < NEARLY * spreads[kept]):
+        coefs = without_noise(
+            -root[None, k, :k] * residuals[k],
+            kept[k : k + 1],
+            residuals[k : k + 1] / df**0.5,
+            kept[:k],
+            solution.moments,
+            root[:k, :k],
+        )[0]
+        found.append(Dependence(kept[k], coefs[0], kept[:k], residuals[k] / spreads[kept[k]]))
+    return found
+
+
+def aliases(solution: Solution, terms: Sequence[Indices] | None, tol: float) -> list[Dependence]:
+    """Give each aliased column's equation: within its own term, where there is one."""
+    relations, spreads = solution.relations, _spreads(solution)[solution.aliased]
+    shares = relations.residuals * reciprocal(spreads, spreads > 0)
+    kind = "unknown" if terms is None else "extrinsic"
+    found = {
+        column: Dependence(column, coefs, relations.kept, share, kind)
+        for column, coefs, share in zip(
+            relations.aliased.tolist(), relations.coefs, shares, strict=True
+        )
+    }
+    constant = solution.layout.constant
+    for term in terms or []:
+        aliased = [column for column in term.tolist() if column in found]
+        foreign = ~np.isin(relations.kept, [constant, *term]) if aliased else False
+        own = {column for column in aliased if not found[column].coefs[foreign].any()}
+        for column in own:
+            found[column] = found[column]._replace(kind="intrinsic")
+        # A dummy trap can hide behind a level that is aliased with another term.
+        if len(own) < len(aliased) and len(term) > 1:
+            for column, coefs, sources in _within_term(solution, term, tol):
+                if column in aliased:
+                    found[column] = Dependence(
+                        column, coefs, sources, found[column].share, "intrinsic"
+                    )
+    return list(found.values())
+
+
+def _within_term(
+    solution: Solution, term: Indices, tol: float
+) -> Iterator[tuple[int, Array, Indices]]:
+    """Find the aliases of one term by itself, with its coordinates standing in for rows."""
+    layout, moments = solution.layout, solution.moments
+    columns = np.append(layout.constant, term) if solution.spans_constant else term
+    X, precision = solution.coordinates[:, columns], max(1e-13, moments.epsilon[columns].max())
+    rows = Rows(X, np.zeros((len(X), 1)), None, False, np.full(len(columns), precision))
+    within = Solution.from_rows(rows, max(tol, precision)).relations
+    sources = columns[within.kept]
+    for column, coefs in zip(columns[within.aliased].tolist(), within.coefs, strict=True):
+        coefs[:1] += moments.shift[column] - coefs @ moments.shift[sources]
+        sizes = np.abs(coefs) * moments.raw_norms[sources]
+        yield column, np.where(sizes > precision * sizes.sum(), coefs, 0.0), sources
+
+
+def _spreads(solution: Solution) -> Array:
+    return solution.moments.spreads(solution.layout.intercept)

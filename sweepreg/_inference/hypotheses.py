@@ -1,0 +1,179 @@
+"""Wald tests of linear hypotheses, and analysis of variance as a series of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+
+from sweepreg._inference.covariance import VANISHING, Covariance
+from sweepreg._model.fit import Fit, ratio
+from sweepreg._numerics.arrays import EPSILON, Array, Indices, Mask, reciprocal
+from sweepreg._solve.solution import Solution
+from sweepreg._solve.square_root import SquareRoot
+from sweepreg._solve.tableau import Tableau
+
+# Weights and equations that agree to this share are the same.
+_AGREEMENT = 1e-9
+
+
+class FTest(NamedTuple):
+    df: int = 0
+    sum_sq: float = 0.0
+    f: float = np.nan
+    p_value: float = np.nan
+
+
+class Tester:
+    """Tests on one target, under one covariance."""
+
+    def __init__(self, fit: Fit, target: int, covariance: Covariance) -> None:
+        self._solution, self._tol = fit.solution, fit.settings.tol
+        self._target, self._covariance = target, covariance
+
+    def overall(self) -> FTest:
+        """Test that nothing but the constant matters."""
+        solution, effects = self._solution, self._effects()
+        if solution.layout.intercept or not solution.spans_constant:
+            return self._of_axes(effects, slice(solution.layout.features.start, None))
+        axes = _null_space(solution.coordinates[None, :, solution.layout.constant])
+        return self._f_test(axes, self._without_rounding(axes @ effects))
+
+    def linear(self, weights: Array, values: Array) -> FTest:
+        """Test `weights @ parameters == values`, for rows that are estimable and independent."""
+        directions, estimates = self.evaluate(weights)
+        return self._wald(directions, self._without_rounding(estimates - values, directions))
+
+    def evaluate(self, weights: Array) -> tuple[Array, Array]:
+        """Return the coordinates and the estimates of estimable linear functions."""
+        layout = self._solution.layout
+        block = np.zeros((len(weights), layout.width))
+        block[:, : layout.n_parameters] = weights
+        design, residuals = self._solution.rebase_block(block)
+        return self._solution.whiten(design), -residuals[:, self._target]
+
+    def sequential(self, terms: Sequence[Indices]) -> Iterator[FTest]:
+        """Test each term against those before it. Terms are lists of parameters."""
+        solution = self._solution
+        if (np.diff(np.concatenate([[-1], *terms])) > 0).all():
+            effects = self._effects()
+            for term in terms:
+                yield self._of_axes(
+                    effects, slice(*solution.kept.searchsorted([term[0], term[-1] + 1]))
+                )
+            return
+        tableau = Tableau.from_solution(
+            solution,
+            self._tol,
+            solution.layout.model_columns(self._target),
+            SquareRoot.of_kept(solution),
+        )
+        for term in terms:
+            entered = term[[bool(tableau.enter(column)[0]) for column in term]]
+            directions = tableau.duals(entered)[0, :, : solution.rank]
+            coefs = tableau.coefficients()[0, entered]
+            yield self._wald(directions, self._without_rounding(coefs, directions))
+
+    def drop_one(self, terms: Sequence[Indices]) -> Iterator[FTest]:
+        """Test each term against all others, whose aliased columns may then come back in."""
+        solution, relations = self._solution, self._solution.relations
+        positions = np.full(solution.layout.n_parameters, -1)
+        positions[solution.kept] = np.arange(solution.rank)
+        norms = np.sqrt(solution.moments.squares[solution.kept])
+        for term in terms:
+            own = positions[term][positions[term] >= 0]
+            returning = relations.coefs[:, own] * norms[own]
+            returning[np.isin(relations.aliased, term) if len(own) else slice(None)] = 0.0
+            # What the returning columns cannot make up for is what the data can test.
+            weights = (
+                _null_space(returning[returning.any(axis=1)], _precision(solution)) * norms[own]
+            )
+            estimates = solution.estimates[self._target, own]
+            directions = weights @ solution.root[:, own].T
+            yield self._wald(directions, self._without_rounding(weights @ estimates, directions))
+
+    def _effects(self) -> Array:
+        return self._solution.coordinates[:, self._solution.layout.n_design + self._target]
+
+    def _without_rounding(self, values: Array, directions: Array | None = None) -> Array:
+        """In a perfect fit, an effect of rounding alone would have an infinite F."""
+        solution = self._solution
+        if not solution.perfect[self._target]:
+            return values
+        floor = 64 * EPSILON * np.sqrt(solution.factor.targets.full_sizes[self._target])
+        floor += EPSILON * solution.moments.raw_norms[solution.layout.n_design + self._target]
+        scale = 1 if directions is None else np.linalg.norm(directions, axis=1)
+        return np.where(np.abs(values) > floor * scale, values, 0.0)
+
+    def _of_axes(self, effects: Array, which: slice) -> FTest:
+        chosen = self._without_rounding(effects[which])
+        robust = self._covariance.matrix is not None
+        axes = np.eye(len(chosen), len(effects) if robust else 0, which.start)
+        return self._f_test(axes, chosen)
+
+    def _wald(self, directions: Array, values: Array) -> FTest:
+        if not len(values):
+            return FTest()
+        lengths = np.linalg.norm(directions, axis=1)
+        axes, triangle = np.linalg.qr(directions.T / lengths)
+        return self._f_test(axes.T, np.linalg.solve(triangle.T, values / lengths))
+
+    def _f_test(self, axes: Array, effects: Array) -> FTest:
+        """Test that the effects along some orthonormal axes are zero."""
+        covariance, df, sum_sq = self._covariance, len(effects), float(effects @ effects)
+        if not df:
+            return FTest()
+        if covariance.matrix is None:
+            f = float(ratio(sum_sq / df, covariance.sigma2))
+        else:
+            matrix = covariance.between(axes)
+            variances, rotation = np.linalg.eigh(np.nan_to_num(matrix))
+            # With more restrictions than clusters, for one, the matrix is singular.
+            regular = variances[0] > VANISHING * variances[-1]
+            f = float((effects @ rotation) ** 2 @ (1 / variances)) / df if regular else np.nan
+        return FTest(df, sum_sq, f, float(special.fdtrc(df, covariance.df, f)))
+
+
+def estimable(solution: Solution, weights: Array) -> Mask:
+    """Tell which linear functions of the parameters do not depend on what was dropped."""
+    relations = solution.relations
+    kept, aliased = weights[:, relations.kept], weights[:, relations.aliased]
+    size = np.abs(kept) @ np.abs(relations.coefs).T + np.abs(aliased)
+    agrees: Mask = np.abs(kept @ relations.coefs.T - aliased) <= _precision(solution) * size
+    return np.asarray(agrees.all(axis=1))
+
+
+def independent_restrictions(weights: Array, values: Array) -> Indices:
+    """Pick rows that imply all the others, which they must not contradict."""
+    largest = np.abs(weights).max(axis=0)
+    scaled = weights * reciprocal(largest, largest > 0)
+    lengths = np.linalg.norm(scaled, axis=1)
+    if not lengths.all():
+        raise ValueError("Every row of L needs a weight other than 0.")
+    scaled, values = scaled / lengths[:, None], values / lengths
+    triangle, order = linalg.qr(scaled.T, mode="r", pivoting=True)
+    chosen = np.sort(order[: np.count_nonzero(np.abs(triangle.diagonal()) > 1e-12)])
+    implied = np.linalg.lstsq(scaled[chosen].T, scaled.T, rcond=None)[0].T @ values[chosen]
+    if (
+        len(chosen) < len(values)
+        and np.abs(implied - values).max() > _AGREEMENT * np.abs(values).max()
+    ):
+        raise ValueError("The rows of L are dependent, and their values contradict each other.")
+    return chosen.astype(np.intp)
+
+
+def _precision(solution: Solution) -> float:
+    """Return how well the alias equations are known, given the dtype of the data."""
+    return max(_AGREEMENT, 100 * float(solution.moments.epsilon.max()))
+
+
+def _null_space(vectors: Array, precision: float = _AGREEMENT) -> Array:
+    """Return orthonormal rows that are orthogonal to these."""
+    if not len(vectors):
+        return np.eye(vectors.shape[1])
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    _, singular, axes = np.linalg.svd(units, full_matrices=len(units) < units.shape[1])
+    remaining: Array = axes[np.count_nonzero(singular > precision * singular[0]) :]
+    return remaining

@@ -1,0 +1,79 @@
+"""Rows as inference sees them: coordinates, residuals and weights."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sweepreg._model.fit import Fit
+from sweepreg._numerics.arrays import EPSILON, Array, Indices, row_squares
+from sweepreg._reduce.rows import Rows, row_blocks
+from sweepreg._reduce.survey import raise_if_not_finite
+
+
+class Observations:
+    """A block of rows. Each stands for `counts` observations of the given `precisions`."""
+
+    def __init__(self, fit: Fit, rows: Rows, index: slice | Indices) -> None:
+        self._solution = fit.solution
+        self.design, self.residuals = fit.solution.rebase(rows, index)
+        weights = np.ones(len(self.design)) if rows.weights is None else rows.weights[index]
+        self.counts, self.precisions = (weights > 0) * 1.0, weights.astype(np.float64, copy=False)
+        self.weighted_residuals = self.residuals * self.precisions[:, None]
+        if fit.settings.weight_type == "frequency":
+            self.counts, self.precisions = self.precisions, self.counts
+
+    def whitened(self) -> tuple[Array, Array]:
+        """Return the coordinates and the leverages, which are exactly 1 where they should be."""
+        coordinates = self._solution.whiten(self.design)
+        coordinates[self.precisions == 0] = 0.0
+        leverages = self.precisions * row_squares(coordinates)
+        if (near := np.flatnonzero(np.abs(1 - leverages) < 1e-10)).size:
+            # A gross outlier comes as close to 1, but is left with a residual.
+            rounding = 1e-12 * np.sqrt(
+                self._solution.factor.targets.sizes / self.precisions[near, None]
+            )
+            fitted_exactly = (np.abs(self.residuals[near]) <= rounding).all(axis=1)
+            leverages[near[fitted_exactly | (leverages[near] > 1 - 1e-13)]] = 1.0
+        return coordinates, leverages
+
+    def tally(self) -> Array:
+        """Return sums that take known values on the training rows, and hardly on others."""
+        weighted, weights = self.weighted_residuals, self.counts * self.precisions
+        squares = np.einsum("ij,ij->j", weighted, self.residuals)
+        sums = self._solution.whiten(np.vstack([weights @ self.design, weighted.T @ self.design]))
+        return np.concatenate([[weights.sum(), self.counts.sum()], squares, sums.T.ravel()])
+
+
+def blocks_of(count: int, fit: Fit) -> list[slice]:
+    solution = fit.solution
+    return row_blocks(count, solution.layout.width, fewest_rows=min(solution.rank + 1, 512))
+
+
+def is_training_tally(fit: Fit, rows: Rows, tally: Array) -> bool:
+    """Tell by their tally whether these are the training rows. NaN among them is an error."""
+    if not np.isfinite(tally).all():
+        raise_if_not_finite(rows)
+    solution, layout, norms = fit.solution, rows.layout, fit.solution.moments.raw_norms
+    totals, squares, sums = np.split(tally, [2, 2 + layout.n_targets])
+    sums, residual_norms = sums.reshape(solution.rank, layout.n_targets + 1), np.sqrt(solution.rss)
+    terms = norms[layout.targets] + np.abs(solution.estimates) @ norms[solution.kept]
+    slack = 1e-6 * residual_norms + solution.perfect * 64 * EPSILON * terms
+    expected = np.array([solution.moments.weight, fit.n])
+    # With an intercept, the constant has a part in the first coordinate alone.
+    constant = np.eye(1, solution.rank)[0] * expected[0] ** 0.5
+    if not layout.intercept:
+        constant = solution.coordinates[:, layout.constant]
+    return bool(
+        (np.abs(totals - expected) <= 1e-6 * expected).all()
+        and (np.abs(np.sqrt(squares) - residual_norms) <= slack).all()
+        and (np.abs(sums[:, 0] - constant) <= 1e-6 * expected[0] ** 0.5).all()
+        and (np.abs(sums[:, 1:]) <= slack).all()
+    )
+
+
+def not_training_rows(purpose: str) -> ValueError:
+    return ValueError(
+        f"{purpose} needs the rows that the model was fitted on, and these are other rows. "
+        "Pass the same X, y and sample_weight as to fit. If a step cross-fits, as TargetEncoder "
+        "does, its training output cannot be had again: transform first, and then fit."
+    )

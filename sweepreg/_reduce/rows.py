@@ -1,0 +1,185 @@
+"""The data as the core reads it: `[1 X Y]`, a block of rows at a time."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from sweepreg._numerics.arrays import Array, Indices
+
+Names: TypeAlias = Sequence[str] | Array | None
+
+# In a narrower row-major block, NumPy's loops spend their time starting rows.
+_NARROW = 16
+
+
+class Table(Protocol):
+    """An array, a CSR matrix, or anything else that hands out rows as one of those."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: Any, /) -> Any: ...
+
+
+class Layout:
+    """Where the constant, the features and the targets stand among the columns.
+
+    The constant and the features are the *design*. Its leading `n_parameters` columns are
+    the model's: without an intercept the constant comes last, and is only there to tell
+    whether the features span it.
+    """
+
+    def __init__(self, n_features: int, n_targets: int, intercept: bool) -> None:
+        self.n_features, self.n_targets, self.intercept = n_features, n_targets, intercept
+        self.n_parameters = n_features + intercept
+        self.n_design = n_features + 1
+        self.width = self.n_design + n_targets
+        self.constant = 0 if intercept else n_features
+        self.features = slice(int(intercept), self.n_parameters)
+        self.targets = slice(self.n_design, self.width)
+
+    def model_columns(self, target: int = 0) -> Indices:
+        """List the parameters, and then one target."""
+        return np.append(np.arange(self.n_parameters), self.n_design + target)
+
+    def columns_with(self, features: Indices) -> Indices:
+        """List the columns of a problem that has only these features."""
+        design = np.sort(np.append(features + self.features.start, self.constant))
+        return np.concatenate([design, np.arange(self.n_design, self.width)])
+
+
+_layout = cache(Layout)
+
+
+class Scratch(threading.local):
+    """A buffer for each thread. In a Dask worker, every fresh one is paged in anew."""
+
+    _cells = np.empty(0)
+
+    def take(self, count: int) -> Array:
+        if len(self._cells) < count:
+            self._cells = np.empty(count + count // 100)
+        return self._cells[:count]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Features, targets and weights. Nothing here is ever written to or copied whole."""
+
+    X: Table
+    Y: Array
+    weights: Array | None
+    intercept: bool
+    epsilon: Array
+    """The machine epsilon of each feature's own dtype."""
+    names: Names = None
+    n_jobs: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.Y)
+
+    @property
+    def layout(self) -> Layout:
+        return _layout(self.X.shape[1], self.Y.shape[1], self.intercept)
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether the products take long enough to repay threads, even for a few blocks."""
+        return len(self) * self.X.shape[1] * self.layout.width > 5e7
+
+    @property
+    def n_counted(self) -> int:
+        return len(self) if self.weights is None else int(np.count_nonzero(self.weights))
+
+    def counted(self) -> Indices:
+        """Return the positions of the rows of positive weight."""
+        return np.arange(len(self)) if self.weights is None else np.flatnonzero(self.weights)
+
+    def take(self, index: slice | Indices) -> Rows:
+        weights = None if self.weights is None else self.weights[index]
+        return replace(self, X=self.X[index], Y=self.Y[index], weights=weights)
+
+    def select(self, features: Indices) -> Rows:
+        """Keep only these features."""
+        names = [feature_name(self.names, j) for j in features]
+        return replace(self, X=self.X[:, features], epsilon=self.epsilon[features], names=names)
+
+    def features(self, index: slice | Indices) -> Any:
+        """Return some rows of X. A run of sparse rows is a view, where SciPy would copy."""
+        X: Any = self.X
+        if isinstance(X, sparse.csr_array) and isinstance(index, slice) and index.step is None:
+            start, stop, _ = index.indices(len(self))
+            pointers = X.indptr[start : stop + 1]
+            span, view = (
+                slice(pointers[0], pointers[-1]),
+                sparse.csr_array((stop - start, X.shape[1])),
+            )
+            view.data, view.indices, view.indptr = (
+                X.data[span],
+                X.indices[span],
+                pointers - span.start,
+            )
+            return view
+        return X[index]
+
+    def block(
+        self, index: slice | Indices, shift: Array | None = None, scratch: Scratch | None = None
+    ) -> Array:
+        """Copy some rows into a float64 array, less `shift` and unweighted."""
+        layout, X = self.layout, dense(self.features(index))
+        by_column = layout.width <= _NARROW or X.strides[0] < X.strides[1]
+        cells = (np.empty if scratch is None else scratch.take)(len(X) * layout.width)
+        block: Array = cells.reshape((len(X), layout.width), order="F" if by_column else "C")
+        block[:, layout.constant] = 1.0
+        for source, columns in ((X, layout.features), (self.Y[index], layout.targets)):
+            if shift is None:
+                block[:, columns] = source
+            elif by_column:
+                np.subtract(source.T, shift[columns, None], out=block.T[columns], order="C")
+            else:
+                np.subtract(source, shift[columns], out=block[:, columns])
+        return block
+
+    def root_weights(self, index: slice | Indices) -> Array | None:
+        if self.weights is None:
+            return None
+        roots: Array = np.sqrt(self.weights[index], dtype=np.float64)
+        return roots
+
+    def weigh(self, block: Array, index: slice | Indices) -> Array:
+        """Multiply each row by the root of its weight, in place."""
+        roots = self.root_weights(index)
+        if roots is not None:
+            block *= roots[:, None]
+        return block
+
+    def blocks(self) -> list[slice]:
+        layout = self.layout
+        # Up to 8 MB, one product on BLAS's threads beats several on ours.
+        if self.is_heavy and len(self) * layout.width <= 2**20:
+            return [slice(0, len(self))]
+        return row_blocks(len(self), layout.width, fewest_rows=2 * layout.n_design)
+
+
+def row_blocks(n_rows: int, width: int, fewest_rows: int = 1) -> list[slice]:
+    """Cut rows into even blocks that fit in cache and are a small share of the whole."""
+    cells = min(max(n_rows * width // 128, 2**16), 2**18)
+    count = max(n_rows // max(cells // max(width, 1), fewest_rows, 1), 1)
+    count -= count > 2 and count % 2  # so that two threads get equal shares
+    return [slice(i * n_rows // count, (i + 1) * n_rows // count) for i in range(count)]
+
+
+def dense(block: Any) -> Array:
+    array: Array = block if isinstance(block, np.ndarray) else block.toarray()
+    return array
+
+
+def feature_name(names: Names, index: int) -> str:
+    return f"x{index}" if names is None else str(names[index])

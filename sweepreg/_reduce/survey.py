@@ -1,0 +1,140 @@
+"""What is learnt about the columns apart from their products: shift, rounding, bad values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from sweepreg._numerics.arrays import EPSILON, Array, Indices
+from sweepreg._reduce.moments import Moments
+from sweepreg._reduce.rows import Rows, dense, feature_name, row_blocks
+
+_SAMPLE_SIZE = 32
+# Sums of squares leave this much room, at each end, for double-double work on them.
+_SMALLEST, _LARGEST = 1e-250, 1e290
+
+
+def survey(rows: Rows) -> tuple[Array, Array]:
+    """Return a shift near each column's centre, and each column's relative rounding."""
+    layout = rows.layout
+    index = slice(None, None, max(len(rows) // _SAMPLE_SIZE, 1) | 1)
+    sample = rows.block(index)
+
+    epsilon = np.zeros(layout.width)
+    epsilon[layout.features] = rows.epsilon
+    first = sample[0, layout.features]
+    if np.count_nonzero(np.rint(first) == first):
+        features = np.flatnonzero(_all_whole(sample[:, layout.features], rows.epsilon))
+        epsilon[layout.features][features] = 0.0
+        # For float64 the sample settles it: its rounding is the lowest floor of the alias rule
+        # except at extreme offsets, and there doubt keeps the column.
+        coarse = features[rows.epsilon[features] > EPSILON]
+        for block in _scan(rows, coarse):
+            rounded = coarse[~_all_whole(block, rows.epsilon[coarse])]
+            epsilon[layout.features][rounded] = rows.epsilon[rounded]
+
+    if not layout.intercept:
+        return np.zeros(layout.width), epsilon
+    shift = _centre(rows, sample, index)
+    shift[layout.constant] = 0.0
+    return shift, epsilon
+
+
+def _centre(rows: Rows, sample: Array, index: slice) -> Array:
+    """Take a median: it leaves constants, dummies and whole numbers exact, and zeros zero."""
+    if rows.weights is not None:
+        weights, heaviest = rows.weights[index], int(rows.weights.argmax())
+        sample = sample[weights > 1e-4 * rows.weights[heaviest]]
+        if not len(sample):
+            sample = rows.block(slice(heaviest, heaviest + 1))
+    sample.sort(axis=0)
+    median: Array = sample[(len(sample) - 1) // 2].copy()
+    return median
+
+
+def _all_whole(block: Array, epsilon: Array) -> Array:
+    whole: Array = (np.rint(block) == block).all(axis=0)
+    return np.asarray(whole & (np.abs(block).max(axis=0) * epsilon <= 2))
+
+
+def _scan(rows: Rows, features: Indices, counted_only: bool = False) -> Iterator[Array]:
+    if len(features):
+        for index in row_blocks(len(rows), len(features), fewest_rows=256):
+            block = dense(rows.X[index][:, features])
+            yield (
+                block[rows.weights[index] > 0]
+                if counted_only and rows.weights is not None
+                else block
+            )
+
+
+def counted_rows(rows: Rows) -> Rows:
+    """Copy the rows of positive weight, if there are others. Those too must be finite."""
+    if rows.weights is None or rows.weights.all():
+        return rows
+    raise_if_not_finite(rows)
+    return rows.take(rows.counted())
+
+
+def log_weights(rows: Rows) -> float:
+    """Sum the logarithms of the positive weights, for the likelihood."""
+    if rows.weights is None:
+        return 0.0
+    parts = (rows.weights[index] for index in row_blocks(len(rows), 1))
+    return sum(float(np.log(part[part > 0], dtype=np.float64).sum()) for part in parts)
+
+
+def check_squares(rows: Rows, moments: Moments) -> None:
+    """Raise if the sums of squares show bad values. That saves them a pass of their own."""
+    squares, layout = moments.squares, rows.layout
+    if squares.min() >= _SMALLEST and squares.max() <= _LARGEST:
+        return
+    if not _SMALLEST <= moments.weight <= _LARGEST:
+        raise ValueError("sample_weight is too large or too small for float64. Rescale it.")
+    overflowed = np.flatnonzero(~(squares <= _LARGEST))
+    if len(overflowed):
+        raise_if_not_finite(rows)
+        raise ValueError(
+            f"{_label(rows, overflowed[0])} holds values so large that their squares overflow "
+            "float64. Divide it by a constant, such as its largest value."
+        )
+    varies = np.zeros(layout.width, dtype=bool)
+    faint = np.flatnonzero(squares[layout.features] < _SMALLEST)
+    columns = faint + layout.features.start
+    for block in _scan(rows, faint, counted_only=True):
+        varies[columns] |= (block != moments.shift[columns]).any(axis=0)
+    for target in np.flatnonzero(squares[layout.targets] < _SMALLEST):
+        differs = rows.Y[:, target] != moments.shift[layout.n_design + target]
+        counted = differs if rows.weights is None else differs[rows.weights > 0]
+        varies[layout.n_design + target] = counted.any()
+    if varies.any():
+        raise ValueError(
+            f"{_label(rows, int(varies.argmax()))} holds values so small that their squares "
+            "underflow float64. Multiply it by a constant."
+        )
+
+
+def raise_if_not_finite(rows: Rows) -> None:
+    """Name the first NaN or infinity, if there is one."""
+    for index in row_blocks(len(rows), rows.layout.width):
+        block = rows.block(index)
+        bad = np.argwhere(~np.isfinite(block))
+        if len(bad):
+            row, column = bad[0]
+            missing = np.isnan(block[row, column])
+            found = "NaN (a missing value)" if missing else "infinity"
+            remedy = "Drop such rows"
+            if column < rows.layout.n_design:
+                remedy += ", or fill them with SimpleImputer" if missing else ", or clip them"
+            raise ValueError(
+                f"{_label(rows, column)} contains {found}, first at row position "
+                f"{index.start + row}. {remedy}."
+            )
+
+
+def _label(rows: Rows, column: int) -> str:
+    layout = rows.layout
+    if column < layout.n_design:
+        return f"Column {feature_name(rows.names, column - layout.features.start)!r} of X"
+    return "Input y" if layout.n_targets == 1 else f"Column {column - layout.n_design} of y"

@@ -1,0 +1,56 @@
+"""The `influence` function."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+
+from sweepreg._inference.influence import influence_measures
+from sweepreg._inference.observations import not_training_rows
+from sweepreg._report.subject import Subject, index_of
+
+
+def influence(
+    model: Any, X: Any, y: Any, *, sample_weight: Any = None
+) -> pd.DataFrame | list[pd.DataFrame]:
+    """Measure what each training row does to the fit, without refitting.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted sweepreg estimator, or a ``Pipeline`` or search that ends in one.
+    X, y, sample_weight : array-like
+        The training data, as passed to ``model.fit``. Other rows are refused.
+
+    Returns
+    -------
+    DataFrame
+        By row, with the index of X: ``fitted, residual, leverage, standardized, studentized,
+        cooks_distance, dffits, loo_residual``. The residual is unweighted; ``standardized`` and
+        ``studentized`` are R's ``rstandard`` and ``rstudent``. Measures are NaN where they are
+        0/0, as for a row of leverage 1. Under frequency weights they describe one of a row's
+        repeats. Several targets give a list.
+
+    Examples
+    --------
+    >>> from sweepreg import SweepOLSRegressor, influence
+    >>> X, y = [[0], [1], [2], [3], [14]], [0.2, 0.9, 2.1, 3.0, 5.0]
+    >>> influence(SweepOLSRegressor().fit(X, y), X, y).leverage.round(2).tolist()
+    [0.32, 0.27, 0.23, 0.21, 0.97]
+    """
+    subject = Subject(model)
+    subject.require_least_squares("Influence in closed form")
+    rows = subject.rows(X, y, sample_weight)
+    placement = subject.place(rows)
+    if not placement.are_training_rows:
+        raise not_training_rows("influence")
+    tables = [
+        pd.DataFrame(
+            {"fitted": rows.Y[:, k] - residuals, "residual": residuals}
+            | influence_measures(subject.fit, placement, k),
+            index=index_of(X, y),
+        )
+        for k, residuals in enumerate(placement.residuals.T)
+    ]
+    return tables if len(tables) > 1 else tables[0]

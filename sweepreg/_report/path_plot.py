@@ -1,0 +1,47 @@
+"""The plot of a search's path."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sweepreg._numerics.arrays import Array, Mask
+from sweepreg._report.plotting import pyplot
+
+_MOST_LABELS = 45
+
+
+def plot_path(path: dict[str, Array], support: Mask, score_name: str, ax: Any) -> Any:
+    scores, count = path["score"], len(path["score"])
+    if ax is None:
+        width = min(max(6.4, 0.28 * count), 13)
+        ax = pyplot().subplots(figsize=(width, 4.8), layout="constrained")[1]
+    steps = np.arange(count)
+    ax.plot(steps, scores, marker="o", markersize=4)
+    if "score_std" in path:
+        spread = path["score_std"]
+        ax.fill_between(
+            steps, scores - spread, scores + spread, alpha=0.15, label="± 1 sd of folds"
+        )
+    for chosen in np.flatnonzero((path["support"] == support).all(axis=1))[-1:]:
+        ax.axvline(chosen, color="C3", linestyle="--", linewidth=1, label="selected")
+        ax.legend()
+    labelled = steps[:: -(-count // _MOST_LABELS)]
+    labels = [_label(path["n_features"][i], path["entered"][i], path["left"][i]) for i in labelled]
+    ax.set_xticks(
+        labelled,
+        labels,
+        rotation=60,
+        ha="right",
+        rotation_mode="anchor",
+        fontsize="small",
+        parse_math=False,
+    )
+    ax.set(xlabel="Change (terms in the model)", ylabel=score_name)
+    return ax
+
+
+def _label(size: int, entered: str, left: str) -> str:
+    change = " ".join(sign + terms for sign, terms in (("+", entered), ("−", left)) if terms)
+    return f"{(change if len(change) <= 28 else change[:27] + '…') or 'start'} ({size})"

@@ -1,0 +1,190 @@
+"""What makes one model better than another.
+
+A *loss* is lower for a better model, and is a logarithm, so that one absolute margin
+tells a tie from a difference whatever the units of y.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from sweepreg._model.fit import Fit, ratio
+from sweepreg._numerics.arrays import EPSILON, Array
+from sweepreg._selection.folds import Folds
+from sweepreg._solve.tableau import Errors
+
+CRITERIA = ("bic", "aic", "cp", "adj_r2", "pvalue", "cv")
+TIE = 1e-11
+
+
+class Criterion:
+    """The RSS alone. Subclasses add a penalty: `loss = log(rss + surcharge) + penalty`."""
+
+    name = "RSS"
+    removes_first = False
+
+    def __init__(self, fit: Fit, n: float | None = None) -> None:
+        """`n` is that of a training fold, where the criterion is for one."""
+        self._fit, self.n = fit, fit.n if n is None else n
+        self.is_saturated = is_saturated(fit, self.n)
+        self.full_rank = min(fit.solution.rank, self.n)
+        self.largest_rank = np.ceil(self.n) - 1
+        """That still leaves a residual degree of freedom."""
+        self.floor = _rounding_floor(fit)
+        self.tie = TIE
+        ranks = np.arange(fit.solution.layout.n_parameters + 1)
+        self._surcharges, self._penalties = self._surcharge(ranks), self._penalty(ranks)
+
+    def loss(self, errors: Errors) -> Array:
+        return self.loss_of(errors.rss[0], errors.rank[0])
+
+    def loss_of(self, rss: Array | float, rank: Array | int) -> Array:
+        loss: Array = np.log(np.maximum(rss, self.floor) + self._surcharges[rank])
+        return loss + self._penalties[rank]
+
+    def rss_with(self, loss: Array, rank: Array) -> Array:
+        """Return the RSS at which a model of this rank has this loss."""
+        with np.errstate(over="ignore"):
+            rss: Array = np.exp(loss - self._penalties[rank]) - self._surcharges[rank]
+        return rss
+
+    def changes(self, current: Errors, trials: Errors, adding: bool) -> Array:
+        """Return what each move costs: it is worth making if that is negative."""
+        return self.loss(trials) - self.loss(current)
+
+    def scores(self, path: Errors) -> Array:
+        """Return the criterion as people know it, for models along the last axis."""
+        rss: Array = path.rss[0]
+        return rss
+
+    def _surcharge(self, ranks: Array) -> Array:
+        return np.zeros(len(ranks))
+
+    def _penalty(self, ranks: Array) -> Array:
+        return np.zeros(len(ranks))
+
+
+class AIC(Criterion):
+    name = "AIC"
+
+    def scores(self, path: Errors) -> Array:
+        return self._fit.information_criteria(path.rss[0], path.rank[0])[1]
+
+    def _penalty(self, ranks: Array) -> Array:
+        return np.asarray(2 * ranks / self.n)
+
+
+class BIC(Criterion):
+    """Where the full model is saturated, plain BIC keeps noise; Chen and Chen's does not."""
+
+    name = "BIC"
+
+    def scores(self, path: Errors) -> Array:
+        plain = self._fit.information_criteria(path.rss[0], path.rank[0])[2]
+        return plain + self._extension(path.rank[0])
+
+    def _penalty(self, ranks: Array) -> Array:
+        penalty: Array = (ranks * np.log(self.n) + self._extension(ranks)) / self.n
+        return penalty
+
+    def _extension(self, ranks: Array) -> Array:
+        layout = self._fit.solution.layout
+        p, k = layout.n_features, np.clip(ranks - layout.intercept, 0, layout.n_features)
+        log_subsets: Array = -np.log(p + 1) - special.betaln(p - k + 1, k + 1)
+        return 2 * self.is_saturated * log_subsets
+
+
+class MallowsCp(Criterion):
+    name = "Cp"
+
+    def scores(self, path: Errors) -> Array:
+        scores: Array = np.maximum(path.rss[0], self.floor) / self._sigma2
+        return np.asarray(scores + 2 * path.rank[0] - self.n)
+
+    @property
+    def _sigma2(self) -> float:
+        solution = self._fit.solution
+        return max(float(solution.rss[0]), self.floor) / (self.n - solution.rank)
+
+    def _surcharge(self, ranks: Array) -> Array:
+        return np.asarray(2 * ranks * self._sigma2)
+
+
+class AdjustedR2(Criterion):
+    name = "Adjusted R²"
+
+    def scores(self, path: Errors) -> Array:
+        solution = self._fit.solution
+        variance = ratio(solution.total_squares[0], self.n - solution.spans_constant)
+        return 1 - ratio(ratio(path.rss[0], self.n - path.rank[0]), variance)
+
+    def _penalty(self, ranks: Array) -> Array:
+        penalty: Array = -np.log(np.maximum(self.n - ranks, EPSILON))
+        return penalty
+
+
+class PValue(AdjustedR2):
+    """F tests decide the moves. Models of one size, which no F test compares, go by adjusted R²."""
+
+    name = "p-value"
+    removes_first = True
+
+    def __init__(self, fit: Fit, to_enter: float, to_leave: float) -> None:
+        super().__init__(fit)
+        self._log_alphas = np.log([to_enter, to_leave])
+        self.tie = TIE * self.n
+
+    def changes(self, current: Errors, trials: Errors, adding: bool) -> Array:
+        smaller, larger = (current, trials) if adding else (trials, current)
+        log_p = self._log_p(smaller.rss[0], larger.rss[0], smaller.rank[0], larger.rank[0])
+        return np.asarray(log_p - self._log_alphas[0] if adding else self._log_alphas[1] - log_p)
+
+    def scores(self, path: Errors) -> Array:
+        rss = np.sort([path.rss[0, :-1], path.rss[0, 1:]], axis=0)
+        ranks = np.sort([path.rank[0, :-1], path.rank[0, 1:]], axis=0)
+        return np.append(np.nan, np.exp(self._log_p(rss[1], rss[0], ranks[0], ranks[1])))
+
+    def _log_p(self, rss_before: Array, rss_after: Array, before: Array, after: Array) -> Array:
+        share = np.minimum(
+            np.maximum(rss_after, self.floor) / np.maximum(rss_before, self.floor), 1
+        )
+        a, b = np.maximum(self.n - after, EPSILON) / 2, np.maximum(after - before, 1) / 2
+        p = special.betainc(a, b, share)
+        # Where p underflows, the leading term of its series still ranks the candidates.
+        rest = np.maximum(1 - share, EPSILON)
+        tail = a * np.log(share) + (b - 1) * np.log(rest) - np.log(a) - special.betaln(a, b)
+        return np.where(after > before, np.where(p > 1e-300, np.log(p + 1e-320), tail), 0.0)
+
+
+class CrossValidation(Criterion):
+    def __init__(self, fit: Fit, folds: Folds) -> None:
+        super().__init__(fit)
+        self._folds, self.name = folds, folds.score_name
+
+    def loss(self, errors: Errors) -> Array:
+        loss: Array = np.log(self._folds.losses(errors.held_out[1:]).mean(axis=0) + 1e-300)
+        return loss
+
+    def scores(self, path: Errors) -> Array:
+        return np.asarray(self._folds.scores(path.held_out[1:]).mean(axis=0))
+
+
+def is_saturated(fit: Fit, n: float) -> bool:
+    """Tell whether the full model has no residual degrees of freedom to speak of.
+
+    With as many columns as rows, a few repeated or empty rows leave some by accident.
+    """
+    return fit.solution.layout.n_parameters >= n and fit.solution.rank >= 0.8 * n
+
+
+def _rounding_floor(fit: Fit) -> float:
+    """Return the RSS that all perfect fits are given, so that the smallest of them wins."""
+    solution, layout = fit.solution, fit.solution.layout
+    norms, size = solution.moments.raw_norms, solution.moments.squares[layout.n_design]
+    terms = norms[layout.n_design]
+    if solution.rank < solution.products.n_rows:
+        terms += np.abs(solution.estimates[0]) @ norms[solution.kept]
+        size = solution.factor.targets.full_sizes[0]
+    floor = float(EPSILON * (terms + 64 * size**0.5)) ** 2
+    return max(min(floor, solution.rss[0] or floor), 1e-290)

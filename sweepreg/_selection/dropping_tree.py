@@ -1,0 +1,155 @@
+"""Branch and bound over single, independent columns, on many nodes at a time.
+
+The tree is that of Furnival and Wilson, with the reordering of Hofmann, Gatu and
+Kontoghiorghes. A node is a set of columns, some of them *free* to be dropped. Their block
+of the inverse gives the cost of dropping each, and they are kept sorted by it, cheapest
+first. Child k drops the k-th, leaves the cheaper ones free, and keeps the dearer for good.
+So the children with the most descendants have the worst RSS, and are the first to be cut.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from sweepreg._numerics.arrays import Array, Indices, Mask, reciprocal
+
+_BATCH_CELLS, _MOST_PADDING = 2**18, 2**15
+
+
+class Records(Protocol):
+    """The best sets so far. Sizes count the tree's columns."""
+
+    def limits(self) -> Array:
+        """Return, for each size, the RSS that a set must beat."""
+
+    def offer(self, members: Mask, rss: float) -> None: ...
+
+    def spend(self, nodes: int) -> bool:
+        """Count nodes against the budget, and tell whether any is left."""
+
+
+class _Nodes(NamedTuple):
+    """A batch, padded to one width. Padding has an infinite cost."""
+
+    members: Mask
+    sizes: Indices
+    rss: Array
+    free: Indices
+    coefs: Array
+    costs: Array
+    inverse: Array
+
+
+def search(inverse: Array, coefs: Array, rss: float, records: Records) -> None:
+    """Offer every subset that could set a record, unless the budget runs out."""
+    count, costs = len(coefs), coefs**2 / inverse.diagonal()
+    order, members = np.argsort(costs, kind="stable"), np.ones(count, dtype=bool)
+    records.offer(members, rss)
+    records.offer(np.arange(count) != order[0], rss + costs[order[0]])
+    fields = (members, count, rss, order, coefs[order], costs[order], inverse[np.ix_(order, order)])
+    # Depth first, and a batch is only built when its turn comes, which bounds the memory.
+    stack = [iter([_Nodes(*(np.asarray(field)[None] for field in fields))])]
+    while stack and records.spend(0):
+        nodes = next(stack[-1], None)
+        if nodes is None:
+            stack.pop()
+        else:
+            stack.append(_children(nodes, records))
+
+
+def _children(nodes: _Nodes, records: Records) -> Iterator[_Nodes]:
+    limits = records.limits()
+    parent, k = _promising(nodes, limits)
+    records.spend(len(k))
+    if not len(k):
+        return
+    width = k.max()
+    row, pivot = nodes.inverse[parent, k, :width], nodes.inverse[parent, k, k, None]
+    multiples, is_free = row / pivot, np.arange(width) < k[:, None]
+    coefs = nodes.coefs[parent, :width] - multiples * nodes.coefs[parent, k, None]
+    variances = nodes.inverse.diagonal(axis1=1, axis2=2)[parent, :width] - multiples * row
+    costs = np.divide(coefs**2, variances, out=np.full(row.shape, np.inf), where=is_free)
+    sizes, rss = nodes.sizes[parent] - 1, nodes.rss[parent] + nodes.costs[parent, k]
+
+    def members_of(children: Indices) -> Mask:
+        members = nodes.members[parent[children]]
+        members[np.arange(len(children)), nodes.free[parent[children], k[children]]] = False
+        return members
+
+    # Of all a node's children, only the cheapest can itself set a record.
+    sorted_costs = np.sort(costs, axis=1)
+    cheapest = rss + sorted_costs[:, 0]
+    winners = np.flatnonzero(cheapest < limits[sizes - 1])
+    if len(winners):
+        winners = winners[np.argsort(cheapest[winners])]
+        winners = winners[np.unique(sizes[winners], return_index=True)[1]]
+        for winner, members in zip(winners, members_of(winners), strict=True):
+            members[nodes.free[parent[winner], costs[winner].argmin()]] = False
+            records.offer(members, cheapest[winner])
+        limits = records.limits()
+
+    hopeful = _within_reach(rss, sizes, sorted_costs, limits)
+    # Columns dearer than the last hopeful child's stay for good in all that is left to visit.
+    widths = width - hopeful[:, ::-1].argmax(axis=1)
+    alive = np.flatnonzero(hopeful.any(axis=1))
+    alive = alive[np.argsort(widths[alive], kind="stable")]
+    while len(alive):
+        cells = np.arange(1, len(alive) + 1) * widths[alive] ** 2
+        padding = cells - np.cumsum(widths[alive] ** 2)
+        count = max(min(cells.searchsorted(_BATCH_CELLS), padding.searchsorted(_MOST_PADDING)), 1)
+        batch, alive = alive[:count], alive[count:]
+        order = np.argsort(costs[batch], axis=1)[:, : widths[batch[-1]]]
+        child, source, size = batch[:, None], parent[batch, None], nodes.costs.shape[1]
+        inverse = nodes.inverse.take(((source * size + order) * size)[:, :, None] + order[:, None])
+        inverse -= multiples[child, order][:, :, None] * row[child, order][:, None]
+        yield _Nodes(
+            members_of(batch),
+            sizes[batch],
+            rss[batch],
+            nodes.free[source, order],
+            coefs[child, order],
+            costs[child, order],
+            inverse,
+        )
+
+
+def _within_reach(rss: Array, sizes: Indices, costs: Array, limits: Array) -> Mask:
+    """Tell which children have an RSS below the limit of some size that they lead to."""
+    smallest = np.maximum(sizes[:, None] - 1 - np.arange(costs.shape[1]), 0)
+    loosest = np.maximum.accumulate(limits[::-1])[::-1]
+    within: Mask = rss[:, None] + costs < loosest[smallest]
+    within[:, 0] = False
+    return within
+
+
+def _promising(nodes: _Nodes, limits: Array) -> tuple[Indices, Indices]:
+    """Return the children that may have a record among their descendants.
+
+    Dropping several columns costs at least as much as the dearest alone, and at least the
+    sum of their `_joint_costs`.
+    """
+    parent, k = np.nonzero(_within_reach(nodes.rss, nodes.sizes, nodes.costs, limits))
+    joint, further = _joint_costs(nodes), np.arange(1, nodes.costs.shape[1])
+    room = limits[np.maximum(nodes.sizes[:, None] - 1 - further, 0)] - nodes.rss[:, None]
+    others = np.sort(joint, axis=1)[:, :-1].cumsum(axis=1)
+    bounds = np.maximum(others[parent] + joint[parent, k, None], nodes.costs[parent, k, None])
+    keep = ((bounds < room[parent]) & (further <= k[:, None])).any(axis=1)
+    return parent[keep], k[keep]
+
+
+def _joint_costs(nodes: _Nodes) -> Array:
+    """Return what dropping each column costs at least, in any company.
+
+    With coefficients b and inverse V, dropping a set costs the maximum over t of
+    `2 t'b - t'Vt`. Put `t[i] = a[i] * b[i] / V[i, i]`, discard the cross terms that help, and
+    split the others by `2 a[i] a[j] <= a[i]**2 + a[j]**2`: each a[i] can then be chosen alone.
+    """
+    real = nodes.costs < np.inf
+    t = nodes.coefs * reciprocal(nodes.inverse.diagonal(axis1=1, axis2=2), real)
+    signed = np.sign(t) * (nodes.inverse @ t[:, :, None])[:, :, 0]
+    sums = (signed + (np.abs(nodes.inverse) @ np.abs(t)[:, :, None])[:, :, 0]) / 2
+    shares = np.abs(nodes.coefs) * reciprocal(sums, sums > 0)
+    return np.where(real, t * nodes.coefs * shares, np.inf)

@@ -1,0 +1,190 @@
+"""Cross-validation folds as tableaux, on which candidates are scored without their rows.
+
+Folds are reduced in the orthonormal coordinates of all the data. There, a fold's inner
+products are close to a multiple of the identity however ill-conditioned X is, so float64
+holds them and a training set can be had by subtraction. A training set for which that
+fails, such as one without a rare level, is solved from its own rows.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from sweepreg._model.fit import Fit
+from sweepreg._numerics.arrays import Array, Indices
+from sweepreg._reduce.rows import Rows, row_blocks
+from sweepreg._solve.square_root import is_just_coordinates
+from sweepreg._solve.tableau import Tableau, vectors_of, zero_limits
+
+SCORINGS = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
+
+_BATCH_CELLS = 2**19
+# A training set must keep this share of its due in every direction, to be had by subtraction.
+_WELL_COVERED = 1e-3
+
+
+class Part(NamedTuple):
+    """One problem of a tableau."""
+
+    fitting: Array
+    held_out: Array
+    limits: Array
+
+
+class Folds:
+    def __init__(
+        self, rows: Rows, fit: Fit, splits: Iterable[tuple[Array, Array]], scoring: str
+    ) -> None:
+        self._rows, self._fit, self._scoring = rows, fit, scoring
+        self.score_name = f"Cross-validated {scoring}"
+        solution = fit.solution
+        self._columns = solution.layout.model_columns()
+        self._n_axes = solution.rank + bool(solution.rss[0])
+        self._vectors = vectors_of(solution, self._columns)
+        self._in_coordinates = is_just_coordinates(solution)
+        if self._in_coordinates:
+            self._vectors = self._vectors[:, : self._n_axes]
+        self._limits = zero_limits(solution, fit.settings.tol)[self._columns]
+
+        self._splits: list[tuple[Indices | None, Indices]] = []
+        self.counts: list[float] = []
+        """The n of each training set."""
+        scales = []
+        for train, test in splits:
+            train, test = _positions(train), _positions(test)
+            if scoring == "r2" and len(test) < 2:
+                raise ValueError(
+                    "R² is not defined on a test fold of one row. Use "
+                    "scoring='neg_mean_squared_error'."
+                )
+            if not (count := self._count(train)):
+                raise ValueError("A training fold is empty, or every sample weight in it is zero.")
+            if self._count(test):
+                self._splits.append(
+                    (None if _is_complement(train, test, len(rows)) else train, test)
+                )
+                self.counts.append(count)
+                scales.append(self._scale(test))
+        if not scales:
+            raise ValueError("cv gave no test fold with a row of positive weight.")
+        self._scales = np.array(scales)
+
+    def losses(self, held_out: Array) -> Array:
+        """Turn held-out sums of squares, a row for each fold, into 1 - R², MSE or RMSE."""
+        scales = self._scales.reshape(-1, *[1] * (held_out.ndim - 1))
+        # Where y is constant, r2_score gives 1 for a perfect prediction and 0 for any other.
+        losses: Array = np.divide(held_out, scales, out=1.0 * (held_out > 0), where=scales > 0)
+        return np.sqrt(losses) if self._scoring == "neg_root_mean_squared_error" else losses
+
+    def scores(self, held_out: Array) -> Array:
+        return (self._scoring == "r2") - self.losses(held_out)
+
+    def singly(self) -> Iterator[Tableau]:
+        return (self._stack([self._part(*split)]) for split in self._splits)
+
+    def in_batches(self) -> Iterator[Tableau]:
+        """Yield stacks of problems. The very first problem is all the data."""
+        whole = Part(self._vectors, self._vectors[:, :0], self._limits)
+        parts = itertools.chain([whole], itertools.starmap(self._part, self._splits))
+        while batch := list(itertools.islice(parts, self._batch_size)):
+            yield self._stack(batch)
+
+    @property
+    def fit_in_one_batch(self) -> bool:
+        return len(self._splits) < self._batch_size
+
+    @property
+    def _batch_size(self) -> int:
+        return max(_BATCH_CELLS // (3 * self._vectors.size + 1), 11)
+
+    def _part(self, train: Indices | None, test: Indices) -> Part:
+        # The coordinates of a row say nothing of what dropped columns have of their own.
+        if not self._in_coordinates:
+            return self._part_from_rows(train, test)
+        identity = np.eye(self._n_axes)
+        few = self._axes(test).T if len(test) <= self._n_axes else None
+        test_gram = self._gram(test) if few is None else few @ few.T
+        gram = identity - test_gram if train is None else self._gram(train)
+        try:
+            np.linalg.cholesky(gram - _WELL_COVERED * gram.diagonal().max(initial=0) * identity)
+        except np.linalg.LinAlgError:
+            return self._part_from_rows(train, test)
+        # A test set may be singular. This much on its diagonal is within its rounding.
+        padded = test_gram + 4e-16 * (1 + test_gram.trace()) * identity
+        held_out = np.linalg.cholesky(padded) if few is None else few
+        return Part(
+            self._vectors @ np.linalg.cholesky(gram), self._vectors @ held_out, self._limits
+        )
+
+    def _part_from_rows(self, train: Indices | None, test: Indices) -> Part:
+        settings, rows, columns = self._fit.settings, self._rows, self._columns
+        train = np.delete(np.arange(len(rows)), test) if train is None else train
+        own = Fit.from_rows(rows.take(train), settings).solution
+        if len(test) <= 2 * len(columns):
+            held_out = rows.weigh(rows.block(test, own.moments.shift), test).T[columns]
+        else:
+            other = Fit.from_rows(rows.take(test), settings._replace(tol=0.0)).solution
+            held_out = vectors_of(other, columns)
+            held_out += np.outer((other.moments.shift - own.moments.shift)[columns], held_out[0])
+        return Part(vectors_of(own, columns), held_out, zero_limits(own, settings.tol)[columns])
+
+    def _axes(self, index: Indices) -> Array:
+        solution = self._fit.solution
+        coordinates, residuals = solution.locate(self._rows, index)
+        axes = np.hstack([coordinates, residuals / (solution.rss[0] ** 0.5 or 1)])
+        return self._rows.weigh(axes[:, : self._n_axes], index)
+
+    def _gram(self, index: Indices) -> Array:
+        gram = np.zeros((self._n_axes, self._n_axes))
+        for block in row_blocks(len(index), self._rows.layout.width, self._n_axes + 1):
+            axes = self._axes(index[block])
+            gram += axes.T @ axes
+        return gram
+
+    def _stack(self, parts: list[Part]) -> Tableau:
+        n_fitting = max(part.fitting.shape[1] for part in parts)
+        n_held_out = max(part.held_out.shape[1] for part in parts)
+        vectors = np.zeros((len(parts), len(self._columns), n_fitting + n_held_out))
+        for out, (fitting, held_out, _) in zip(vectors, parts, strict=True):
+            out[:, : fitting.shape[1]] = fitting
+            out[:, n_fitting : n_fitting + held_out.shape[1]] = held_out
+        tableau = Tableau(vectors, n_fitting, np.array([part.limits for part in parts]))
+        if self._rows.intercept:
+            tableau.enter(0)
+        return tableau
+
+    def _count(self, index: Indices) -> float:
+        if self._rows.weights is None:
+            return len(index)
+        weights = self._rows.weights[index]
+        frequency = self._fit.settings.weight_type == "frequency"
+        return float(weights.sum() if frequency else np.count_nonzero(weights))
+
+    def _scale(self, test: Indices) -> float:
+        """Return what a fold's sum of squared errors is divided by."""
+        weights = np.ones(len(test))
+        if self._rows.weights is not None:
+            weights *= self._rows.weights[test]
+        if self._scoring != "r2":
+            return float(weights.sum())
+        y = self._rows.Y[test, 0].astype(np.float64)
+        y = (y - y[weights.argmax()]) * (weights > 0)
+        return float(weights @ (y - weights @ y / weights.sum()) ** 2)
+
+
+def _positions(index: Array) -> Indices:
+    index = np.asarray(index)
+    return np.flatnonzero(index) if index.dtype == bool else index.astype(np.intp, copy=False)
+
+
+def _is_complement(train: Indices, test: Indices, n_rows: int) -> bool:
+    """Tell whether training is on all other rows, and on enough that subtracting is safe."""
+    if len(train) + len(test) != n_rows or len(train) < len(test):
+        return False
+    covered = np.zeros(n_rows, dtype=bool)
+    covered[train] = covered[test] = True
+    return bool(covered.all())

@@ -1,0 +1,1 @@
+"""From cross-products to the least-squares solution."""
