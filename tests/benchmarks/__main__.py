@@ -2,10 +2,11 @@
 
 import sys
 
-from tests.benchmarks import accuracy, fitting, scaling, selecting, using
+from tests.benchmarks import accuracy, fitting, pipelines, scaling, selecting, using
 
 TABLES = [
     accuracy.accuracy,
+    pipelines.pipelines,
     scaling.streams,
     fitting.shapes,
     fitting.inputs,
