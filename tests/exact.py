@@ -9,20 +9,34 @@ import numpy as np
 
 def _integers(column):
     """Return a column as integers and the denominator that they share."""
-    ratios = [float(value).as_integer_ratio() for value in column]
+    ratios = [value.as_integer_ratio() for value in np.asarray(column, float).tolist()]
     denominator = max(below for _, below in ratios)
-    return np.array(
-        [above * (denominator // below) for above, below in ratios], object
-    ), denominator
+    numerators = [above * (denominator // below) for above, below in ratios]
+    return np.array(numerators, object), denominator
 
 
-def cross_products(columns, weights):
-    columns = [_integers(column) for column in columns]
-    w, w_below = _integers(weights)
-    return [
-        [Fraction(int((a * w) @ b), a_below * b_below * w_below) for b, b_below in columns]
-        for a, a_below in columns
-    ]
+def _cross_products(columns, weights):
+    products = np.empty((len(columns), len(columns)), object)
+    for i, column in enumerate(columns):
+        weighted = column * weights
+        for j in range(i + 1):
+            products[i, j] = products[j, i] = weighted @ columns[j]
+    return products
+
+
+def _sweep(matrix, k, determinant):
+    """Sweep a symmetric matrix in place, held as integers over the swept block's determinant.
+
+    This is Bareiss's fraction-free elimination: every division is exact, so no time goes on
+    greatest common divisors. Return the new determinant.
+    """
+    column = matrix[k].copy()
+    pivot = column[k]
+    i, j = np.triu_indices(len(matrix))
+    matrix[i, j] = matrix[j, i] = (pivot * matrix[i, j] - column[i] * column[j]) // determinant
+    matrix[k] = matrix[:, k] = column
+    matrix[k, k] = -determinant
+    return pivot
 
 
 def root(value):
@@ -32,34 +46,43 @@ def root(value):
 
 
 def exact_fit(X, y, weights=None, intercept=True, drop=()):
-    """Solve the normal equations by Gauss-Jordan elimination, skipping zero pivots."""
+    """Solve the normal equations from left to right, skipping zero pivots."""
     X = np.asarray(X, dtype=float)
     weights = np.ones(len(X)) if weights is None else weights
-    columns = [np.ones(len(X))] * intercept + list(X.T)
-    m = len(columns)
-    gram = cross_products([*columns, y], weights)
-    rows = [row + [Fraction(i == j) for j in range(m)] for i, row in enumerate(gram)]
+    design = [np.ones(len(X))] * intercept + list(X.T)
+    m = len(design)
+    columns, scales = zip(*map(_integers, [*design, y]), strict=True)
+    whole_weights, weight_scale = _integers(weights)
+    matrix = _cross_products(columns, whole_weights)
+
     kept = []
+    determinant = 1
     for k in range(m):
-        if rows[k][k] == 0 or k - intercept in drop:
-            continue
-        kept.append(k)
-        rows[k] = [value / rows[k][k] for value in rows[k]]
-        for i in range(m + 1):
-            if i != k and (factor := rows[i][k]):
-                rows[i] = [a - factor * b for a, b in zip(rows[i], rows[k], strict=True)]
-    rss, df = rows[m][m], np.count_nonzero(weights) - len(kept)
+        if matrix[k, k] != 0 and k - intercept not in drop:
+            determinant = _sweep(matrix, k, determinant)
+            kept.append(k)
+
+    def unscaled_inverse(i, j):
+        return Fraction(-matrix[i, j] * scales[i] * scales[j] * weight_scale, determinant)
+
+    inverse = np.array([[unscaled_inverse(i, j) for j in kept] for i in kept], object)
+    fractions = [Fraction(matrix[k, m] * scales[k], determinant * scales[m]) for k in kept]
+    rss = Fraction(matrix[m, m], determinant * scales[m] ** 2 * weight_scale)
+    df = np.count_nonzero(weights) - len(kept)
+    parameters = np.zeros(m)
+    parameters[kept] = fractions
+    errors = np.full(m, np.nan)
+    if df:
+        errors[kept] = [root(rss / df * inverse[i, i]) for i in range(len(kept))]
     return SimpleNamespace(
-        parameters=np.array([float(rows[k][m]) if k in kept else 0.0 for k in range(m)]),
-        errors=np.array(
-            [root(rss / df * rows[k][m + 1 + k]) if k in kept and df else np.nan for k in range(m)]
-        ),
+        parameters=parameters,
+        errors=errors,
         rss=float(rss),
         df=df,
         aliased=[k - intercept for k in range(m) if k not in kept],
         kept=kept,
-        fractions=np.array([rows[k][m] for k in kept], object),
-        inverse=np.array([[rows[k][m + 1 + j] for j in kept] for k in kept], object),
+        fractions=np.array(fractions, object),
+        inverse=inverse,
     )
 
 
