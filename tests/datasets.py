@@ -2,7 +2,6 @@
 
 import json
 import os
-import runpy
 from functools import cache
 from pathlib import Path
 
@@ -33,12 +32,6 @@ def nist(name):
         X = X ** np.arange(1, data["degree"] + 1)
     certified = {key: np.array(data["certified"][key], float) for key in ("params", "std_errors")}
     return X, y, data["fit_intercept"], certified
-
-
-@cache
-def hard_inputs():
-    """Return the functions that make the reference collection's hard cases, by name."""
-    return runpy.run_path(str(reference_folder().parent / "hard_inputs.py"))
 
 
 def taxis():

@@ -3,6 +3,20 @@
 import numpy as np
 
 
+def seeded_uniform(shape, seed):
+    """Return multiples of 1/1024 in [-1, 1), the same under every release of NumPy.
+
+    The generator is linear congruential. Tests state values that depend on its every bit.
+    """
+    warm_up = 3
+    state = seed * 7919 + 13
+    values = []
+    for _ in range(warm_up + np.prod(shape)):
+        state = (state * 6364136223846793005 + 1442695040888963407) % 2**64
+        values.append((state >> 53) / 1024 - 1)
+    return np.reshape(values[warm_up:], shape)
+
+
 def _response(rng, X, noise=1.0):
     centred = X - X.mean(axis=0)
     scales = np.abs(centred).max(axis=0)

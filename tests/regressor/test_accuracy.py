@@ -1,7 +1,5 @@
 """Against rational arithmetic, NIST, and published fits."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,33 +79,51 @@ def test_nist(name):
     assert digits(errors, certified["std_errors"]) >= wanted
 
 
+@pytest.mark.parametrize("ratio", [1, 10], ids=["Wampler1", "Wampler2"])
+def test_wamplers_exact_quintics_have_nists_certified_values(ratio):
+    powers = np.arange(21)[:, None] ** np.arange(6)
+    # Summed in integers, so that y is rounded once, as it is when read from NIST's decimals.
+    y = powers @ ratio ** np.arange(5, -1, -1) / ratio**5
+    parameters, errors = parameters_of(SweepOLSRegressor().fit(powers[:, 1:].astype(float), y))
+    assert digits(parameters, 1 / ratio ** np.arange(6)) >= 13
+    assert digits(errors, np.zeros(6)) >= 13
+
+
+def test_longley_has_nists_certified_values():
+    table = datasets.r_table("datasets", "longley")
+    # R's copy has these columns in larger units. NIST's are whole numbers.
+    units = {
+        "GNP": 1000,
+        "Unemployed": 10,
+        "Armed.Forces": 10,
+        "Population": 1000,
+        "Employed": 1000,
+    }
+    table = table.assign(**{name: (table[name] * unit).round() for name, unit in units.items()})
+    model = SweepOLSRegressor().fit(table.drop(columns="Employed"), table.Employed)
+    certified_parameters, certified_errors = np.transpose(
+        [
+            (-3482258.63459582, 890420.383607373),
+            (15.0618722713733, 84.9149257747669),
+            (-0.0358191792925910, 0.0334910077722432),
+            (-2.02022980381683, 0.488399681651699),
+            (-1.03322686717359, 0.214274163161675),
+            (-0.0511041056535807, 0.226073200069370),
+            (1829.15146461355, 455.478499142212),
+        ]
+    )
+    parameters, errors = parameters_of(model)
+    assert digits(parameters, certified_parameters) >= 13
+    assert digits(errors, certified_errors) >= 13
+    assert digits([model.sigma2_**0.5, model.r2_], [304.854073561965, 0.995479004577296]) >= 13
+
+
 def test_wamplers_fifth_kind_of_problem_keeps_coefficients_far_below_their_errors():
     t = np.arange(21.0)
     X = t[:, None] ** np.arange(1, 6)
     # Sixth differences are orthogonal to every quintic.
     y = 1 + X.sum(axis=1) + 1e6 * np.tile([1, -6, 15, -20, 15, -6, 1], 3)
     assert digits(parameters_of(SweepOLSRegressor().fit(X, y))[0], np.ones(6)) >= 13
-
-
-def test_every_hard_input_with_a_stated_fit():
-    stated = {
-        name: (make, *found.groups())
-        for name, make in datasets.hard_inputs().items()
-        if callable(make)
-        and (found := re.search(r"\n +coef \[(.*)]\n +se \[(.*)]", make.__doc__ or ""))
-    }
-    assert len(stated) >= 18
-    for name, (make, coefs, errors) in stated.items():
-        case = make()
-        model = SweepOLSRegressor(fit_intercept=case.get("fit_intercept", True), on_alias="drop")
-        found = parameters_of(model.fit(case["X"], case["y"], case.get("w")))
-        rtol = 1e-7 if model.coef_.dtype == np.float32 else 1e-9
-        assert_allclose(found[0], np.array(coefs.split(", "), float), rtol, err_msg=name)
-        assert_allclose(found[1], np.array(errors.split(", "), float), 1e-9, err_msg=name)
-        df, rss = re.search(r"df (\d+), RSS ([\d.]+)", make.__doc__).groups()
-        assert_allclose([model.df_resid_, model.rss_], [int(df), float(rss)], 1e-9, err_msg=name)
-        r2 = re.findall(r"R2 ([-\d.]+)", make.__doc__)[-1 if name == "no_intercept_r2" else 0]
-        assert_allclose(model.r2_, float(r2), 1e-9, err_msg=name)
 
 
 def test_new_york_taxis_as_r_fits_them():

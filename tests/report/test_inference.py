@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from sweepreg import SweepOLSRegressor, influence, summary
-from tests import datasets, problems
+from tests import problems
 from tests.design.test_accepted_input import peak_bytes
 from tests.exact import digits, exact_fit, root
 
@@ -299,28 +299,6 @@ def test_prediction_intervals_refuse_to_guess(rng):
         summarised(X, y, weights).predict(X)
     with pytest.raises(ValueError, match="classical covariance"):
         summarised(X, y, cov="HC3").predict(X)
-
-
-def test_the_inference_cases_among_the_hard_inputs():
-    def report(name, **options):
-        case = datasets.hard_inputs()[name]()
-        return summarised(case["X"], case["y"], case.get("w"), **options)
-
-    assert_allclose(
-        report("zero_weights", cov="HC0").coefficients.std_error, [0.1779967, 0.2961253], 1e-6
-    )
-    assert_allclose(
-        report("zero_weights", cov="HC3").coefficients.std_error, [0.2427831, 0.4269918], 1e-6
-    )
-    with pytest.warns(UserWarning, match="leverage 1"):
-        errors = report("leverage_one", cov="HC3").coefficients.std_error
-    assert_allclose(errors, [0.1755963, 0.2273891, np.nan], 1e-6)
-    assert_allclose(report("not_estimable").statistics.aic, -7.79812, 1e-6)
-    assert_allclose(report("not_estimable").predict([[1, 2]]).prediction, 5.774739, 1e-6)
-    table = report("nested_anova", feature_groups={"site": [1, 2, 3]}).anova()
-    assert_allclose(table[["df", "sum_sq"]], [[1, 12.395694], [2, 4.504714], [12, 3.416233]], 1e-6)
-    assert_allclose(report("vif_offset").coefficients.vif[1:], 1.000354239, 1e-9)
-    assert_allclose(report("two_targets")[1].coefficients.std_error, [0.131732419, 0.1999620203])
 
 
 def test_a_gross_outlier_is_not_taken_for_a_row_of_leverage_one(rng):

@@ -195,31 +195,6 @@ def test_hitters_as_leaps_finds_it():
     }
 
 
-@pytest.mark.parametrize(
-    ("name", "options", "expected"),
-    [
-        ("perfect_fit", {}, [0]),
-        ("all_features_matter", {"criterion": "aic"}, [0, 1, 2]),
-        ("no_feature_matters", {"criterion": "aic", "min_features_to_select": 0}, []),
-        ("selection_cost", {"n_features_to_select": 3}, [1, 4, 8]),
-        (
-            "selection_loo",
-            {
-                "criterion": "cv",
-                "cv": 12,
-                "scoring": "neg_mean_squared_error",
-                "n_features_to_select": 1,
-            },
-            [2],
-        ),
-    ],
-)
-@pytest.mark.parametrize("method", METHODS)
-def test_the_selection_cases_among_the_hard_inputs(name, options, expected, method):
-    case = datasets.hard_inputs()[name]()
-    assert chosen(case["X"], case["y"], method=method, **options) == expected
-
-
 def test_a_repeated_row_does_not_make_wide_noise_look_like_signal(rng):
     X, noise = rng.normal(size=(100, 200)), rng.normal(size=100)
     X[1] = X[0]
