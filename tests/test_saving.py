@@ -7,6 +7,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
@@ -43,11 +44,10 @@ def through_joblib(model, folder):
 
 
 def through_skops(model, folder):
-    skops = pytest.importorskip("skops.io")
-    data = skops.dumps(model)
+    data = skops.io.dumps(model)
     own = f"{type(model).__module__}.{type(model).__name__}"
-    assert skops.get_untrusted_types(data=data) == [own]
-    return skops.loads(data, trusted=[own])
+    assert skops.io.get_untrusted_types(data=data) == [own]
+    return skops.io.loads(data, trusted=[own])
 
 
 @pytest.mark.parametrize("kind", KINDS)

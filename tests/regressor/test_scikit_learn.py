@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import shap
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import TransformedTargetRegressor
@@ -79,7 +80,6 @@ def test_it_stands_in_for_linear_regression(use):
 
 
 def test_shaps_linear_explainer():
-    shap = pytest.importorskip("shap")
     model = SweepOLSRegressor().fit(X, y)
     values = shap.LinearExplainer(model, X[:50]).shap_values(X[:50])
     assert_allclose(values, (X[:50] - X[:50].mean()) * model.coef_, atol=1e-9)
