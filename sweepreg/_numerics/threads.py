@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, reduce
 from typing import TypeVar
 
+import joblib
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
@@ -20,47 +20,9 @@ Part = TypeVar("Part")
 _STRIPES = 16
 _FEWEST_THREADED_BLOCKS = 8
 
-
-@cache
-def _blas() -> ThreadpoolController:
-    controller: ThreadpoolController = ThreadpoolController().select(user_api="blas")
-    return controller
-
-
-class _BlasLimit:
-    """The limit is process-wide, so the first fit in sets it and the last one out lifts it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._restore = ExitStack()
-        self._holders = 0
-        self._allowed = 1
-
-    def allowed(self) -> int:
-        """Return how many threads BLAS may use when it is not held."""
-        with self._lock:
-            if not self._holders:
-                counts = [library.num_threads for library in _blas().lib_controllers]
-                self._allowed = min(counts, default=os.cpu_count() or 1)
-            return self._allowed
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            if not self._holders:
-                self.allowed()
-                self._restore.enter_context(_blas().limit(limits=1))
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._restore.close()
-
-
-_LIMIT = _BlasLimit()
+_LOCK = threading.Lock()
+# For each limit of ours that is in force, how many threads BLAS had before it.
+_displaced: list[int] = []
 
 
 def sum_over(
@@ -76,15 +38,57 @@ def sum_over(
             total: Part = reduce(operator.iadd, parts)
         return total
 
-    if len(blocks) < (max(_LIMIT.allowed(), 2) if heavy else _FEWEST_THREADED_BLOCKS):
+    def add_stripe(stripe: Sequence[slice]) -> Part:
+        # A worker does not inherit a per-thread limit, and another fit may have lifted its own.
+        with one_blas_thread():
+            return add(map(work, stripe))
+
+    if len(blocks) < (max(_thread_count(None), 2) if heavy else _FEWEST_THREADED_BLOCKS):
         return add(map(work, blocks))
     length = -(-len(blocks) // _STRIPES)
-    stripes = [map(work, blocks[i : i + length]) for i in range(0, len(blocks), length)]
-    with _LIMIT.held(), ThreadPoolExecutor(_thread_count(n_jobs)) as pool:
-        return add(pool.map(add, stripes))
+    stripes = [blocks[i : i + length] for i in range(0, len(blocks), length)]
+    n_threads = _thread_count(n_jobs)
+    with one_blas_thread():
+        if n_threads == 1:
+            return add(map(add_stripe, stripes))
+        with ThreadPoolExecutor(n_threads) as pool:
+            return add(pool.map(add_stripe, stripes))
 
 
 def _thread_count(n_jobs: int | None) -> int:
+    """Read `n_jobs` as joblib does, except that None means as many threads as BLAS may use."""
     if n_jobs is None:
-        return _LIMIT.allowed()
-    return n_jobs if n_jobs > 0 else max((os.cpu_count() or 1) + 1 + n_jobs, 1)
+        with _LOCK:
+            return max([min(_blas_threads() or [joblib.cpu_count()]), *_displaced])
+    return n_jobs if n_jobs > 0 else max(int(joblib.cpu_count()) + 1 + n_jobs, 1)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Limit each BLAS library that this thread sees on several threads, and then restore it.
+
+    The limit is per thread under MKL and OpenMP, and otherwise for the whole process, where
+    threadpoolctl lets only the thread that set it lift it. So each thread undoes its own change,
+    and leaves alone a library that is on one thread already: that limit is someone else's.
+    """
+    limit = ExitStack()
+    with _LOCK:
+        if counts := [count for count in _blas_threads() if count > 1]:
+            _displaced.append(min(_blas_threads()))
+            limit.callback(_displaced.remove, _displaced[-1])
+            limit.enter_context(_blas().select(num_threads=counts).limit(limits=1))
+    try:
+        yield
+    finally:
+        with _LOCK:
+            limit.close()
+
+
+def _blas_threads() -> list[int]:
+    return [library.num_threads for library in _blas().lib_controllers]
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    controller: ThreadpoolController = ThreadpoolController().select(user_api="blas")
+    return controller
