@@ -6,9 +6,11 @@ This module imports Dask, so it is itself imported only once a collection has be
 from __future__ import annotations
 
 import itertools
+import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -17,23 +19,43 @@ from dask.base import compute
 from dask.delayed import delayed
 
 from sweepreg._design.tables import Numeric, is_dask, read_table
-from sweepreg._design.training import Schema, is_scalar, read_training, zero_weights_error
+from sweepreg._design.training import (
+    Schema,
+    is_scalar,
+    read_targets,
+    read_training,
+    zero_weights_error,
+)
 from sweepreg._numerics.arrays import Array
+from sweepreg._numerics.threads import one_blas_thread
 from sweepreg._reduce.products import CrossProducts, refuse_if_too_large
 from sweepreg._solve.refinement import reduce_batch
+from sweepreg._warning import warn
 
 _MERGED_AT_ONCE = 8
-# What a task gives when its blocks of X and y turn out to differ in length.
-_MISALIGNED = "misaligned"
+# The tasks of the shuffles that deliver the rows of a partition in no fixed order.
+_SHUFFLE_TASK = re.compile("diskshuffle|p2pshuffle|hashjoinp2p")
+_PAIRING_ADVICE = (
+    "Rows are paired by position. Take X, y and the weights as columns of one Dask frame, and "
+    "if you persist or convert them, persist that whole frame first."
+)
 
-Reduced = CrossProducts | str | None
+
+class _Reduced(NamedTuple):
+    """What the tasks report of some blocks."""
+
+    products: CrossProducts | None
+    aligned: bool
+    """Whether y and the weights had as many rows as X in every block."""
+    label_gaps: Counter[str]
+    """For each input whose index differs from X's, its sum of label hashes less that of X."""
 
 
 def read_empty(X: Any) -> Numeric:
     """Learn the names and dtypes of a collection's columns, without computing any."""
     if X.ndim != 2:
         raise ValueError(f"Expected X with two dimensions, but it has {X.ndim}. Reshape your data.")
-    if not isinstance(X, da.Array):
+    if _is_frame(X):
         return read_table(pd.DataFrame(columns=X.columns).astype(X.dtypes), min_rows=0)
     if np.isnan(X.shape[1]):
         raise ValueError("The number of columns of X is unknown. Call X.compute_chunk_sizes().")
@@ -41,7 +63,8 @@ def read_empty(X: Any) -> Numeric:
 
 
 def read_schema(X: Any, y: Any) -> Schema:
-    empty, is_vector = read_empty(X), (y.ndim if is_dask(y) else np.ndim(y)) == 1
+    empty = read_empty(X)
+    is_vector = (y.ndim if is_dask(y) else np.ndim(y)) == 1
     return Schema(X.shape[1], empty.names, empty.is_float32, is_vector)
 
 
@@ -50,7 +73,7 @@ def reduce_collection(
 ) -> CrossProducts | None:
     refuse_if_too_large(X.shape[1])
 
-    def reduce_block(X: Any, y: Any, sample_weight: Any) -> Reduced:
+    def reduce_block(X: Any, y: Any, sample_weight: Any) -> CrossProducts | None:
         # The scheduler runs a task for each core already.
         rows, _ = read_training(X, y, sample_weight, intercept, n_jobs or 1)
         return reduce_batch(rows)
@@ -60,7 +83,8 @@ def reduce_collection(
 
 def map_rows(function: Callable[[Any], Array], X: Any, like: Array) -> Array:
     """Apply a function to each block of rows, lazily. `like` is its result for no rows."""
-    apply, task = delayed(_unless_empty), delayed(function, traverse=False)
+    apply = delayed(_unless_empty)
+    task = delayed(function, traverse=False)
     blocks = [
         da.from_delayed(apply(task, block, like), (length, *like.shape[1:]), meta=like)
         for block, length in zip(*_blocks(X), strict=True)
@@ -72,7 +96,7 @@ def map_rows(function: Callable[[Any], Array], X: Any, like: Array) -> Array:
 def r2_of(predict: Callable[[Any], Array], X: Any, y: Any, sample_weight: Any) -> float:
     """Score as `r2_score` does, from the moments of y and of the errors."""
 
-    def reduce_block(X: Any, y: Any, sample_weight: Any) -> Reduced:
+    def reduce_block(X: Any, y: Any, sample_weight: Any) -> CrossProducts | None:
         predictions = predict(X).reshape(X.shape[0], -1)
         rows, _ = read_training(predictions, y, sample_weight, intercept=True, n_jobs=1)
         if rows.Y.shape != predictions.shape:
@@ -92,45 +116,69 @@ def r2_of(predict: Callable[[Any], Array], X: Any, y: Any, sample_weight: Any) -
 
 
 def _map_reduce(
-    work: Callable[..., Reduced], X: Any, y: Any, sample_weight: Any
+    work: Callable[..., CrossProducts | None], X: Any, y: Any, sample_weight: Any
 ) -> CrossProducts | None:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     blocks, lengths = _blocks(X)
     others = {"y": y, "sample_weight": sample_weight}
+    for name, other in others.items():
+        if not _is_scalar(other) and _shuffles(other) != _shuffles(X):
+            warn(
+                f"X and {name} do not come from the same run of a Dask shuffle (as in set_index "
+                f"or merge), so their rows may be in different orders. {_PAIRING_ADVICE}"
+            )
 
-    def run(paired: list[Sequence[Any]]) -> Reduced:
+    def run(paired: list[Sequence[Any]]) -> _Reduced:
         task = delayed(work, traverse=False)
         tasks = [
-            delayed(_on_block)(task, number, *parts)
-            for number, parts in enumerate(zip(blocks, *paired, strict=True))
+            delayed(_on_block)(task, number, block, **dict(zip(others, parts, strict=True)))
+            for number, (block, *parts) in enumerate(zip(blocks, *paired, strict=True))
         ]
         while len(tasks) > 1:
             starts = range(0, len(tasks), _MERGED_AT_ONCE)
             tasks = [delayed(_merge)(*tasks[i : i + _MERGED_AT_ONCE]) for i in starts]
-        result: Reduced = compute(tasks[0])[0]
+        # Dask's local threads fill the cores, and BLAS's would only compete with them.
+        with one_blas_thread():
+            result: _Reduced = compute(tasks[0])[0]
         return result
 
-    result: Reduced = _MISALIGNED
+    result = None
     # Counting rows costs a pass over the data, so first try the blocks as they come.
     if any(is_dask(data) and np.isnan(_blocks(data)[1]).any() for data in (X, y, sample_weight)):
         paired = [_as_they_come(other, len(blocks)) for other in others.values()]
         if all(len(parts) == len(blocks) for parts in paired):
             result = run(paired)
-    if isinstance(result, str):
+    if result is None or not result.aligned:
         counts = _counted(blocks, lengths)
         result = run([_cut_like(other, counts, name) for name, other in others.items()])
-    if isinstance(result, str):
+    if not result.aligned:
         raise ValueError("The Dask blocks changed length between two passes. Persist the data.")
-    return result
+    for name, gap in result.label_gaps.items():
+        if gap % 2**64 == 0:
+            raise ValueError(
+                f"X and {name} have the same index labels in a different order. {_PAIRING_ADVICE}"
+            )
+    return result.products
+
+
+def _shuffles(data: Any) -> set[Any]:
+    graph = data.__dask_graph__() if is_dask(data) else ()
+    names = {key[0] for key in graph if isinstance(key, tuple)}
+    return set(filter(_SHUFFLE_TASK.match, names))
+
+
+def _is_frame(collection: Any) -> bool:
+    return hasattr(collection, "divisions")
 
 
 def _blocks(collection: Any) -> tuple[list[Any], list[float]]:
     """Return the blocks of whole rows, and their lengths: NaN where unknown."""
     # Optimised apart, X and y would each recompute what they share, a shuffle included.
-    if not isinstance(collection, da.Array):
+    if _is_frame(collection):
         parts = collection.to_delayed(optimize_graph=False)
         return parts, [np.nan] * len(parts)
+    collection = da.asarray(collection)  # unwraps an xarray
     if collection.ndim == 2 and collection.numblocks[1] > 1:
         collection = collection.rechunk({1: -1})
     return list(collection.to_delayed(optimize_graph=False).flat), list(collection.chunks[0])
@@ -156,25 +204,26 @@ def _cut_like(other: Any, counts: list[int], name: str) -> Sequence[Any]:
     """Cut y or the weights at the rows where X is cut."""
     if _is_scalar(other):
         return [other] * len(counts)
-    if is_dask(other):
-        blocks, lengths = _blocks(other)
-        own = _counted(blocks, lengths)
-    else:
-        other = np.asarray(other)
-        own = [len(other)]
+    spans = list(itertools.pairwise(np.cumsum([0, *counts]).tolist()))
+    if not is_dask(other):
+        values, is_vector = read_targets(other, sum(counts), name)
+        values = values[:, 0] if is_vector else values
+        rows = other.iloc if isinstance(other, pd.Series | pd.DataFrame) else values
+        return [rows[start:stop] for start, stop in spans]
+    blocks, lengths = _blocks(other)
+    own = _counted(blocks, lengths)
     if sum(own) != sum(counts):
         raise ValueError(
             "Found input variables with inconsistent numbers of samples: X has "
             f"{sum(counts):,} rows and {name} has {sum(own):,}."
         )
-    spans = list(itertools.pairwise(np.cumsum([0, *counts]).tolist()))
-    if not is_dask(other):
-        return [other[start:stop] for start, stop in spans]
     if own == counts:
         return blocks
-    edges, parts = np.cumsum([0, *own]), []
+    edges = np.cumsum([0, *own])
+    parts = []
     for start, stop in spans:
-        first, last = edges.searchsorted(start, "right") - 1, edges.searchsorted(stop)
+        first = edges.searchsorted(start, "right") - 1
+        last = edges.searchsorted(stop)
         part = slice(start - edges[first], stop - edges[first])
         parts.append(delayed(_join)(part, *blocks[first:last]) if stop > start else np.empty(0))
     return parts
@@ -187,23 +236,41 @@ def _length(block: Any) -> int:
 def _join(part: slice, *blocks: Any) -> Any:
     if isinstance(blocks[0], pd.Series | pd.DataFrame):
         return pd.concat(blocks).iloc[part]
-    return (np.concatenate(blocks) if len(blocks) > 1 else blocks[0])[part]
+    if len(blocks) == 1:
+        return blocks[0][part]
+    return np.ma.concatenate(blocks)[part]  # type: ignore[no-untyped-call]
 
 
-def _on_block(work: Callable[..., Reduced], number: int, X: Any, *others: Any) -> Reduced:
-    if any(not _is_scalar(other) and _length(other) != _length(X) for other in others):
-        return _MISALIGNED
+def _on_block(
+    work: Callable[..., CrossProducts | None], number: int, X: Any, **others: Any
+) -> _Reduced:
+    gaps: Counter[str] = Counter()
+    for name, other in others.items():
+        if not _is_scalar(other) and _length(other) != _length(X):
+            return _Reduced(None, False, gaps)
+        labelled = isinstance(X, pd.DataFrame) and isinstance(other, pd.Series | pd.DataFrame)
+        if labelled and not X.index.equals(other.index):
+            # A label may be in any block, so only the sum over all blocks can judge the order.
+            gaps[name] = _hash_sum(other.index) - _hash_sum(X.index)
+            others[name] = other.set_axis(X.index)
     try:
-        return work(X, *others) if _length(X) else None
+        return _Reduced(work(X, **others) if _length(X) else None, True, gaps)
     except ValueError as error:
         raise ValueError(f"In block {number} of the Dask collection: {error}") from None
 
 
-def _merge(*parts: Reduced) -> Reduced:
-    if any(isinstance(part, str) for part in parts):
-        return _MISALIGNED
-    products = [part for part in parts if isinstance(part, CrossProducts)]
-    return reduce(CrossProducts.merge, products) if products else None
+def _hash_sum(index: pd.Index[Any]) -> int:
+    """Return a checksum of the labels, modulo 2**64, that ignores their order."""
+    return int(pd.util.hash_pandas_object(index).to_numpy().sum())
+
+
+def _merge(*parts: _Reduced) -> _Reduced:
+    gaps: Counter[str] = Counter()
+    for part in parts:
+        gaps.update(part.label_gaps)
+    products = [part.products for part in parts if part.products is not None]
+    merged = reduce(CrossProducts.merge, products) if products else None
+    return _Reduced(merged, all(part.aligned for part in parts), gaps)
 
 
 def _unless_empty(function: Callable[[Any], Array], block: Any, like: Array) -> Array:

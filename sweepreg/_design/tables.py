@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -19,7 +20,8 @@ from sweepreg._reduce.rows import Table, feature_name
 _NUMERIC = "fiub"
 _FLOAT64 = np.dtype(np.float64)
 # A frame that is smaller, or less tall, is cheaper to copy than to read column by column.
-_LARGE_FRAME_CELLS, _TALL_FRAME_RATIO = 200_000, 20
+_LARGE_FRAME_CELLS = 200_000
+_TALL_FRAME_RATIO = 20
 
 
 class Numeric(NamedTuple):
@@ -35,7 +37,9 @@ class Numeric(NamedTuple):
 
 
 def is_dask(data: object) -> bool:
-    return hasattr(type(data), "__dask_graph__")
+    """Tell whether the data are lazy. An xarray has Dask's methods even when it is in memory."""
+    dask = sys.modules.get("dask") if hasattr(type(data), "__dask_graph__") else None
+    return dask is not None and bool(dask.is_dask_collection(data))
 
 
 def refuse_dask(**inputs: object) -> None:
@@ -48,26 +52,33 @@ def refuse_dask(**inputs: object) -> None:
             )
 
 
-def is_polars(data: object) -> bool:
-    polars = sys.modules.get("polars")
-    return polars is not None and isinstance(data, polars.DataFrame)
+def as_frame(data: Any) -> nw.DataFrame[Any] | None:
+    """Return a Polars or Arrow frame as narwhals sees it, and None for anything else."""
+    if hasattr(data, "column_names") and hasattr(data, "__arrow_c_stream__"):
+        return nw.from_arrow(data, backend="pyarrow")  # from_native takes no record batch
+    return nw.from_native(data) if nw.dependencies.is_polars_dataframe(data) else None
 
 
-def read_table(data: Any, role: str = "X", min_rows: int = 1) -> Numeric:
+def read_table(data: Any, role: str = "X", min_rows: int = 1, to_predict: bool = False) -> Numeric:
     """Check the shape and the dtypes. NaN and infinity show later, in the products."""
     if isinstance(data, np.ndarray):
         numeric = _read_array(data, role)
     elif isinstance(data, pd.DataFrame):
         numeric = _read_pandas(data, role)
-    elif is_polars(data):
-        numeric = _read_polars(data, role)
     elif hasattr(data, "collect"):
         raise TypeError(f"{role} is a lazy frame. Call .collect() on it first.")
-    elif hasattr(data, "column_names") and hasattr(data, "to_pandas"):
-        numeric = _read_pandas(data.to_pandas(), role)
+    elif (frame := as_frame(data)) is not None:
+        numeric = _read_frame(frame, role)
     else:
         refuse_dask(**{role: data})
         numeric = _read_array(data, role)
+    if isinstance(table := numeric.table, sparse.csr_array):
+        # A prediction adds up duplicate entries by itself, though always in 64 bits.
+        is_added_later = to_predict and table.dtype.itemsize == 8
+        if not (is_added_later or table.has_canonical_format):
+            table = table.copy()  # SciPy sorts and adds in place
+            table.sum_duplicates()
+            numeric = numeric._replace(table=table)
     shape = numeric.table.shape
     if shape[0] < min_rows or not shape[1]:
         lacking = "sample(s)" if shape[0] < min_rows else "feature(s)"
@@ -118,7 +129,9 @@ def _read_array(data: Any, role: str) -> Numeric:
 
 
 def _read_pandas(frame: pd.DataFrame, role: str) -> Numeric:
-    labels, dtypes = frame.columns.tolist(), frame.dtypes.tolist()
+    """Read pandas directly: narwhals is too slow for one row, and knows no sparse dtypes."""
+    labels = frame.columns.tolist()
+    dtypes = frame.dtypes.tolist()
     names = column_names(labels) if role == "X" else None
     kinds = {dtype: _numpy_dtype(dtype) for dtype in set(dtypes)}
     if any(kind is None for kind in kinds.values()):
@@ -129,11 +142,10 @@ def _read_pandas(frame: pd.DataFrame, role: str) -> Numeric:
     numpy_dtypes = [_FLOAT64 if kinds[dtype] is None else kinds[dtype] for dtype in dtypes]
 
     table: Table
-    if (
-        all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in kinds)
-        and kinds
-    ):
-        table = sparse.csr_array(frame.sparse.to_coo())  # type: ignore[attr-defined]
+    if kinds and all(map(_is_sparse, kinds)):
+        # pandas would mix booleans with numbers as objects, which SciPy refuses.
+        alike = frame if len(kinds) == 1 else frame.astype(pd.SparseDtype(_FLOAT64, 0))
+        table = sparse.csr_array(alike.sparse.to_coo())  # type: ignore[attr-defined]
     elif _is_large(frame.shape) and not _is_one_array(frame):
         table = _Columns([_pandas_column(column) for _, column in frame.items()], frame.shape)
     elif all(isinstance(dtype, np.dtype) for dtype in kinds):
@@ -143,20 +155,11 @@ def _read_pandas(frame: pd.DataFrame, role: str) -> Numeric:
     return _described(table, numpy_dtypes, names)
 
 
-def _read_polars(frame: Any, role: str) -> Numeric:
-    polars = sys.modules["polars"]
-    columns = []
-    for column in frame.get_columns():
-        if column.dtype.is_numeric() or column.dtype == polars.Boolean:
-            plain = column.dtype in (polars.Float32, polars.Float64) or not column.null_count()
-            plain = plain and not str(column.dtype).startswith(("Decimal", "Int128", "UInt128"))
-            columns.append(column if plain else column.cast(polars.Float64))
-        else:
-            parsed = _parse(pd.Series(column.to_list()), _label(role, column.name))
-            columns.append(polars.Series(parsed))
-    dtypes = [np.dtype(np.float32) if c.dtype == polars.Float32 else _FLOAT64 for c in columns]
-    table = _Columns([c.to_numpy() if c.n_chunks() == 1 else c for c in columns], frame.shape)
-    names = column_names(frame.columns)
+def _read_frame(frame: nw.DataFrame[Any], role: str) -> Numeric:
+    columns = [_frame_column(column, role) for column in frame.iter_columns()]
+    dtypes = [(c[:0].to_numpy() if isinstance(c, nw.Series) else c).dtype for c in columns]
+    table = _Columns(columns, frame.shape)
+    names = column_names(frame.columns) if role == "X" else None
     return _described(table if _is_large(frame.shape) else table[:], dtypes, names)
 
 
@@ -164,7 +167,8 @@ class _Columns:
     """A tall frame's columns, joined one block of rows at a time."""
 
     def __init__(self, columns: list[Any], shape: tuple[int, int]) -> None:
-        self._columns, self.shape = columns, shape
+        self._columns = columns
+        self.shape = shape
 
     def __getitem__(self, rows: Any) -> Array | _Columns:
         if isinstance(rows, tuple):
@@ -173,10 +177,14 @@ class _Columns:
         count = len(range(self.shape[0])[rows] if isinstance(rows, slice) else rows)
         block = np.empty((self.shape[1], count))
         for out, column in zip(block, self._columns, strict=True):
-            part = column[rows]
-            if isinstance(part, pd.api.extensions.ExtensionArray):
-                part = part.to_numpy(_FLOAT64, na_value=np.nan)
-            out[:] = part
+            if isinstance(column, nw.Series):
+                # narwhals takes ten times as long to slice as the frame's own library.
+                source = column.to_native() if isinstance(rows, slice) else column
+                out[:] = source[rows].to_numpy()
+            elif isinstance(column, np.ndarray):
+                out[:] = column[rows]
+            else:
+                out[:] = column[rows].to_numpy(_FLOAT64, na_value=np.nan)
         return block.T
 
 
@@ -194,6 +202,24 @@ def _is_one_array(frame: pd.DataFrame) -> bool:
     """Tell whether `to_numpy` would give a view."""
     head = frame.iloc[:2]
     return np.may_share_memory(head.to_numpy(), head.iloc[:, 0].to_numpy())
+
+
+def _frame_column(column: Any, role: str) -> Any:
+    """Return an array, or the column itself if that would join its chunks into a copy."""
+    dtype = column.dtype
+    if not (dtype.is_numeric() or dtype == nw.Boolean):
+        return _parse(pd.Series(column.to_list()), _label(role, column.name))
+    if dtype.base_type() in (nw.Decimal, nw.Int128, nw.UInt128):  # NumPy has none of these
+        column = column.cast(nw.Float64)
+    native = column.to_native()
+    n_chunks = native.n_chunks() if column.implementation.is_polars() else native.num_chunks
+    return native.to_numpy() if n_chunks == 1 else column
+
+
+def _is_sparse(dtype: Any) -> bool:
+    """Tell whether a pandas dtype holds numbers and leaves out the zeros."""
+    is_numeric = isinstance(dtype, pd.SparseDtype) and _numpy_dtype(dtype) is not None
+    return is_numeric and dtype.fill_value is not pd.NA and dtype.fill_value == 0
 
 
 def _pandas_column(column: pd.Series[Any]) -> Any:

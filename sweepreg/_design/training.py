@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
-from sweepreg._design.tables import Numeric, is_dask, is_polars, read_table, refuse_dask
+from sweepreg._design.tables import Numeric, as_frame, is_dask, read_table, refuse_dask
 from sweepreg._numerics.arrays import Array
 from sweepreg._reduce.rows import Rows, dense
 from sweepreg._warning import warn
@@ -70,7 +70,7 @@ def read_targets(y: Any, n_rows: int, role: str = "y") -> tuple[Array, bool]:
 
 
 def _is_other_table(y: Any) -> bool:
-    return type(y) is not np.ndarray and (is_polars(y) or is_dask(y) or sparse.issparse(y))
+    return is_dask(y) or sparse.issparse(y) or as_frame(y) is not None
 
 
 def is_scalar(value: object) -> bool:
@@ -106,7 +106,8 @@ def warn_if_reordered(X: Any, **others: Any) -> None:
         return
     for name, other in others.items():
         if isinstance(other, pd.Series | pd.DataFrame) and not X.index.equals(other.index):
-            ours, theirs = X.index.to_flat_index(), other.index.to_flat_index()
+            ours = X.index.to_flat_index()
+            theirs = other.index.to_flat_index()
             if ours.isin(theirs).all() and theirs.isin(ours).all():
                 warn(
                     f"X and {name} have the same index labels in a different order. Rows are "
@@ -135,7 +136,7 @@ def require_fitted(estimator: object) -> None:
 
 
 def read_new_rows(estimator: BaseEstimator, X: Any) -> Numeric:
-    features = read_table(X)
+    features = read_table(X, to_predict=True)
     check_features(estimator, features.table.shape[1], features.names)
     return features
 

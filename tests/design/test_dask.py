@@ -8,6 +8,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -98,6 +99,99 @@ def test_a_worker_that_dies_mid_fit_changes_nothing(client, exact, tmp_path):
     client.wait_for_workers(2, timeout=120)
     assert marker.exists()
     assert digits_of(model, exact) >= 10
+
+
+KEYED = FRAME.assign(key=np.arange(3000) % 7)
+SHUFFLES = {
+    "set_index": lambda frame: frame.set_index("key"),
+    "merge": lambda frame: frame.merge(
+        dd.from_pandas(pd.DataFrame({"key": range(7)}), npartitions=3), on="key", broadcast=False
+    ),
+}
+SAFE = {
+    "columns": lambda frame: (frame[NAMES], frame.y, frame.w),
+    "persisted": lambda frame: [data.values for data in SAFE["columns"](frame.persist())],
+    "one array": lambda frame: (
+        (array := frame[[*NAMES, "y", "w"]].values)[:, :-2],
+        array[:, -2],
+        array[:, -1],
+    ),
+}
+UNSAFE = {
+    "values": lambda frame: (frame[NAMES].values, frame.y.values),
+    "X persisted": lambda frame: (frame[NAMES].persist(), frame.y),
+    "y computed": lambda frame: (frame[NAMES], frame.y.compute()),
+    "weights": lambda frame: (frame[NAMES], frame.y, frame.w.values),
+}
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def scheduler(request):
+    """Each has its own way to shuffle."""
+    if request.param == "threads":
+        yield
+    else:
+        client = request.getfixturevalue("client")
+        with client.as_current(), dask.config.set({"dataframe.shuffle.method": "p2p"}):
+            yield
+
+
+@pytest.mark.filterwarnings("error:X and")
+@pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.parametrize("way", SAFE)
+def test_the_safe_ways_pair_the_rows_of_a_shuffle(scheduler, shuffle, way, exact):
+    data = SAFE[way](SHUFFLES[shuffle](dd.from_pandas(KEYED, npartitions=4)))
+    assert digits_of(SweepOLSRegressor().fit(*data), exact) >= 10
+
+
+@pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.parametrize("way", UNSAFE)
+def test_separate_runs_of_a_shuffle_get_a_warning(scheduler, shuffle, way):
+    data = UNSAFE[way](SHUFFLES[shuffle](dd.from_pandas(KEYED, npartitions=4)))
+    with pytest.warns(UserWarning, match="same run of a Dask shuffle.*persist that whole frame"):
+        SweepOLSRegressor().fit(*data)
+
+
+REORDERED = {
+    "within blocks": lambda column: column.map_partitions(lambda part: part.iloc[::-1]),
+    "across blocks": lambda column: column.partitions[::-1],
+    "in memory": lambda column: column.compute().sample(frac=1, random_state=0),
+}
+
+
+@pytest.mark.filterwarnings("error:X and")
+@pytest.mark.parametrize("order", REORDERED)
+@pytest.mark.parametrize("name", ["y", "sample_weight"])
+@pytest.mark.parametrize("method", ["fit", "partial_fit", "score"])
+def test_the_same_labels_in_another_order_are_refused(order, name, method):
+    data = dict(zip(["X", "y", "sample_weight"], frames(), strict=True))
+    data[name] = REORDERED[order](data[name])
+    model = SweepOLSRegressor().fit(FRAME[NAMES], y)
+    with pytest.raises(ValueError, match=f"X and {name} have the same index labels in a different"):
+        getattr(model, method)(**data)
+
+
+def test_unrelated_labels_are_paired_by_position(exact):
+    features = frames(3)[0].reset_index(drop=True)
+    target = frames(7)[1].reset_index(drop=True)
+    shifted = pd.Series(weights, index=np.arange(3000) / 2)
+    assert digits_of(SweepOLSRegressor().fit(features, target, shifted), exact) >= 10
+
+
+@pytest.mark.parametrize("form", [lambda data: data, lambda data: da.from_array(data, 450)])
+@pytest.mark.parametrize("name", ["y", "sample_weight"])
+def test_a_mask_counts_as_missing(form, name):
+    data = {"y": y, "sample_weight": weights}
+    data[name] = form(np.ma.masked_array(data[name], np.arange(3000) == 1000))
+    with pytest.raises(ValueError, match=f"{name} contains NaN|NaN.*{name}"):
+        SweepOLSRegressor().fit(da.from_array(X, (700, 9)), **data)
+
+
+def test_an_xarray_of_dask_blocks_is_a_collection(exact):
+    data = [xarray.DataArray(array) for array in COLLECTIONS["arrays"]()]
+    model = SweepOLSRegressor().fit(*data)
+    assert digits_of(model, exact) >= 10
+    assert isinstance(model.predict(data[0]), da.Array)
 
 
 def forbidden(*args, **kwargs):

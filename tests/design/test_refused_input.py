@@ -3,6 +3,7 @@ import io
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -26,6 +27,18 @@ BAD = {
     "'b' of X contains NaN.*position 0": (csv("a,b\n1,\n2,\n3,\n4,\n5,\n"), y),
     "'a' of X contains NaN.*position 4": (csv("a,b\n1,1\n2,3\n3,2\n4,4\n,\n"), y),
     "'x1' of X contains NaN.*position 2": (np.ma.masked_equal(X.to_numpy(), 0), y),
+    "'i' of X contains NaN.*position 1": (pa.table({"i": [1, None, 2, 1, 1]}), y),
+    "'t' of X contains NaN.*position 2": (
+        pa.table({"t": pa.chunked_array([[True, False], [None, True, True]])}),
+        y,
+    ),
+    "'k' of X contains NaN.*position 1": (
+        pa.table({"k": pa.array([1, None, 2, 1, 1]).dictionary_encode()}),
+        y,
+    ),
+    "'s' of X holds text: 'u'": (pa.table({"s": list("uvuvu")}), y),
+    "'at' of X holds dates": (pa.table({"at": DAYS}), y),
+    "unique column names": (pa.table([X.a, X.b], names=["a", "a"]), y),
     "'a' of X contains infinity": (X.assign(a=np.inf), y),
     "'x1' of X contains infinity": (sparse.csr_array(X.replace(3, -np.inf).to_numpy()), y),
     "'x39' of X contains NaN": (np.c_[np.eye(5, 39), np.full(5, np.nan)], y),
