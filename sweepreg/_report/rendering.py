@@ -66,7 +66,8 @@ class Page(NamedTuple):
 
 def as_text(page: Page) -> str:
     lines = [_title(page), "=" * _WIDTH]
-    cells = [f"{label} {value.rjust(23 - len(label))}" for label, value in _figures(page)]
+    figures = [(_ascii(label), value) for label, value in _figures(page)]
+    cells = [f"{label} {value.rjust(23 - len(label))}" for label, value in figures]
     for across in zip(cells[:4], cells[4:8], cells[8:], strict=True):
         spare = _WIDTH - sum(map(len, across))
         lines.append((" " * max(spare // 2, 1)).join(across))
@@ -94,7 +95,7 @@ def as_text(page: Page) -> str:
         for line in [listing] if section.is_routine else _equation_lines(section):
             lines += wrapper.wrap(_printable(line))
     for note in page.notes:
-        lines += ["", *textwrap.wrap(note, _WIDTH)]
+        lines += ["", *textwrap.wrap(_ascii(note), _WIDTH)]
     return "\n".join(line.rstrip() for line in lines)
 
 
@@ -216,6 +217,11 @@ def _inflation(factor: float) -> str:
 
 def _p_value(p: float) -> str:
     return "<1e-99" if p < 1e-99 else _number(p, ".0e" if p < 1e-4 else ".4f")
+
+
+def _ascii(text: str) -> str:
+    """Spell our own text so that any code page can print it."""
+    return text.replace("²", "^2")
 
 
 def _printable(text: str) -> str:

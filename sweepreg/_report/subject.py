@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -146,7 +147,9 @@ def _unwrap(model: Any) -> tuple[list[Any], list[Any], Any]:
     steps: list[Any] = []
     target_steps: list[Any] = []
     while not any(kind.__module__ == "sweepreg" for kind in type(model).__mro__):
-        if isinstance(model, Pipeline):
+        if isinstance(model, FrozenEstimator):
+            model = model.estimator
+        elif isinstance(model, Pipeline):
             *earlier, model = (step for _, step in model.steps)
             steps += [step for step in earlier if step not in (None, "passthrough")]
         elif isinstance(model, TransformedTargetRegressor):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
 from sweepreg._design.groups import FeatureGroups, as_list
-from sweepreg._design.tables import refuse_dask
+from sweepreg._design.tables import as_frame, refuse_dask
 from sweepreg._design.training import check_choice, warn_if_reordered
 from sweepreg._inference import covariance
 from sweepreg._inference.covariance import Covariance
@@ -90,6 +91,8 @@ def summary(
             raise ValueError(
                 f"cov={cov!r} needs the training rows, which a model does not keep: pass X and y."
             )
+        if cov == "cluster" and nw.dependencies.is_pyarrow_table(X):
+            X = X.combine_chunks()  # or Arrow would join them anew for each block of scattered rows
         covariances, label = _robust(
             subject, subject.rows(X, y, sample_weight), X, cov, clusters, lags
         )
@@ -129,16 +132,16 @@ def _cluster_codes(clusters: Any, X: Any, rows: Rows) -> list[Indices]:
         len(clusters) <= 2 < len(rows) and isinstance(clusters, list | tuple)
     ):
         names = as_list(clusters)
-        if not all(isinstance(name, str) and name in getattr(X, "columns", ()) for name in names):
+        frame = as_frame(X)
+        known = getattr(X if frame is None else frame, "columns", ())
+        if not all(isinstance(name, str) and name in known for name in names):
             raise ValueError(
                 f"clusters must be a label for each row, or names of columns of X, not {names}."
             )
-        clusters = pd.DataFrame({j: np.asarray(X[name]) for j, name in enumerate(names)})
-    elif isinstance(clusters, pd.Series | pd.DataFrame):
+        labels = pd.concat([_read_labels(X[name]) for name in names], axis=1)
+    else:
         warn_if_reordered(X, clusters=clusters)
-    labels = pd.DataFrame(
-        clusters if isinstance(clusters, list | pd.Series | pd.DataFrame) else np.asarray(clusters)
-    )
+        labels = _read_labels(clusters)
     if len(labels) != len(rows) or labels.shape[1] > 2:
         raise ValueError(
             f"clusters must have {len(rows):,} rows and one or two columns, but has shape "
@@ -149,3 +152,14 @@ def _cluster_codes(clusters: Any, X: Any, rows: Rows) -> list[Indices]:
     if (missing if rows.weights is None else missing & (rows.weights > 0)).any():
         raise ValueError(f"clusters has a missing label, first at row position {missing.argmax()}.")
     return codes
+
+
+def _read_labels(labels: Any) -> pd.DataFrame:
+    if isinstance(labels, list | pd.Series | pd.DataFrame):
+        return pd.DataFrame(labels).reset_index(drop=True)
+    # NumPy would give two columns one dtype, and a missing Arrow category the last label.
+    if (frame := as_frame(labels)) is not None:
+        return pd.DataFrame(frame.to_dict(as_series=False))
+    if nw.dependencies.is_pyarrow_chunked_array(labels):
+        return pd.DataFrame(labels.to_pandas())
+    return pd.DataFrame(np.asarray(labels))

@@ -1,5 +1,7 @@
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor, make_column_transformer
@@ -154,3 +156,42 @@ def test_a_branch_without_names_does_not_hide_the_terms_of_the_others():
         (FunctionTransformer(np.sin), ["size"]), (OneHotEncoder(), LABELS)
     )
     assert degrees(encode) == {"size": 1, "heat": 4, "heat_QC": 1}
+
+
+@pytest.mark.parametrize("frozen", ["regressor", "pipeline", "search", "last step"])
+def test_a_frozen_model_has_the_summary_of_the_model(frozen):
+    pipeline = make_pipeline(StandardScaler(), SweepOLSRegressor()).fit(X[NUMBERS], y)
+    model = {
+        "regressor": SweepOLSRegressor().fit(X[NUMBERS], y),
+        "search": GridSearchCV(pipeline, {}).fit(X[NUMBERS], y),
+    }.get(frozen, pipeline)
+    wrapped = FrozenEstimator(model)
+    if frozen == "last step":
+        wrapped = make_pipeline(pipeline[0], FrozenEstimator(pipeline[1]))
+    options = {"X": X[NUMBERS], "y": y, "cov": "HC1"}
+    assert str(summary(wrapped, **options)) == str(summary(model, **options))
+
+
+@pytest.mark.parametrize("form", [pa.table, pa.RecordBatch.from_pandas, pl.from_pandas])
+def test_clusters_from_any_frame(form):
+    # As floats, these identifiers would all be equal.
+    labels = pd.DataFrame({"id": 2**60 + np.arange(200) % 9, "half": np.arange(200) % 20 / 2})
+    data = X[NUMBERS].assign(firm=np.arange(200) % 11, year=np.arange(200) // 25)
+    model = SweepOLSRegressor().fit(data, y)
+
+    def errors(data, clusters):
+        return summary(model, data, y, cov="cluster", clusters=clusters).coefficients.std_error
+
+    for names in ("firm", ["firm", "year"]):
+        assert_allclose(errors(form(data), names), errors(data, data[names]))
+    assert_allclose(errors(data, form(labels)), errors(data, labels))
+    with pytest.raises(ValueError, match="names of columns of X"):
+        errors(form(data), "region")
+
+
+def test_a_missing_arrow_category_is_a_missing_cluster():
+    labels = pa.table({"heat": pd.Categorical(X.heat.where(X.index != 5))})
+    model = SweepOLSRegressor().fit(X[NUMBERS], y)
+    for clusters in (labels, labels["heat"]):
+        with pytest.raises(ValueError, match="missing label, first at row position 5"):
+            summary(model, X[NUMBERS], y, cov="cluster", clusters=clusters)

@@ -36,6 +36,19 @@ def test_text_fits_eighty_columns(kind):
     assert max(map(len, text.splitlines())) <= 80
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("kind", problems.KINDS)
+def test_text_is_ascii_so_that_any_code_page_prints_it(kind, intercept):
+    model = SweepOLSRegressor(fit_intercept=intercept).fit(*kind(np.random.default_rng(0), 100))
+    assert str(model.summary()).isascii()
+    assert "Adjusted R²" in model.summary()._repr_html_()
+
+
+def test_the_names_of_columns_are_printed_as_given():
+    model = SweepOLSRegressor().fit(pd.DataFrame({"m²": [1, 2, 4]}), [1, 3, 4])
+    assert "m²" in str(model.summary())
+
+
 def test_names_stay_text_and_never_collide(awkward):
     report = awkward[0].summary()
     assert report.coefficients.index.tolist() == ["(intercept)", *NAMES, "<i>&"]
