@@ -103,6 +103,11 @@ def mostly_zeros(rng, n):
     return X, _response(rng, X), rng.uniform(0.5, 2, n) if rng.random() < 0.5 else None
 
 
+def options_for(kind):
+    """Where a real column can be as tiny as rounding, the automatic rule asks it for an effect."""
+    return {"tol": 1e-10} if kind in (odd_units, exact_aliases) else {}
+
+
 KINDS = [
     plain,
     odd_units,

@@ -18,18 +18,13 @@ import pandas as pd
 from dask.base import compute
 from dask.delayed import delayed
 
+from sweepreg._design.design import Design, read_training
 from sweepreg._design.tables import Numeric, is_dask, read_table
-from sweepreg._design.training import (
-    Schema,
-    is_scalar,
-    read_targets,
-    read_training,
-    zero_weights_error,
-)
+from sweepreg._design.training import is_scalar, read_targets, zero_weights_error
 from sweepreg._numerics.arrays import Array
 from sweepreg._numerics.threads import one_blas_thread
 from sweepreg._reduce.products import CrossProducts, refuse_if_too_large
-from sweepreg._solve.refinement import reduce_batch
+from sweepreg._solve.solver import reduce_batch
 from sweepreg._warning import warn
 
 _MERGED_AT_ONCE = 8
@@ -62,10 +57,10 @@ def read_empty(X: Any) -> Numeric:
     return read_table(np.empty((0, X.shape[1]), X.dtype), min_rows=0)
 
 
-def read_schema(X: Any, y: Any) -> Schema:
+def read_design(X: Any, y: Any) -> Design:
     empty = read_empty(X)
     is_vector = (y.ndim if is_dask(y) else np.ndim(y)) == 1
-    return Schema(X.shape[1], empty.names, empty.is_float32, is_vector)
+    return Design(X.shape[1], empty.names, empty.is_float32, is_vector)
 
 
 def reduce_collection(

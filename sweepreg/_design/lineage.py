@@ -6,6 +6,7 @@ import copy
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
+from sweepreg._design.design import Design, HasDesign
 from sweepreg._reduce.rows import feature_name
 
 _TAG = re.compile("\0(\\d+)\0")
@@ -26,6 +28,20 @@ class Column(NamedTuple):
     """None where a step hid it."""
     sources: tuple[str, ...] = ()
     """The raw columns that it is made of; none, if it is a term of its own."""
+
+
+def design_after(steps: Sequence[Any], design: Design) -> Design:
+    """Return an estimator's design as it looks from the raw data of its pipeline."""
+    design = replace(design, steps=tuple(steps))
+    columns = trace(steps) or []
+    if len(columns) != design.n_inputs:
+        return design
+    if len({column.name for column in columns} - {None}) == len(columns):
+        design = replace(design, traced_names=[str(column.name) for column in columns])
+    if design.labels is not None:
+        return design
+    pairs = zip(columns, design.input_names, strict=True)
+    return replace(design, labels=[":".join(column.sources) or name for column, name in pairs])
 
 
 def trace(steps: Sequence[Any], columns: list[Column] | None = None) -> list[Column] | None:
@@ -104,10 +120,8 @@ def _sources(step: Any, columns: list[Column], names: list[str]) -> list[tuple[s
     to know every option that merges or drops some.
     """
     sources = [column.sources for column in columns]
-    if getattr(step, "feature_groups", None) is not None:
-        for term, members in getattr(step, "terms_", {}).items():
-            for j in members:
-                sources[j] = (str(term),)
+    if issubclass(type(step), HasDesign) and (labels := step._fitted_design().labels):
+        sources = [(str(label),) for label in labels]
     anonymous = copy.copy(step)
     vars(anonymous).pop("feature_names_in_", None)
     if isinstance(step, OneHotEncoder):

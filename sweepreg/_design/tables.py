@@ -271,3 +271,7 @@ def _parse(column: pd.Series[Any], label: str) -> Array:
                 ) from None
         raise
     return numbers
+
+
+def index_of(X: Any, y: Any = None) -> pd.Index[Any] | None:
+    return next((d.index for d in (X, y) if isinstance(d, pd.DataFrame | pd.Series)), None)

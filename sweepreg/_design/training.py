@@ -1,52 +1,18 @@
-"""X, y and weights together, and new rows checked against the training ones."""
+"""What comes with X: targets and weights."""
 
 from __future__ import annotations
 
 import numbers
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import validate_data
 
-from sweepreg._design.tables import Numeric, as_frame, is_dask, read_table, refuse_dask
+from sweepreg._design.tables import as_frame, is_dask, read_table, refuse_dask
 from sweepreg._numerics.arrays import Array
-from sweepreg._reduce.rows import Rows, dense
+from sweepreg._reduce.rows import dense
 from sweepreg._warning import warn
-
-
-class Schema(NamedTuple):
-    """What the results take from the form of the training data."""
-
-    n_features: int
-    names: Array | None
-    is_float32: bool
-    is_vector: bool
-    """Whether y had one dimension."""
-
-    @property
-    def dtype(self) -> type:
-        return np.float32 if self.is_float32 else np.float64
-
-
-def read_training(
-    X: Any, y: Any, sample_weight: Any, intercept: bool, n_jobs: int | None = None
-) -> tuple[Rows, Schema]:
-    """Check all that can be checked without a pass over X. All weights may be zero."""
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    features = read_table(X)
-    n_rows, n_features = features.table.shape
-    targets, is_vector = read_targets(y, n_rows)
-    weights = read_weights(sample_weight, n_rows)
-    warn_if_reordered(X, y=y, sample_weight=sample_weight)
-    rows = Rows(
-        features.table, targets, weights, intercept, features.epsilon, features.names, n_jobs
-    )
-    return rows, Schema(n_features, features.names, features.is_float32, is_vector)
 
 
 def read_targets(y: Any, n_rows: int, role: str = "y") -> tuple[Array, bool]:
@@ -118,34 +84,3 @@ def warn_if_reordered(X: Any, **others: Any) -> None:
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if not (isinstance(value, str) and value in choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-
-
-def record_features(estimator: Any, schema: Schema) -> None:
-    estimator.n_features_in_ = schema.n_features
-    vars(estimator).pop("feature_names_in_", None)
-    if schema.names is not None:
-        estimator.feature_names_in_ = schema.names
-
-
-def require_fitted(estimator: object) -> None:
-    """Do what `check_is_fitted` does, without building the estimator's tags on every call."""
-    if "_fit" not in vars(estimator):
-        raise NotFittedError(
-            f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' first."
-        )
-
-
-def read_new_rows(estimator: BaseEstimator, X: Any) -> Numeric:
-    features = read_table(X, to_predict=True)
-    check_features(estimator, features.table.shape[1], features.names)
-    return features
-
-
-def check_features(estimator: BaseEstimator, n_features: int, names: Array | None) -> None:
-    """Leave it to scikit-learn to word a mismatch: that check is too slow to run always."""
-    known = getattr(estimator, "feature_names_in_", None)
-    same = names is known or (names is not None and np.array_equal(names, known))  # type: ignore[arg-type]
-    if not same or n_features != getattr(estimator, "n_features_in_", n_features):
-        shape_only = np.empty((1, n_features))
-        stand_in = shape_only if names is None else pd.DataFrame(shape_only, columns=names)
-        validate_data(estimator, stand_in, reset=False, skip_check_array=True)

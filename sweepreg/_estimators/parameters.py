@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -23,8 +24,10 @@ def read_settings(estimator: BaseEstimator) -> Settings:
         if name in _CHOICES:
             check_choice(name, value, _CHOICES[name])
         elif name == "tol":
+            if value is None:
+                continue
             if not (isinstance(value, float | numbers.Real) and 0 <= float(value) < 1):
-                raise ValueError(f"tol must be at least 0 and below 1, but is {value!r}.")
+                raise ValueError(f"tol must be None, or at least 0 and below 1, but is {value!r}.")
             given[name] = float(value)
         elif isinstance(value, bool | np.bool_):
             given[name] = bool(value)
@@ -34,3 +37,10 @@ def read_settings(estimator: BaseEstimator) -> Settings:
     if not (n_jobs is None or (isinstance(n_jobs, numbers.Integral) and n_jobs != 0)):
         raise ValueError(f"n_jobs must be None or a whole number other than 0, but is {n_jobs!r}.")
     return Settings(**given)
+
+
+def check_count(name: str, value: Any, low: int, high: float = np.inf) -> None:
+    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not (is_whole and low <= value <= high):
+        bounds = f"of at least {low}" if high == np.inf else f"from {low} to the {high} terms"
+        raise ValueError(f"{name} must be a whole number {bounds}, but is {value!r}.")

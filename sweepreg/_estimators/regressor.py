@@ -2,76 +2,75 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils import Tags
 
-from sweepreg._design.training import (
-    Schema,
-    check_features,
-    record_features,
-    require_fitted,
-    zero_weights_error,
-)
+from sweepreg._design.design import Design
+from sweepreg._estimators import fitted
+from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.parameters import read_settings
 from sweepreg._model import prediction, saving
-from sweepreg._model.equations import raise_if_aliased
-from sweepreg._model.fit import Fit
-from sweepreg._model.routes import fit_data, reduce_data
+from sweepreg._model.fit import Estimates
+from sweepreg._model.model import FittedModel, add_batch, fit_model, merge_models
 from sweepreg._numerics.arrays import Array, Mask
-from sweepreg._reduce.products import CrossProducts
 from sweepreg._reduce.rows import feature_name
-from sweepreg._solve.square_root import singular_values
-from sweepreg._solve.wide import WideProducts
-
-if TYPE_CHECKING:
-    from sweepreg._report.summary import Summary
-
-Value = TypeVar("Value")
+from sweepreg._report.summarise import summary
+from sweepreg._report.summary import Summary
 
 
-class _Fitted(Generic[Value]):
-    """A fitted attribute: worked out when first read, and a plain one until the next fit."""
+def _by_target(pick: Callable[[Estimates], Array]) -> FittedAttribute[Any]:
+    return FittedAttribute(lambda m: pick(m.fit.estimates)[0 if m.design.is_vector else ...])
 
-    names: ClassVar[set[str]] = set()
 
-    def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self.names.add(compute.__name__)
-        self._compute, self.__doc__ = compute, compute.__doc__
+def _by_feature(pick: Callable[[Estimates], Array]) -> FittedAttribute[Array]:
+    return FittedAttribute(lambda m: prediction.Line.of(m, pick(m.fit.estimates)).coef)
 
-    def __get__(self, estimator: Any, owner: type | None = None) -> Value:
-        if estimator is None:
-            return self  # type: ignore[return-value]
-        require_fitted(estimator)
-        # A copy, so that writing to one attribute changes no other.
-        value = vars(estimator)[self._compute.__name__] = copy.copy(self._compute(estimator))
-        return value
+
+def _intercept_stderr(model: FittedModel) -> Any:
+    errors = model.fit.estimates.std_errors[:, 0] + (0 if model.fit.layout.intercept else np.nan)
+    return errors[0] if model.design.is_vector else errors
+
+
+def _aliased_mask(model: FittedModel) -> Mask:
+    return model.fit.estimates.aliased[model.fit.layout.features]
+
+
+def _aliased_features(model: FittedModel) -> Array:
+    aliased = np.flatnonzero(_aliased_mask(model)).tolist()
+    return np.array([feature_name(model.design.given_names, j) for j in aliased], dtype=object)
+
+
+def _df_resid(model: FittedModel) -> Any:
+    df = model.fit.estimates.df_resid
+    return df if model.fit.settings.positive and len(df) > 1 else df[0].item()
 
 
 class SweepOLSRegressor(RegressorMixin, BaseEstimator):
     """Ordinary least squares by the sweep operator, with aliases named and inference kept.
 
     A replacement for :class:`~sklearn.linear_model.LinearRegression`. Columns are taken
-    from left to right, and one that depends on those before it is *aliased*.
+    from left to right, and one that depends on those before it is *aliased*. Where that order
+    would hide part of the fit, as on smooth columns, the strongest are taken first.
 
     Parameters
     ----------
     fit_intercept : bool, default=True
         Whether the model has an intercept.
-    tol : float, default=1e-10
-        A column is aliased when the norm of what earlier columns leave unexplained is below
-        `tol` times its own centred norm, or is no more than the rounding of the input.
+    tol : float, default=None
+        A column is always aliased if what the others leave of it is only rounding. With None,
+        one that has less than 1e-10 of its spread left, or that looks like the rounding of a
+        zero, is kept only if it has an unmistakable effect on y. A number is a hard threshold
+        in place of 1e-10, with no look at y.
     on_alias : {"auto", "drop", "min_norm", "raise"}, default="auto"
         ``"drop"`` gives an aliased column the coefficient 0 and NaN statistics.
         ``"min_norm"`` gives the shortest coefficients, as ``LinearRegression`` does, with NaN
         statistics for those that the data cannot identify. ``"raise"`` makes an alias an
-        error. ``"auto"`` is ``"drop"``, but ``"min_norm"`` with at least as many columns as
-        rows, where dropping predicts very badly.
+        error. ``"auto"`` has the coefficients of ``"drop"``, but predicts a row that breaks an
+        alias as ``"min_norm"`` does. With at least as many columns as rows, it is ``"min_norm"``.
     weight_type : {"precision", "frequency"}, default="precision"
         Precision weights are inverse variances, as in R's ``lm``, and n counts the rows of
         positive weight. With frequency weights, all equals the fit on repeated rows.
@@ -133,14 +132,34 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
 
     __module__ = "sweepreg"  # the name that a saved model records, which must never move
 
-    _fit: Fit
-    _schema: Schema
+    coef_ = FittedAttribute(fitted.coef)
+    intercept_ = FittedAttribute(fitted.intercept)
+    stderr_ = _by_feature(lambda estimates: estimates.std_errors)
+    tvalues_ = _by_feature(lambda estimates: estimates.tvalues)
+    pvalues_ = _by_feature(lambda estimates: estimates.pvalues)
+    intercept_stderr_ = FittedAttribute(_intercept_stderr)
+    aliased_mask_ = FittedAttribute(_aliased_mask)
+    aliased_features_ = FittedAttribute(_aliased_features)
+    rss_ = _by_target(lambda estimates: estimates.rss)
+    sigma2_ = _by_target(lambda estimates: estimates.sigma2)
+    r2_ = _by_target(lambda estimates: estimates.r2)
+    df_resid_ = FittedAttribute(_df_resid)
+    n_samples_seen_ = FittedAttribute(lambda model: model.fit.n)
+    rank_ = FittedAttribute(lambda model: int((~_aliased_mask(model)).sum()))
+    singular_ = FittedAttribute(lambda model: model.fit.singular_values)
+
+    _fitted_model = fitted.fitted_model
+    __sklearn_is_fitted__ = fitted.is_fitted
+    __copy__ = fitted.shallow_copy
+    __deepcopy__ = fitted.deep_copy
+    __getstate__ = saving.get_state
+    __setstate__ = saving.set_state
 
     def __init__(
         self,
         *,
         fit_intercept: bool = True,
-        tol: float = 1e-10,
+        tol: float | None = None,
         on_alias: str = "auto",
         weight_type: str = "precision",
         positive: bool = False,
@@ -171,9 +190,12 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         -------
         self
         """
-        fit, schema, _ = fit_data(X, y, sample_weight, read_settings(self), self.n_jobs)
-        raise_if_aliased(fit, schema.names)
-        return self._adopt(fit.solved(), schema)
+        owner = type(self).__name__
+        model, _ = fit_model(X, y, sample_weight, read_settings(self), owner, self.n_jobs)
+        _ = model.fit.estimates  # so that any failure comes before the estimator is changed
+        model.raise_if_aliased()
+        fitted.adopt(self, model)
+        return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a batch of rows. The result is that of one `fit` on all rows so far.
@@ -194,18 +216,11 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         -------
         self
         """
+        so_far = self._fitted_model() if fitted.is_fitted(self) else None
         settings = read_settings(self)
-        check = partial(check_features, self) if self.__sklearn_is_fitted__() else None
-        batch, schema = reduce_data(X, y, sample_weight, settings.fit_intercept, self.n_jobs, check)
-        if not self.__sklearn_is_fitted__():
-            if batch is None:
-                raise zero_weights_error()
-            return self._adopt(Fit(batch, settings), schema)
-        if batch is None:
-            return self
-        _require_same_layout(self._fit, batch)
-        schema = self._schema._replace(is_float32=self._schema.is_float32 and schema.is_float32)
-        return self._adopt(Fit(self._fit.all_products().merge(batch), settings), schema)
+        owner = type(self).__name__
+        fitted.adopt(self, add_batch(so_far, X, y, sample_weight, settings, owner, self.n_jobs))
+        return self
 
     def merge(self, *others: SweepOLSRegressor) -> Self:
         """Return a new model, fitted to the rows of this one and of the others.
@@ -219,14 +234,15 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         -------
         SweepOLSRegressor
         """
-        require_fitted(self)
         for other in others:
-            _require_mergeable(self, other)
-        models: list[SweepOLSRegressor] = [self, *others]
-        products = reduce(CrossProducts.merge, (model._fit.all_products() for model in models))
-        schema = self._schema._replace(is_float32=all(m._schema.is_float32 for m in models))
+            if not isinstance(other, SweepOLSRegressor):
+                raise TypeError(
+                    f"merge takes SweepOLSRegressor models, not {type(other).__name__}."
+                )
+        model = merge_models(self._fitted_model(), [other._fitted_model() for other in others])
         merged: Self = clone(self)
-        return merged._adopt(Fit(products, self._fit.settings), schema)
+        fitted.adopt(merged, model)
+        return merged
 
     def predict(self, X: Any) -> Array:
         """Predict, with one `NotEstimableWarning` if some rows break an alias.
@@ -241,11 +257,11 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         ndarray of shape (n_samples,) or (n_samples, n_targets)
             A lazy Dask array, if X is a Dask collection.
         """
-        fit = vars(self).get("_fit")
-        if fit is None:
-            return prediction.predict(self, X, np.asarray(self.coef_), self.intercept_, None)
-        raise_if_aliased(fit, self._schema.names)
-        return prediction.predict(self, X, self._coef(), self._intercept(), fit)
+        if fitted.is_fitted(self):
+            return prediction.predict(self._fitted_model(), X, fitted.set_by_hand(self))
+        line = prediction.Line(np.asarray(self.coef_), self.intercept_)
+        design = Design(line.coef.shape[-1], vars(self).get("feature_names_in_"))
+        return prediction.predict_by_hand(design, X, line)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return scikit-learn's R² of the predictions.
@@ -263,7 +279,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         -------
         float
         """
-        return prediction.score(self, X, y, sample_weight)
+        return prediction.score(self.predict, X, y, sample_weight)
 
     def is_estimable(self, X: Any) -> Mask:
         """Tell which rows obey every alias that held in training.
@@ -279,8 +295,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         -------
         ndarray of shape (n_samples,)
         """
-        require_fitted(self)
-        return prediction.is_estimable(self, X, self._fit)
+        return prediction.is_estimable(self._fitted_model(), X)
 
     def summary(self, X: Any = None, y: Any = None, **options: Any) -> Summary | list[Summary]:
         """Return :func:`sweepreg.summary` of this model.
@@ -296,140 +311,10 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         -------
         Summary, or a list of them for several targets
         """
-        from sweepreg._report.summarise import summary
-
         return summary(self, X, y, **options)
-
-    @_Fitted
-    def coef_(self) -> Array:
-        return self._coef().astype(self._schema.dtype, copy=False)
-
-    @_Fitted
-    def intercept_(self) -> Any:
-        return self._intercept().astype(self._schema.dtype, copy=False)
-
-    @_Fitted
-    def stderr_(self) -> Array:
-        return self._of_features(self._fit.estimates.errors)
-
-    @_Fitted
-    def tvalues_(self) -> Array:
-        return self._of_features(self._fit.estimates.tvalues)
-
-    @_Fitted
-    def pvalues_(self) -> Array:
-        return self._of_features(self._fit.estimates.pvalues)
-
-    @_Fitted
-    def intercept_stderr_(self) -> Any:
-        errors = self._fit.estimates.errors
-        has_intercept = self._fit.settings.fit_intercept
-        return self._by_target(errors[:, 0] if has_intercept else np.full(len(errors), np.nan))
-
-    @_Fitted
-    def aliased_mask_(self) -> Mask:
-        return self._fit.estimates.aliased[self._fit.products.layout.features]
-
-    @_Fitted
-    def aliased_features_(self) -> Array:
-        aliased = np.flatnonzero(self.aliased_mask_).tolist()
-        return np.array([feature_name(self._schema.names, j) for j in aliased], dtype=object)
-
-    @_Fitted
-    def rss_(self) -> Any:
-        return self._by_target(self._fit.estimates.rss)
-
-    @_Fitted
-    def sigma2_(self) -> Any:
-        return self._by_target(self._fit.estimates.sigma2)
-
-    @_Fitted
-    def r2_(self) -> Any:
-        return self._by_target(self._fit.estimates.r2)
-
-    @_Fitted
-    def df_resid_(self) -> Any:
-        df = self._fit.estimates.df_resid
-        return df if self._fit.settings.positive and len(df) > 1 else df[0].item()
-
-    @_Fitted
-    def n_samples_seen_(self) -> float:
-        return self._fit.n
-
-    @_Fitted
-    def rank_(self) -> int:
-        return int((~self.aliased_mask_).sum())
-
-    @_Fitted
-    def singular_(self) -> Array:
-        return singular_values(self._fit.solution)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_fit" in vars(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags: Tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
         tags.input_tags.sparse = True
         tags.target_tags.multi_output = True
         return tags
-
-    def __getstate__(self) -> dict[str, Any]:
-        return saving.save(vars(self))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(saving.load(state))
-
-    def _adopt(self, fit: Fit, schema: Schema) -> Self:
-        for name in vars(self).keys() & _Fitted.names:
-            delattr(self, name)
-        self._fit, self._schema = fit, schema
-        record_features(self, schema)
-        return self
-
-    def _coef(self) -> Array:
-        return self._of_features(self._fit.estimates.parameters)
-
-    def _intercept(self) -> Any:
-        if not self._fit.settings.fit_intercept:
-            return np.float64(0.0)
-        return self._by_target(self._fit.estimates.parameters[:, 0])
-
-    def _of_features(self, values: Array) -> Array:
-        features: Array = self._by_target(values[:, self._fit.products.layout.features])
-        return features
-
-    def _by_target(self, values: Array) -> Any:
-        return values[0] if self._schema.is_vector else values
-
-
-def _require_same_layout(fit: Fit, products: CrossProducts | WideProducts) -> None:
-    ours, theirs = fit.products.layout, products.layout
-    if ours.intercept != theirs.intercept:
-        raise ValueError(
-            "fit_intercept has changed since the earlier rows. Call fit to start anew."
-        )
-    if ours.n_targets != theirs.n_targets:
-        raise ValueError(
-            f"The model has {ours.n_targets} target(s), but the new rows have {theirs.n_targets}."
-        )
-
-
-def _require_mergeable(model: SweepOLSRegressor, other: object) -> None:
-    if not isinstance(other, SweepOLSRegressor):
-        raise TypeError(f"merge takes SweepOLSRegressor models, not {type(other).__name__}.")
-    require_fitted(other)
-    for name, ours in model._fit.settings._asdict().items():
-        if ours != (theirs := getattr(other._fit.settings, name)):
-            raise ValueError(f"Cannot merge models with {name}={ours!r} and {name}={theirs!r}.")
-    first, second = model._schema, other._schema
-    if first.n_features != second.n_features:
-        raise ValueError(
-            f"Cannot merge models of {first.n_features} and {second.n_features} features."
-        )
-    for j in range(first.n_features):
-        if (ours := feature_name(first.names, j)) != (theirs := feature_name(second.names, j)):
-            raise ValueError(
-                f"Cannot merge models with other columns: feature {j} is {ours!r} in one and "
-                f"{theirs!r} in another."
-            )
-    _require_same_layout(model._fit, other._fit.products)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import RegressorMixin
 
-from sweepreg._design.groups import FeatureGroups
-from sweepreg._design.training import require_fitted
+from sweepreg._design.terms import FeatureGroups
+from sweepreg._estimators import fitted
+from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.searching import SearchEstimator
 from sweepreg._model import prediction
 from sweepreg._numerics.arrays import Array, Mask
@@ -57,6 +57,10 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
 
     __module__ = "sweepreg"
 
+    coef_ = FittedAttribute(fitted.coef)
+    intercept_ = FittedAttribute(fitted.intercept)
+    n_features_ = FittedAttribute(lambda model: len(model.design.terms))
+
     def __init__(
         self,
         *,
@@ -68,7 +72,7 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         scoring: str | None = None,
         max_nodes: int = 20_000_000,
         fit_intercept: bool = True,
-        tol: float = 1e-10,
+        tol: float | None = None,
         weight_type: str = "precision",
         verbose: int = 0,
     ) -> None:
@@ -100,16 +104,11 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         -------
         self
         """
-        fit, schema, rows = self._fit_all_features(X, y, sample_weight, needs_folds=True)
-        folds = self._folds(X, fit, rows, params | {"groups": groups})
-        with self._search(fit, schema) as (search, terms):
-            outcome, fold_scores = search.cross_validate(folds)
-        self._adopt(outcome, terms, fit, schema, rows)
-        self.path_["score_std"] = fold_scores.std(axis=0)
-        self.n_features_, self._score_name = outcome.chosen.size, folds.score_name
-        coef, intercept = self._parameters()
-        self.coef_: Array = coef.astype(schema.dtype)
-        self.intercept_ = intercept.astype(schema.dtype)
+        full, rows = self._fit_all_features(X, y, sample_weight, needs_folds=True)
+        folds = self._folds(X, full.fit, rows, params | {"groups": groups})
+        with self._search(full) as search:
+            outcome = search.cross_validate(folds)
+        self._adopt(outcome, full, rows, folds.score_name)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -124,8 +123,7 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         -------
         ndarray of shape (n_samples,)
         """
-        require_fitted(self)
-        return prediction.predict(self, X, *self._parameters(), self._fit)
+        return prediction.predict(self._fitted_model(), X, fitted.set_by_hand(self))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return scikit-learn's R² of the predictions.
@@ -139,7 +137,7 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         -------
         float
         """
-        return prediction.score(self, X, y, sample_weight)
+        return prediction.score(self.predict, X, y, sample_weight)
 
     def is_estimable(self, X: Any) -> Mask:
         """Tell which rows obey every alias among the selected features.
@@ -153,11 +151,4 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         -------
         ndarray of shape (n_samples,)
         """
-        require_fitted(self)
-        return prediction.is_estimable(self, X, self._fit)
-
-    def _parameters(self) -> tuple[Array, Any]:
-        parameters, layout = self._fit.estimates.parameters[0], self._fit.products.layout
-        coef = np.zeros(len(self.support_))
-        coef[self.support_] = parameters[layout.features]
-        return coef, parameters[0] if layout.intercept else np.float64(0.0)
+        return prediction.is_estimable(self._fitted_model(), X)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,27 +15,18 @@ from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, metadata_routing
 
-from sweepreg._design.groups import (
-    ColumnFinder,
-    FeatureGroups,
-    as_list,
-    columns_by_term,
-    term_labels,
-)
+from sweepreg._design.design import Design
 from sweepreg._design.tables import is_dask
-from sweepreg._design.training import (
-    Schema,
-    check_choice,
-    record_features,
-    require_fitted,
-)
-from sweepreg._estimators.parameters import read_settings
+from sweepreg._design.terms import ColumnFinder, FeatureGroups, as_list
+from sweepreg._design.training import check_choice
+from sweepreg._estimators import fitted
+from sweepreg._estimators.parameters import check_count, read_settings
 from sweepreg._model import saving
 from sweepreg._model.fit import Fit
-from sweepreg._model.routes import fit_data
+from sweepreg._model.model import FittedModel, Selection, fit_model
 from sweepreg._numerics.arrays import Array, Indices, Mask
 from sweepreg._reduce.products import CrossProducts
-from sweepreg._reduce.rows import Rows, feature_name
+from sweepreg._reduce.rows import Rows
 from sweepreg._report.path_plot import plot_path
 from sweepreg._report.summarise import summary
 from sweepreg._report.summary import Summary
@@ -55,7 +47,13 @@ class SearchEstimator(BaseEstimator):
     scoring: str | None
     max_nodes: int
     verbose: int
-    _score_name: str
+
+    _fitted_model = fitted.fitted_model
+    __sklearn_is_fitted__ = fitted.is_fitted
+    __copy__ = fitted.shallow_copy
+    __deepcopy__ = fitted.deep_copy
+    __getstate__ = saving.get_state
+    __setstate__ = saving.set_state
 
     def summary(self, X: Any = None, y: Any = None, **options: Any) -> Summary | list[Summary]:
         """Return :func:`sweepreg.summary` of the fit on the selected features.
@@ -85,8 +83,7 @@ class SearchEstimator(BaseEstimator):
         -------
         matplotlib Axes
         """
-        require_fitted(self)
-        return plot_path(self.path_, self.support_, self._score_name, ax)
+        return plot_path(self._fitted_model(), ax)
 
     def get_metadata_routing(self) -> Any:
         """Route metadata, such as `groups`, to the splitter.
@@ -101,23 +98,17 @@ class SearchEstimator(BaseEstimator):
             splitter=self.cv if hasattr(self.cv, "split") else None, method_mapping=mapping
         )
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_fit" in vars(self)
-
     def __sklearn_tags__(self) -> Tags:
         tags: Tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
         tags.input_tags.sparse = tags.target_tags.required = True
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        return saving.save(vars(self))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(saving.load(state))
+    def _fitted_design(self) -> Design:
+        return self._fitted_model().design
 
     def _fit_all_features(
         self, X: Any, y: Any, sample_weight: Any, needs_folds: bool
-    ) -> tuple[Fit, Schema, Rows | None]:
+    ) -> tuple[FittedModel, Rows | None]:
         check_choice("method", self.method, METHODS)
         check_choice("scoring", "r2" if self.scoring is None else self.scoring, SCORINGS)
         check_count("min_features_to_select", self.min_features_to_select, 0)
@@ -127,16 +118,16 @@ class SearchEstimator(BaseEstimator):
                 "Cross-validation is not supported on Dask collections. Use SweepFeatureSelector "
                 "with a criterion that needs no folds, such as 'bic'."
             )
-        fit, schema, rows = fit_data(X, y, sample_weight, read_settings(self))
-        if (count := fit.products.layout.n_targets) > 1:
+        full, rows = fit_model(X, y, sample_weight, read_settings(self), type(self).__name__)
+        if (count := full.fit.layout.n_targets) > 1:
             raise ValueError(f"y should be a 1d array: selection is for one target, not {count}.")
-        if fit.n <= 1:
-            raise ValueError(f"Selection needs more than 1 sample, but n_samples={fit.n:g}.")
-        if not schema.is_vector:
-            warn(
-                "A column-vector y was passed when a 1d array was expected.", DataConversionWarning
-            )
-        return fit, schema._replace(is_vector=True), rows
+        if full.fit.n <= 1:
+            raise ValueError(f"Selection needs more than 1 sample, but n_samples={full.fit.n:g}.")
+        if not full.design.is_vector:
+            message = "A column-vector y was passed when a 1d array was expected."
+            warn(message, DataConversionWarning)
+        design = replace(full.design, is_vector=True).grouped(self.feature_groups)
+        return replace(full, design=design), rows
 
     def _folds(self, X: Any, fit: Fit, rows: Rows | None, metadata: dict[str, Any]) -> Folds:
         assert rows is not None  # Dask collections have been refused by now
@@ -151,65 +142,53 @@ class SearchEstimator(BaseEstimator):
         return Folds(rows, fit, splits, self.scoring or "r2")
 
     @contextmanager
-    def _search(self, fit: Fit, schema: Schema) -> Iterator[tuple[Search, dict[Hashable, Indices]]]:
-        names = [feature_name(schema.names, j) for j in range(schema.n_features)]
-        labels = term_labels(self.feature_groups, schema.names, names)
-        terms = columns_by_term(labels)
-        find = ColumnFinder(schema.names, len(names), "fixed_features")
+    def _search(self, full: FittedModel) -> Iterator[Search]:
+        design = full.design
+        terms = design.terms
+        labels = design.labels or design.input_names
+        find = ColumnFinder(design.given_names, design.n_inputs, "fixed_features")
         fixed = {
             item if item in terms else labels[find.position(item)]
             for item in ([] if self.fixed_features is None else as_list(self.fixed_features))
         }
-        check_count("min_features_to_select", self.min_features_to_select, 0, len(terms))
-        first = fit.products.layout.features.start
+        minimum = self.min_features_to_select
+        check_count("min_features_to_select", minimum, 0, len(terms))
+        columns = [members + full.fit.layout.features.start for members in terms.values()]
+        is_fixed = np.array([term in fixed for term in terms])
         with ExitStack() as stack:
-            tick: Any = lambda _: None  # noqa: E731
-            if self.verbose:
-                from tqdm.auto import tqdm
+            search = partial(
+                Search, full.fit, columns, is_fixed, self.method, minimum, self.max_nodes
+            )
+            if not self.verbose:
+                yield search(lambda _: None)
+                return
+            from tqdm.auto import tqdm
 
-                unit = " nodes" if self.method == "best_subset" else " steps"
-                tick = stack.enter_context(tqdm(desc=self.method, unit=unit)).update
-            columns = [members + first for members in terms.values()]
-            is_fixed = np.array([term in fixed for term in terms])
-            minimum = self.min_features_to_select
-            yield Search(fit, columns, is_fixed, self.method, minimum, self.max_nodes, tick), terms
+            unit = " nodes" if self.method == "best_subset" else " steps"
+            yield search(stack.enter_context(tqdm(desc=self.method, unit=unit)).update)
 
-    def _adopt(
-        self,
-        outcome: Outcome,
-        terms: dict[Hashable, Indices],
-        fit: Fit,
-        schema: Schema,
-        rows: Rows | None,
-    ) -> None:
+    def _adopt(self, outcome: Outcome, full: FittedModel, rows: Rows | None, name: str) -> None:
         if outcome.out_of_budget:
             warn(
                 f"Best subset search used up max_nodes={self.max_nodes:,}. The model is the best "
                 "found, and is not proved best. Raise max_nodes, or use method='stepwise'.",
                 ConvergenceWarning,
             )
-        owners = np.empty(schema.n_features, dtype=np.intp)
+        terms = full.design.terms
+        owners = np.empty(full.design.n_inputs, dtype=np.intp)
         widths = [len(columns) for columns in terms.values()]
         owners[np.concatenate(list(terms.values()))] = np.arange(len(terms)).repeat(widths)
-        support: Mask = outcome.chosen.selected[owners]
-        features = np.flatnonzero(support)
-        if rows is None or isinstance(fit.products, CrossProducts):
-            self._fit = Fit(fit.all_products().select(features), fit.settings)
+        selected = outcome.chosen.selected[owners]
+        support = np.flatnonzero(selected)
+        if rows is None or isinstance(full.fit.stored, CrossProducts):
+            fit = Fit.of_products(full.fit.all_products().select(support), full.fit.settings)
         else:
-            self._fit = Fit.from_rows(rows.select(features), fit.settings)
-        self._schema, self.support_, self.terms_ = schema, support, terms
-        self.path_ = _path_table(outcome, list(terms), owners)
-        record_features(self, schema)
-
-
-def check_count(name: str, value: object, low: int, high: float = np.inf) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Integral)
-        or not low <= int(value) <= high
-    ):
-        bounds = f"of at least {low}" if high == np.inf else f"from {low} to the {high} terms"
-        raise ValueError(f"{name} must be a whole number {bounds}, but is {value!r}.")
+            fit = Fit.of_rows(rows.select(support), full.fit.settings)
+        selection = Selection(_path_table(outcome, list(terms), owners), name)
+        fitted.adopt(self, FittedModel(replace(full.design, support=support), fit, selection))
+        self.support_: Mask = selected
+        self.terms_ = terms
+        self.path_ = selection.path
 
 
 def _path_table(outcome: Outcome, labels: list[Hashable], owners: Indices) -> dict[str, Array]:
@@ -229,4 +208,5 @@ def _path_table(outcome: Outcome, labels: list[Hashable], owners: Indices) -> di
         "rss": np.array([step.errors.rss[0] for step in outcome.path]),
         "score": outcome.scores,
     }
-    return table if outcome.proved is None else table | {"proved": outcome.proved}
+    extras = {"score_std": outcome.score_std, "proved": outcome.proved}
+    return table | {key: values for key, values in extras.items() if values is not None}

@@ -9,10 +9,11 @@ import numpy as np
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, TransformerTags
 
-from sweepreg._design.groups import FeatureGroups
 from sweepreg._design.tables import is_dask
-from sweepreg._design.training import check_choice, check_features, require_fitted
-from sweepreg._estimators.searching import SearchEstimator, check_count
+from sweepreg._design.terms import FeatureGroups
+from sweepreg._design.training import check_choice
+from sweepreg._estimators.parameters import check_count
+from sweepreg._estimators.searching import SearchEstimator
 from sweepreg._model.fit import Fit
 from sweepreg._numerics.arrays import Mask
 from sweepreg._selection import criteria
@@ -24,8 +25,6 @@ from sweepreg._warning import warn
 
 class _LazyOnDask:
     """Comes before `set_output`'s wrapper, which would pull a collection into memory."""
-
-    support_: Mask
 
     def transform(self: Any, X: Any) -> Any:
         """Keep the selected columns. A Dask collection stays lazy.
@@ -39,12 +38,12 @@ class _LazyOnDask:
         -------
         array-like of shape (n_samples, n_selected_features)
         """
-        require_fitted(self)
+        design = self._fitted_design()
         if not is_dask(X):
             return SelectorMixin.transform(self, X)
         from sweepreg._design.distributed import read_empty
 
-        check_features(self, X.shape[1], read_empty(X).names)
+        design.check(X.shape[1], read_empty(X).names)
         kept = np.flatnonzero(self.support_)
         return X[X.columns[kept].tolist()] if hasattr(X, "columns") else X[:, kept]
 
@@ -138,7 +137,7 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
         scoring: str | None = None,
         max_nodes: int = 20_000_000,
         fit_intercept: bool = True,
-        tol: float = 1e-10,
+        tol: float | None = None,
         weight_type: str = "precision",
         verbose: int = 0,
     ) -> None:
@@ -186,16 +185,13 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
                 "'bic' with method='best_subset', or a greedy method."
             )
         needs_folds = self.criterion == "cv"
-        fit, schema, rows = self._fit_all_features(X, y, sample_weight, needs_folds)
-        folds = (
-            self._folds(X, fit, rows, params | {"groups": groups}) if needs_folds and rows else None
-        )
-        criterion = self._criterion(fit, folds)
-        with self._search(fit, schema) as (search, terms):
-            size = self._size(len(terms), int(search.fixed.sum()))
+        full, rows = self._fit_all_features(X, y, sample_weight, needs_folds)
+        folds = self._folds(X, full.fit, rows, params | {"groups": groups}) if needs_folds else None
+        criterion = self._criterion(full.fit, folds)
+        with self._search(full) as search:
+            size = self._size(len(search.fixed), int(search.fixed.sum()))
             outcome = self._checked(search.select(criterion, size, folds), size)
-        self._adopt(outcome, terms, fit, schema, rows)
-        self._score_name = criterion.name
+        self._adopt(outcome, full, rows, criterion.name)
         return self
 
     def __sklearn_tags__(self) -> Tags:
@@ -204,7 +200,6 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
         return tags
 
     def _get_support_mask(self) -> Mask:
-        require_fitted(self)
         return self.support_
 
     def _criterion(self, fit: Fit, folds: Folds | None) -> Criterion:

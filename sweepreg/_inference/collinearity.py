@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sweepreg._numerics.arrays import Array, Indices, reciprocal, row_squares
+from sweepreg._numerics.tolerances import DOUBTFUL, NEARLY_ALIASED, RESOLUTION
 from sweepreg._reduce.rows import Rows
-from sweepreg._solve.relations import without_noise
-from sweepreg._solve.solution import Solution
-
-# A kept column is nearly aliased if earlier ones leave less than this share of its norm.
-NEARLY = 1e-3
+from sweepreg._solve.aliases import without_noise
+from sweepreg._solve.solution import Solution, residual_df
+from sweepreg._solve.solver import solve_rows
 
 
 class Dependence(NamedTuple):
@@ -29,7 +28,9 @@ class Dependence(NamedTuple):
 def variance_inflation(solution: Solution) -> Array:
     """Return the factor for each parameter: NaN for the intercept and for aliased ones."""
     factors = np.full(solution.layout.n_parameters, np.nan)
-    factors[solution.kept] = row_squares(solution.root.T * _spreads(solution)[solution.kept, None])
+    factors[solution.kept] = row_squares(
+        solution.inverse_root.T * _spreads(solution)[solution.kept, None]
+    )
     factors[: solution.layout.features.start] = np.nan
     return factors
 
@@ -37,17 +38,17 @@ def variance_inflation(solution: Solution) -> Array:
 def condition_number(solution: Solution) -> float:
     """Of the kept features, centred if there is an intercept, and scaled to unit norm."""
     first = solution.layout.features.start
-    inverse = solution.root[first:, first:] * _spreads(solution)[solution.kept[first:]]
+    inverse = solution.inverse_root[first:, first:] * _spreads(solution)[solution.kept[first:]]
     return float(np.linalg.cond(inverse)) if inverse.size else np.nan
 
 
 def near_aliases(solution: Solution) -> list[Dependence]:
     """Find kept columns that earlier ones all but explain, as rounding in a CSV leaves them."""
-    kept, root, spreads = solution.kept, solution.root, _spreads(solution)
+    kept, root, spreads = solution.kept, solution.inverse_root, _spreads(solution)
     residuals = 1 / root.diagonal()
-    df = max(solution.products.n_rows - solution.rank, 1)
+    df = max(residual_df(solution.products.n_rows, solution.rank), 1)
     found = []
-    for k in np.flatnonzero(np.abs(residuals) < NEARLY * spreads[kept]):
+    for k in np.flatnonzero(np.abs(residuals) < NEARLY_ALIASED * spreads[kept]):
         coefs = without_noise(
             -root[None, k, :k] * residuals[k],
             kept[k : k + 1],
@@ -60,9 +61,9 @@ def near_aliases(solution: Solution) -> list[Dependence]:
     return found
 
 
-def aliases(solution: Solution, terms: Sequence[Indices] | None, tol: float) -> list[Dependence]:
+def aliases(solution: Solution, terms: Sequence[Indices] | None) -> list[Dependence]:
     """Give each aliased column's equation: within its own term, where there is one."""
-    relations, spreads = solution.relations, _spreads(solution)[solution.aliased]
+    relations, spreads = solution.aliases, _spreads(solution)[solution.aliased]
     shares = relations.residuals * reciprocal(spreads, spreads > 0)
     kind = "unknown" if terms is None else "extrinsic"
     found = {
@@ -80,23 +81,26 @@ def aliases(solution: Solution, terms: Sequence[Indices] | None, tol: float) -> 
             found[column] = found[column]._replace(kind="intrinsic")
         # A dummy trap can hide behind a level that is aliased with another term.
         if len(own) < len(aliased) and len(term) > 1:
-            for column, coefs, sources in _within_term(solution, term, tol):
+            for column, coefs, sources in _within_term(solution, term):
                 if column in aliased:
                     found[column] = Dependence(
                         column, coefs, sources, found[column].share, "intrinsic"
                     )
+    for column in relations.aliased[relations.is_dust].tolist():
+        found[column] = found[column]._replace(kind="rounding")
     return list(found.values())
 
 
-def _within_term(
-    solution: Solution, term: Indices, tol: float
-) -> Iterator[tuple[int, Array, Indices]]:
+def _within_term(solution: Solution, term: Indices) -> Iterator[tuple[int, Array, Indices]]:
     """Find the aliases of one term by itself, with its coordinates standing in for rows."""
     layout, moments = solution.layout, solution.moments
     columns = np.append(layout.constant, term) if solution.spans_constant else term
-    X, precision = solution.coordinates[:, columns], max(1e-13, moments.epsilon[columns].max())
+    X, precision = (
+        solution.coordinates[:, columns],
+        max(10 * RESOLUTION, moments.epsilon[columns].max()),
+    )
     rows = Rows(X, np.zeros((len(X), 1)), None, False, np.full(len(columns), precision))
-    within = Solution.from_rows(rows, max(tol, precision)).relations
+    within = solve_rows(rows, max(DOUBTFUL, precision)).aliases
     sources = columns[within.kept]
     for column, coefs in zip(columns[within.aliased].tolist(), within.coefs, strict=True):
         coefs[:1] += moments.shift[column] - coefs @ moments.shift[sources]

@@ -14,13 +14,12 @@ from sweepreg._inference.observations import (
     not_training_rows,
 )
 from sweepreg._model.fit import Fit
-from sweepreg._numerics.arrays import Array, Indices, Mask, reciprocal, row_squares
+from sweepreg._numerics.arrays import EPSILON, Array, Indices, Mask, reciprocal, row_squares
 from sweepreg._numerics.threads import sum_over
+from sweepreg._numerics.tolerances import RESOLUTION, RESOLVED
 from sweepreg._reduce.rows import Rows
 
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
-# A standard error below this share of the classical one is what rounding left of a zero.
-VANISHING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -47,14 +46,14 @@ class Covariance:
             return classical
         variances = np.einsum("ij,ij->i", directions @ self.matrix, directions)
         terms = (np.abs(directions) @ np.sqrt(np.abs(self.matrix.diagonal()))) ** 2
-        rounding = np.maximum(1e-14 * terms, VANISHING**2 * classical)
+        rounding = np.maximum(RESOLUTION * terms, RESOLVED**2 * classical)
         undefined = self.rests_on_unknown(directions) | (variances < rounding)
         return np.where(undefined, np.nan, variances)
 
     def rests_on_unknown(self, directions: Array) -> Mask:
         if self.unknown is None:
             return np.zeros(len(directions), dtype=bool)
-        return row_squares(directions @ self.unknown.T) > 1e-16 * row_squares(directions)
+        return row_squares(directions @ self.unknown.T) > EPSILON * row_squares(directions)
 
 
 def classical(fit: Fit) -> list[Covariance]:
@@ -168,7 +167,7 @@ def _outer_sums(fit: Fit, scores: Array) -> Array:
 
 
 def _small_sample(fit: Fit, used: int) -> float:
-    df = fit.n - fit.solution.rank
+    df = fit.estimates.df_resid[0]
     return (fit.n - used) / df if df > 0 else np.nan
 
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
 
-from sweepreg._inference.covariance import VANISHING, Covariance
-from sweepreg._model.fit import Fit, ratio
-from sweepreg._numerics.arrays import EPSILON, Array, Indices, Mask, reciprocal
+from sweepreg._inference.covariance import Covariance
+from sweepreg._model.fit import Fit
+from sweepreg._numerics.arrays import Array, Indices, Mask, ratio, reciprocal
+from sweepreg._numerics.tolerances import AGREEMENT, RESOLVED
+from sweepreg._solve.left_to_right import keep_leftmost
+from sweepreg._solve.noise import Noise
 from sweepreg._solve.solution import Solution
-from sweepreg._solve.square_root import SquareRoot
-from sweepreg._solve.tableau import Tableau
-
-# Weights and equations that agree to this share are the same.
-_AGREEMENT = 1e-9
 
 
 class FTest(NamedTuple):
@@ -30,7 +29,7 @@ class Tester:
     """Tests on one target, under one covariance."""
 
     def __init__(self, fit: Fit, target: int, covariance: Covariance) -> None:
-        self._solution, self._tol = fit.solution, fit.settings.tol
+        self._solution = fit.solution
         self._target, self._covariance = target, covariance
 
     def overall(self) -> FTest:
@@ -57,28 +56,22 @@ class Tester:
     def sequential(self, terms: Sequence[Indices]) -> Iterator[FTest]:
         """Test each term against those before it. Terms are lists of parameters."""
         solution = self._solution
-        if (np.diff(np.concatenate([[-1], *terms])) > 0).all():
-            effects = self._effects()
-            for term in terms:
-                yield self._of_axes(
-                    effects, slice(*solution.kept.searchsorted([term[0], term[-1] + 1]))
-                )
+        effects = self._effects()
+        first = solution.layout.features.start
+        order = np.concatenate([np.arange(first), *map(solution.in_sweep_order, terms)])
+        edges = np.cumsum([first, *map(len, terms)])
+        if not solution.reordered and (np.diff(order) > 0).all():
+            for start, stop in pairwise(solution.kept.searchsorted(edges)):
+                yield self._of_axes(effects, slice(start, stop))
             return
-        tableau = Tableau.from_solution(
-            solution,
-            self._tol,
-            solution.layout.model_columns(self._target),
-            SquareRoot.of_kept(solution),
-        )
-        for term in terms:
-            entered = term[[bool(tableau.enter(column)[0]) for column in term]]
-            directions = tableau.duals(entered)[0, :, : solution.rank]
-            coefs = tableau.coefficients()[0, entered]
-            yield self._wald(directions, self._without_rounding(coefs, directions))
+        leftmost = keep_leftmost(solution.coordinates[:, order], _entry_noise(solution).take(order))
+        for start, stop in pairwise(leftmost.kept.searchsorted(edges)):
+            axes = leftmost.axes[start:stop]
+            yield self._f_test(axes, self._without_rounding(axes @ effects))
 
     def drop_one(self, terms: Sequence[Indices]) -> Iterator[FTest]:
         """Test each term against all others, whose aliased columns may then come back in."""
-        solution, relations = self._solution, self._solution.relations
+        solution, relations = self._solution, self._solution.aliases
         positions = np.full(solution.layout.n_parameters, -1)
         positions[solution.kept] = np.arange(solution.rank)
         norms = np.sqrt(solution.moments.squares[solution.kept])
@@ -91,7 +84,7 @@ class Tester:
                 _null_space(returning[returning.any(axis=1)], _precision(solution)) * norms[own]
             )
             estimates = solution.estimates[self._target, own]
-            directions = weights @ solution.root[:, own].T
+            directions = weights @ solution.inverse_root[:, own].T
             yield self._wald(directions, self._without_rounding(weights @ estimates, directions))
 
     def _effects(self) -> Array:
@@ -102,8 +95,7 @@ class Tester:
         solution = self._solution
         if not solution.perfect[self._target]:
             return values
-        floor = 64 * EPSILON * np.sqrt(solution.factor.targets.full_sizes[self._target])
-        floor += EPSILON * solution.moments.raw_norms[solution.layout.n_design + self._target]
+        floor = solution.perfect_floors[self._target]
         scale = 1 if directions is None else np.linalg.norm(directions, axis=1)
         return np.where(np.abs(values) > floor * scale, values, 0.0)
 
@@ -131,14 +123,14 @@ class Tester:
             matrix = covariance.between(axes)
             variances, rotation = np.linalg.eigh(np.nan_to_num(matrix))
             # With more restrictions than clusters, for one, the matrix is singular.
-            regular = variances[0] > VANISHING * variances[-1]
+            regular = variances[0] > RESOLVED * variances[-1]
             f = float((effects @ rotation) ** 2 @ (1 / variances)) / df if regular else np.nan
         return FTest(df, sum_sq, f, float(special.fdtrc(df, covariance.df, f)))
 
 
 def estimable(solution: Solution, weights: Array) -> Mask:
     """Tell which linear functions of the parameters do not depend on what was dropped."""
-    relations = solution.relations
+    relations = solution.aliases
     kept, aliased = weights[:, relations.kept], weights[:, relations.aliased]
     size = np.abs(kept) @ np.abs(relations.coefs).T + np.abs(aliased)
     agrees: Mask = np.abs(kept @ relations.coefs.T - aliased) <= _precision(solution) * size
@@ -154,22 +146,34 @@ def independent_restrictions(weights: Array, values: Array) -> Indices:
         raise ValueError("Every row of L needs a weight other than 0.")
     scaled, values = scaled / lengths[:, None], values / lengths
     triangle, order = linalg.qr(scaled.T, mode="r", pivoting=True)
-    chosen = np.sort(order[: np.count_nonzero(np.abs(triangle.diagonal()) > 1e-12)])
+    chosen = np.sort(order[: np.count_nonzero(np.abs(triangle.diagonal()) > RESOLVED)])
     implied = np.linalg.lstsq(scaled[chosen].T, scaled.T, rcond=None)[0].T @ values[chosen]
     if (
         len(chosen) < len(values)
-        and np.abs(implied - values).max() > _AGREEMENT * np.abs(values).max()
+        and np.abs(implied - values).max() > AGREEMENT * np.abs(values).max()
     ):
         raise ValueError("The rows of L are dependent, and their values contradict each other.")
     return chosen.astype(np.intp)
 
 
+def _entry_noise(solution: Solution) -> Noise:
+    """Return noise by which any order of the columns comes to the rank of the fit."""
+    noise = solution.noise
+    if not solution.reordered:
+        return noise
+    # The fit's coordinates hold nothing beyond its rank, and in any direction that they do
+    # hold, some kept column has this much.
+    thresholds = noise.tolerated
+    thresholds[solution.kept] = noise.levels[solution.kept] / (4 * np.sqrt(solution.rank))
+    return Noise.of_thresholds(thresholds)
+
+
 def _precision(solution: Solution) -> float:
     """Return how well the alias equations are known, given the dtype of the data."""
-    return max(_AGREEMENT, 100 * float(solution.moments.epsilon.max()))
+    return max(AGREEMENT, 100 * float(solution.moments.epsilon.max()))
 
 
-def _null_space(vectors: Array, precision: float = _AGREEMENT) -> Array:
+def _null_space(vectors: Array, precision: float = AGREEMENT) -> Array:
     """Return orthonormal rows that are orthogonal to these."""
     if not len(vectors):
         return np.eye(vectors.shape[1])

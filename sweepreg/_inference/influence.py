@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sweepreg._design.tables import Numeric
 from sweepreg._inference.observations import (
     Observations,
     blocks_of,
     is_training_tally,
 )
-from sweepreg._model.fit import Fit, ratio
-from sweepreg._numerics.arrays import Array
+from sweepreg._model.fit import Fit
+from sweepreg._model.prediction import fitted_values
+from sweepreg._numerics.arrays import Array, ratio
 from sweepreg._numerics.threads import sum_over
 from sweepreg._reduce.rows import Rows
 
@@ -36,6 +38,9 @@ def place(fit: Fit, rows: Rows) -> Placement:
         return block.tally()
 
     tally = sum_over(fill, blocks_of(len(rows), fit), rows.n_jobs)
+    if fit.departs_from_sweep:
+        columns = Numeric(rows.X, rows.epsilon, None, False)
+        residuals = rows.Y - fitted_values(fit, columns, fit.estimates.parameters)
     return Placement(residuals, leverages, precisions, is_training_tally(fit, rows, tally))
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from sweepreg._model.fit import Fit
-from sweepreg._numerics.arrays import EPSILON, Array, Indices, row_squares
+from sweepreg._numerics.arrays import Array, Indices, row_squares
+from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION, RESOLVED, SAME_ROWS
 from sweepreg._reduce.rows import Rows, row_blocks
 from sweepreg._reduce.survey import raise_if_not_finite
 
@@ -15,6 +16,7 @@ class Observations:
 
     def __init__(self, fit: Fit, rows: Rows, index: slice | Indices) -> None:
         self._solution = fit.solution
+        self._magnitudes = fit.solution.factorization.magnitudes[-rows.layout.n_targets :]
         self.design, self.residuals = fit.solution.rebase(rows, index)
         weights = np.ones(len(self.design)) if rows.weights is None else rows.weights[index]
         self.counts, self.precisions = (weights > 0) * 1.0, weights.astype(np.float64, copy=False)
@@ -27,13 +29,11 @@ class Observations:
         coordinates = self._solution.whiten(self.design)
         coordinates[self.precisions == 0] = 0.0
         leverages = self.precisions * row_squares(coordinates)
-        if (near := np.flatnonzero(np.abs(1 - leverages) < 1e-10)).size:
+        if (near := np.flatnonzero(np.abs(1 - leverages) < CLEAR_CUT * RESOLVED)).size:
             # A gross outlier comes as close to 1, but is left with a residual.
-            rounding = 1e-12 * np.sqrt(
-                self._solution.factor.targets.sizes / self.precisions[near, None]
-            )
+            rounding = RESOLVED * np.sqrt(self._magnitudes / self.precisions[near, None])
             fitted_exactly = (np.abs(self.residuals[near]) <= rounding).all(axis=1)
-            leverages[near[fitted_exactly | (leverages[near] > 1 - 1e-13)]] = 1.0
+            leverages[near[fitted_exactly | (leverages[near] > 1 - 10 * RESOLUTION)]] = 1.0
         return coordinates, leverages
 
     def tally(self) -> Array:
@@ -53,20 +53,20 @@ def is_training_tally(fit: Fit, rows: Rows, tally: Array) -> bool:
     """Tell by their tally whether these are the training rows. NaN among them is an error."""
     if not np.isfinite(tally).all():
         raise_if_not_finite(rows)
-    solution, layout, norms = fit.solution, rows.layout, fit.solution.moments.raw_norms
+    solution = fit.solution
+    layout = rows.layout
     totals, squares, sums = np.split(tally, [2, 2 + layout.n_targets])
     sums, residual_norms = sums.reshape(solution.rank, layout.n_targets + 1), np.sqrt(solution.rss)
-    terms = norms[layout.targets] + np.abs(solution.estimates) @ norms[solution.kept]
-    slack = 1e-6 * residual_norms + solution.perfect * 64 * EPSILON * terms
-    expected = np.array([solution.moments.weight, fit.n])
+    slack = SAME_ROWS * residual_norms + solution.perfect * CLEAR_CUT * solution.perfect_floors
+    expected = np.array([solution.moments.total_weight, fit.n])
     # With an intercept, the constant has a part in the first coordinate alone.
     constant = np.eye(1, solution.rank)[0] * expected[0] ** 0.5
     if not layout.intercept:
         constant = solution.coordinates[:, layout.constant]
     return bool(
-        (np.abs(totals - expected) <= 1e-6 * expected).all()
+        (np.abs(totals - expected) <= SAME_ROWS * expected).all()
         and (np.abs(np.sqrt(squares) - residual_norms) <= slack).all()
-        and (np.abs(sums[:, 0] - constant) <= 1e-6 * expected[0] ** 0.5).all()
+        and (np.abs(sums[:, 0] - constant) <= SAME_ROWS * expected[0] ** 0.5).all()
         and (np.abs(sums[:, 1:]) <= slack).all()
     )
 

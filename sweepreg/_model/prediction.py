@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import copy
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.metrics import r2_score
 
+from sweepreg._design.design import Design
 from sweepreg._design.tables import Numeric, is_dask, refuse_dask
-from sweepreg._design.training import check_features, read_new_rows
+from sweepreg._design.training import read_targets, read_weights
 from sweepreg._model.fit import Fit
+from sweepreg._model.model import FittedModel
 from sweepreg._numerics.arrays import Array, Mask
 from sweepreg._numerics.threads import sum_over
 from sweepreg._reduce.rows import Rows, Scratch, row_blocks
@@ -21,110 +25,136 @@ _BLOCK_CELLS = 2**19
 
 
 class NotEstimableWarning(UserWarning):
-    """Some rows break an alias that held in training, so their predictions are arbitrary."""
+    """Some rows break an alias that held in training, so the data do not fix their predictions.
+
+    Attributes
+    ----------
+    count : int
+        The number of such rows.
+    """
+
+    def __init__(self, message: str, count: int = 0) -> None:
+        super().__init__(message)
+        self.count = count
 
 
-def predict(estimator: Any, X: Any, coef: Array, intercept: Any, fit: Fit | None) -> Array:
+class Line(NamedTuple):
+    """Coefficients of all the inputs, in the shapes of `coef_` and `intercept_`."""
+
+    coef: Array
+    intercept: Any
+
+    @classmethod
+    def of(cls, model: FittedModel, parameters: Array) -> Line:
+        design = model.design
+        layout = model.fit.layout
+        coef = parameters[:, layout.features]
+        if design.support is not None:
+            coef = np.zeros((len(parameters), design.n_inputs))
+            coef[:, design.support] = parameters[:, layout.features]
+        which = 0 if design.is_vector else slice(None)
+        return cls(coef[which], parameters[which, 0] if layout.intercept else np.float64(0.0))
+
+
+def predict(model: FittedModel, X: Any, by_hand: Line | None = None) -> Array:
     """Predict in float32 if both the training rows and these are, and else in float64."""
-    narrow = fit is not None and estimator._schema.is_float32
-    coef, intercept = _as_set(estimator, "coef_", coef), _as_set(estimator, "intercept_", intercept)
+    design = model.design
+    fit = model.fit
+    model.raise_if_aliased()
+    line = by_hand or Line.of(model, fit.estimates.parameters)
     if is_dask(X):
-        from sweepreg._design.distributed import map_rows, read_empty
+        return _lazily(partial(predict, model, by_hand=by_hand), design, X, line.coef.shape[:-1])
 
-        empty = read_empty(X)
-        check_features(estimator, X.shape[1], empty.names)
-        like = np.empty((0, *coef.shape[:-1]), np.float32 if narrow and empty.is_float32 else float)
-        return map_rows(copy.deepcopy(estimator).predict, X, like)
-
-    features = read_new_rows(estimator, X)
-    dtype = np.float32 if narrow and features.is_float32 else np.float64
-    predictions = linear_combination(features, coef, intercept, dtype)
-    if fit is not None and fit.estimates.aliased.any():
-        _warn_if_not_estimable(fit, _selected(estimator, features))
+    inputs = design.inputs(X, to_predict=True)
+    dtype = design.dtype if inputs.is_float32 else np.float64
+    if fit.stored is None:
+        return linear_combination(inputs, by_hand or Line.of(model, fit.predicting), dtype)
+    predictions = linear_combination(inputs, line, dtype)
+    if fit.estimates.aliased.any() and (broken := ~estimable(fit, design.columns(inputs))).any():
+        message = "Some rows break an alias of the training data. See is_estimable(X)."
+        warn(NotEstimableWarning(message, int(broken.sum())))
+        if by_hand is None and fit.predicting is not fit.estimates.parameters:
+            shortest = linear_combination(inputs, Line.of(model, fit.predicting), dtype)
+            predictions[broken] = shortest[broken]
     return predictions
 
 
-def score(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    from sklearn.metrics import r2_score
+def predict_by_hand(design: Design, X: Any, line: Line) -> Array:
+    """Predict from coefficients that were set on an estimator which was never fitted."""
+    if is_dask(X):
+        return _lazily(partial(predict_by_hand, design, line=line), design, X, line.coef.shape[:-1])
+    return linear_combination(design.inputs(X, to_predict=True), line, np.float64)
 
+
+def score(predict: Callable[[Any], Array], X: Any, y: Any, sample_weight: Any) -> float:
     if is_dask(X):
         from sweepreg._design.distributed import r2_of
 
-        return r2_of(estimator.predict, X, y, sample_weight)
+        return r2_of(predict, X, y, sample_weight)
     refuse_dask(y=y, sample_weight=sample_weight)
-    return float(r2_score(y, estimator.predict(X), sample_weight=sample_weight))
+    predictions = predict(X)
+    targets, _ = read_targets(y, len(predictions))
+    weights = read_weights(sample_weight, len(predictions))
+    return float(r2_score(targets, predictions, sample_weight=weights))
 
 
-def is_estimable(estimator: Any, X: Any, fit: Fit) -> Mask:
+def is_estimable(model: FittedModel, X: Any) -> Mask:
     if is_dask(X):
         from sweepreg._design.distributed import map_rows
 
-        return map_rows(copy.deepcopy(estimator).is_estimable, X, np.empty(0, dtype=bool))
-    features = read_new_rows(estimator, X)
-    raise_if_not_finite(as_rows(features))
-    return estimable(fit, _selected(estimator, features))
+        return map_rows(partial(is_estimable, model), X, np.empty(0, dtype=bool))
+    inputs = model.design.inputs(X, to_predict=True)
+    raise_if_not_finite(as_rows(inputs))
+    return estimable(model.fit, model.design.columns(inputs))
 
 
-def linear_combination(features: Numeric, coef: Array, intercept: Any, dtype: type) -> Array:
+def estimable(fit: Fit, columns: Numeric) -> Mask:
+    if not fit.estimates.aliased.any():
+        return np.ones(columns.table.shape[0], dtype=bool)
+    return fit.solution.aliases.obeyed_by(columns.table, columns.epsilon)
+
+
+def fitted_values(fit: Fit, columns: Numeric, parameters: Array) -> Array:
+    """Return a column for each target, in float64."""
+    intercept = parameters[:, 0] if fit.layout.intercept else 0.0
+    return linear_combination(columns, Line(parameters[:, fit.layout.features], intercept), float)
+
+
+def linear_combination(inputs: Numeric, line: Line, dtype: type) -> Array:
     """Compute in float64 whatever the input, since large terms may cancel."""
-    X: Any = features.table
-    columns = np.ascontiguousarray(coef.T, dtype=np.float64)
+    X: Any = inputs.table
+    coefs = np.ascontiguousarray(line.coef.T, dtype=np.float64)
     # BLAS may skip a column whose coefficient is 0, and with it any NaN there.
-    unused = np.flatnonzero(~np.atleast_2d(coef).any(axis=0))
-    whole = sparse.issparse(X) or (isinstance(X, np.ndarray) and X.dtype == np.float64)
-    parts, scratch = {}, Scratch()
+    unused = np.flatnonzero(~np.atleast_2d(line.coef).any(axis=0))
+    at_once = sparse.issparse(X) or (isinstance(X, np.ndarray) and X.dtype == np.float64)
+    parts = {}
+    scratch = Scratch()
 
     def multiply(index: slice) -> float:
-        block = X if whole else X[index]
-        if not whole and block.dtype != np.float64:
-            order: Any = "F" if block.strides[0] < block.strides[1] else "C"
-            widened = scratch.take(block.size).reshape(block.shape, order=order)
-            widened[:], block = block, widened
-        product = block @ columns
-        product += intercept
+        block = X if at_once else scratch.widened(X[index])
+        product = block @ coefs
+        product += line.intercept
         parts[index.start] = product.astype(dtype, copy=False)
         return float(product.sum() + (block[:, unused].sum() if len(unused) else 0))
 
     n_rows, width = X.shape
-    blocks = (
-        [slice(0, n_rows)] if whole else row_blocks(n_rows, width, _BLOCK_CELLS // max(width, 1))
-    )
+    blocks = [slice(0, n_rows)]
+    if not at_once:
+        blocks = row_blocks(n_rows, width, _BLOCK_CELLS // max(width, 1))
     if not np.isfinite(sum_over(multiply, blocks, None)):
-        raise_if_not_finite(as_rows(features))
-    return parts[0] if whole else np.concatenate([parts[block.start] for block in blocks])
+        raise_if_not_finite(as_rows(inputs))
+    return parts[0] if at_once else np.concatenate([parts[block.start] for block in blocks])
 
 
-def as_rows(features: Numeric, n_targets: int = 1, intercept: bool = True) -> Rows:
+def as_rows(inputs: Numeric, n_targets: int = 1, intercept: bool = True) -> Rows:
     """Return rows whose targets are all zero."""
-    zeros = np.broadcast_to(0.0, (features.table.shape[0], n_targets))
-    return Rows(features.table, zeros, None, intercept, features.epsilon, features.names)
+    zeros = np.broadcast_to(0.0, (inputs.table.shape[0], n_targets))
+    return Rows(inputs.table, zeros, None, intercept, inputs.epsilon, inputs.names)
 
 
-def estimable(fit: Fit, features: Numeric) -> Mask:
-    if not fit.estimates.aliased.any():
-        return np.ones(features.table.shape[0], dtype=bool)
-    return fit.solution.relations.obeyed_by(features.table, features.epsilon)
+def _lazily(function: Callable[[Any], Array], design: Design, X: Any, shape: Any) -> Array:
+    from sweepreg._design.distributed import map_rows, read_empty
 
-
-def _as_set(estimator: Any, name: str, fitted: Any) -> Any:
-    """Return what the user has put in an attribute, or else its value before any rounding."""
-    if name not in vars(estimator):
-        return fitted
-    shown = np.asarray(vars(estimator)[name])
-    unchanged = shown.dtype == np.float32 and np.array_equal(shown, np.float32(fitted))
-    return fitted if unchanged else shown
-
-
-def _selected(estimator: Any, features: Numeric) -> Numeric:
-    selects = hasattr(estimator, "support_")
-    return features.select(np.flatnonzero(estimator.support_)) if selects else features
-
-
-def _warn_if_not_estimable(fit: Fit, features: Numeric) -> None:
-    if count := int((~estimable(fit, features)).sum()):
-        warn(
-            f"{count:,} of {features.table.shape[0]:,} rows are not estimable: they break a "
-            "linear relation that held among the training features, so their predictions depend "
-            "on how the aliases were resolved. is_estimable(X) tells which rows.",
-            NotEstimableWarning,
-        )
+    empty = read_empty(X)
+    design.check(X.shape[1], empty.names)
+    return map_rows(function, X, np.empty((0, *shape), design.dtype if empty.is_float32 else float))

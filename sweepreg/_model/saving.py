@@ -1,4 +1,4 @@
-"""The saved form of fitted state: plain arrays and builtins, under a format number.
+"""The saved form of a model: plain arrays and builtins, under a format number.
 
 Nothing here names a class of the package, so classes can change while saved models keep
 opening. A change to these keys needs a new number, and a migration from the old one.
@@ -6,81 +6,114 @@ opening. A change to these keys needs a new number, and a migration from the old
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
-from sweepreg._design.training import Schema
-from sweepreg._model.fit import Estimates, Fit, Settings
+import numpy as np
+
+from sweepreg._design.design import Design
+from sweepreg._model.fit import Estimates, Fit, Recorded, Settings
+from sweepreg._model.migrations import State, from_format_1
+from sweepreg._model.model import FittedModel, Selection
 from sweepreg._numerics.double_double import DoubleDouble
-from sweepreg._reduce.gram import Basis, Gram
-from sweepreg._reduce.moments import Moments
+from sweepreg._reduce.basis import Basis
+from sweepreg._reduce.gram import Gram
+from sweepreg._reduce.moments import Moments, WeightSummary
 from sweepreg._reduce.products import CrossProducts
 from sweepreg._reduce.rows import Layout
+from sweepreg._solve.factorization import Pivoting
+from sweepreg._solve.solver import restore
 from sweepreg._solve.wide import WideProducts
 
-FORMAT = 1
+FORMAT = 2
 
-State = dict[str, Any]
+_DESIGN_KEYS = ("n_inputs", "given_names", "is_float32", "is_vector", "labels", "support")
+_MOMENT_KEYS = ("shift", "sums", "squares", "epsilon", "total_weight")
 
 
-def save(attributes: State) -> State:
-    """Return an estimator's attributes with the package's own objects written out."""
-    state = {**attributes, "_sweepreg_format": FORMAT}
-    if "_fit" in state:
-        state["_fit"], state["_schema"] = _save_fit(state["_fit"]), state["_schema"]._asdict()
+def get_state(estimator: Any) -> State:
+    """Return an estimator's attributes, with its model written out."""
+    state = {**vars(estimator), "_sweepreg_format": FORMAT}
+    if "_model" in state:
+        model: FittedModel = state["_model"]
+        state["_model"] = {
+            "design": {key: getattr(model.design, key) for key in _DESIGN_KEYS},
+            "fit": _save_fit(model.fit, model.is_stream),
+            "selection": model.selection and model.selection._asdict(),
+            "is_stream": model.is_stream,
+        }
     return state
 
 
-def load(state: State) -> State:
+def set_state(estimator: Any, state: State) -> None:
     attributes = dict(state)
     if (saved := attributes.pop("_sweepreg_format")) > FORMAT:
         raise ValueError(
             f"This model was saved in format {saved} by a newer sweepreg, and this one reads "
             f"formats up to {FORMAT}. Upgrade sweepreg."
         )
-    if "_fit" in state:
-        attributes["_fit"], attributes["_schema"] = (
-            _load_fit(state["_fit"]),
-            Schema(**state["_schema"]),
+    if saved == 1:
+        attributes = from_format_1(attributes)
+    if model := attributes.get("_model"):
+        attributes["_model"] = FittedModel(
+            Design(**model["design"], owner=type(estimator).__name__),
+            _load_fit(model["fit"]),
+            model["selection"] and Selection(**model["selection"]),
+            model["is_stream"],
         )
-    return attributes
+    vars(estimator).update(attributes)
 
 
-def _save_fit(fit: Fit) -> State:
-    state: State = {"settings": fit.settings._asdict(), "estimates": dict(vars(fit.estimates))}
-    products = fit.products
-    if isinstance(products, WideProducts):
-        state["wide"] = {
-            "features": products.features,
-            "moments": dict(vars(products.moments)),
-            "coordinates": products.coordinates,
-        }
-        products = products.leading
+def _save_fit(fit: Fit, is_stream: bool) -> State:
+    state = {"settings": fit.settings._asdict(), "estimates": fit.estimates._asdict(), "n": fit.n}
+    stored = fit.stored
+    # Cross-products of so few rows would give the rows back.
+    if stored is None or (fit.layout.n_features >= stored.moments.weights.n_rows and not is_stream):
+        return state | {"predicting": fit.predicting, "singular_values": fit.singular_values}
+    solution = fit.solution
+    products = solution.products
     matrices = (products.gram.products, products.gram.target_squares)
+    basis = products.basis
     return state | {
         "gram": [[m.hi, m.lo] if products.is_extended else [m] for m in matrices],
-        "basis": None if products.basis is None else dict(vars(products.basis)),
-        "moments": dict(vars(products.moments)),
-        "n_rows": products.n_rows,
-        "log_weights": products.log_weights,
+        "basis": basis and {"changed": basis.changed, "coefs": basis.coefs},
+        "moments": {key: getattr(products.moments, key) for key in _MOMENT_KEYS},
+        "weights": products.moments.weights._asdict(),
+        "pivoting": solution.pivoting._asdict(),
+        "trusted": solution.noise.thresholds == 0,
     }
 
 
 def _load_fit(state: State) -> Fit:
     settings = Settings(**state["settings"])
-    n_design, width = state["gram"][0][0].shape
-    products = CrossProducts(
-        Layout(n_design - 1, width - n_design, settings.fit_intercept),
-        Gram(*(DoubleDouble(*parts) if len(parts) == 2 else parts[0] for parts in state["gram"])),
-        None if state["basis"] is None else Basis(**state["basis"]),
-        Moments(**state["moments"]),
-        state["n_rows"],
-        state["log_weights"],
+    estimates = Estimates(**state["estimates"])
+    n_targets, n_parameters = estimates.parameters.shape
+    layout = Layout(n_parameters - settings.fit_intercept, n_targets, settings.fit_intercept)
+    if "gram" not in state:
+        recorded = Recorded(estimates, state["predicting"], state["singular_values"])
+        return Fit(settings, layout, state["n"], None, _needs_refit, recorded)
+
+    weights = WeightSummary(**state["weights"])
+    gram = Gram(*(DoubleDouble(*parts) if parts[1:] else parts[0] for parts in state["gram"]))
+    n_design = len(state["gram"][0][0])
+    stored: Any = CrossProducts(
+        Layout(n_design - 1, n_targets, settings.fit_intercept),
+        gram,
+        state["basis"] and Basis(**state["basis"], shift=state["moments"]["shift"]),
+        Moments(**state["moments"], weights=weights),
     )
-    if wide := state.get("wide"):
-        fit = Fit(
-            WideProducts(products, **wide | {"moments": Moments(**wide["moments"])}), settings
+    if wide := state.get("wide"):  # only in format 1
+        stored = WideProducts(
+            stored, **wide | {"moments": Moments(**wide["moments"], weights=weights)}
         )
-    else:
-        fit = Fit(products, settings)
-    fit.estimates = Estimates(**state["estimates"])
-    return fit
+    trusted = state.get("trusted", np.zeros(layout.width, dtype=bool))
+    solve = partial(restore, stored, Pivoting(**state["pivoting"]), settings.tol, trusted)
+    return Fit(settings, layout, state["n"], stored, solve, Recorded(estimates))
+
+
+def _needs_refit() -> NoReturn:
+    raise ValueError(
+        "This needs a refit. The model had at least as many columns as rows, so it was saved "
+        "with only its predictions and fitted attributes: anything more would give away the "
+        "training rows. Call fit again. In memory, copy.deepcopy keeps everything."
+    )

@@ -1,4 +1,4 @@
-"""Names for the arrays that the package passes around."""
+"""Names for the arrays that the package passes around, and small operations on them."""
 
 from typing import Any, TypeAlias
 
@@ -24,7 +24,26 @@ def reciprocal(values: Array, where: Mask) -> Array:
     return inverse
 
 
+def ratio(numerator: Array | float, denominator: Array | float) -> Array:
+    """Divide quietly: in degenerate fits, infinity and NaN are the right answers."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        quotient: Array = np.divide(numerator, denominator)
+    return quotient
+
+
 def power_of_two_above(values: Array) -> Array:
     """Return scales that divide without rounding; 1 for a value of 0."""
     powers: Array = np.ldexp(1.0, np.frexp(values)[1])
     return powers
+
+
+def mask_of(indices: Indices | int, count: int) -> Mask:
+    mask = np.zeros(count, dtype=bool)
+    mask[indices] = True
+    return mask
+
+
+def panels(count: int, width: int, n_panels: int = 16) -> list[slice]:
+    """Cut `count` rows of `width` cells into panels, if together they are large."""
+    length = max(-(-count // n_panels), 2**15 // max(width, 1), 1)
+    return [slice(start, min(start + length, count)) for start in range(0, count, length)]

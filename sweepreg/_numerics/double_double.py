@@ -13,10 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, power_of_two_above
+from sweepreg._numerics.arrays import Array, panels, power_of_two_above, reciprocal
 
 FULL_DEPTH = 3
-GAIN_PER_SLICE = 2.0**19  # the shortest slice, at the largest side that is swept
+
+
+def slice_bits(n_terms: int) -> int:
+    """Return the length of slices of which float64 can add so many products without rounding."""
+    return (53 - (n_terms - 1).bit_length()) // 2
 
 
 class DoubleDouble:
@@ -32,6 +36,11 @@ class DoubleDouble:
     def T(self) -> DoubleDouble:
         return DoubleDouble(self.hi.T, self.lo.T)
 
+    @classmethod
+    def view_of(cls, values: Array) -> DoubleDouble:
+        """Wrap float64 values that will only be read, at no cost in memory."""
+        return cls(values, np.broadcast_to(0.0, values.shape))
+
     def copy(self) -> DoubleDouble:
         return DoubleDouble(self.hi.copy(), self.lo.copy())
 
@@ -42,7 +51,8 @@ class DoubleDouble:
         return DoubleDouble(self.hi[index], self.lo[index])
 
     def __setitem__(self, index: Any, value: DoubleDouble) -> None:
-        self.hi[index], self.lo[index] = value.hi, value.lo
+        self.hi[index] = value.hi
+        self.lo[index] = value.lo
 
     def __neg__(self) -> DoubleDouble:
         return DoubleDouble(-self.hi, -self.lo)
@@ -51,20 +61,53 @@ class DoubleDouble:
         total = two_sum(self.hi, other.hi)
         return _normalised(total.hi, total.lo + (self.lo + other.lo))
 
+    def __iadd__(self, other: DoubleDouble) -> DoubleDouble:
+        if self.hi.size < 2**15:
+            return self + other
+        for rows in panels(len(self.hi), self.hi[:1].size):
+            self[rows] = self[rows] + other[rows]
+        return self
+
     def __sub__(self, other: DoubleDouble) -> DoubleDouble:
         return self + -other
 
     def __mul__(self, other: DoubleDouble) -> DoubleDouble:
         product = self.hi * other.hi
-        (a, small_a), (b, small_b) = _halves(self.hi), _halves(other.hi)
+        a, small_a = _halves(self.hi)
+        b, small_b = _halves(other.hi)
         error = ((a * b - product) + a * small_b + small_a * b) + small_a * small_b
         return _normalised(product, error + (self.hi * other.lo + self.lo * other.hi))
 
     def __matmul__(self, other: DoubleDouble) -> DoubleDouble:
         if self.hi.shape[-1] == 1:
             return self * other
-        terms = product_terms(self, other, FULL_DEPTH)
+        terms = product_terms(Sliced(self, -1), Sliced(other, -2))
         return compensated_sum(next(terms), terms)
+
+
+class Sliced:
+    """A factor of a matrix product, cut into `depth` slices and what they leave.
+
+    Each slice gains `slice_bits` on float64, relative to the largest entry along the inner
+    `axis`, so callers first bring that axis to a common scale.
+    """
+
+    def __init__(self, values: Array | DoubleDouble, axis: int, depth: int = FULL_DEPTH) -> None:
+        self.whole = rest = values.hi if isinstance(values, DoubleDouble) else values
+        bits = slice_bits(rest.shape[axis])
+        largest = np.abs(rest).max(axis=axis, keepdims=True)
+        # Adding this constant pushes every bit below the slice out of the significand.
+        rounder = power_of_two_above(largest) * (1.5 * 2.0 ** (52 - bits))
+        self.slices: list[Array] = []
+        self.rests: list[Array] = []
+        for level in range(depth):
+            piece = rest + rounder
+            piece -= rounder
+            rest = rest - piece
+            rounder *= 2.0**-bits
+            self.slices.append(piece)
+            if axis == -2 or level == depth - 1:  # of a left factor, only the last is used
+                self.rests.append(rest + values.lo if isinstance(values, DoubleDouble) else rest)
 
 
 def two_sum(a: Array, b: Array) -> DoubleDouble:
@@ -75,49 +118,51 @@ def two_sum(a: Array, b: Array) -> DoubleDouble:
 
 
 def compensated_sum(first: Array, terms: Iterator[Array]) -> DoubleDouble:
-    hi, lo = first, np.zeros(1)
+    hi = first
+    lo = np.zeros(1)
     for term in terms:
         total = two_sum(hi, term)
-        hi, lo = total.hi, lo + total.lo
+        hi = total.hi
+        lo = lo + total.lo
     return two_sum(hi, lo)
 
 
-def product_terms(left: Array | DoubleDouble, right: DoubleDouble, depth: int) -> Iterator[Array]:
-    """Yield terms that add up to `left @ right`, the largest first.
-
-    All but the last are exact. Each step of `depth` gains `GAIN_PER_SLICE` on float64,
-    relative to the largest entries of the row and the column, so callers first bring the
-    inner axis to a common scale.
-    """
-    bits = (53 - (right.hi.shape[-2] - 1).bit_length()) // 2
-    left_slices, left_rests = _slices(left, -1, bits, depth)
-    right_slices, right_rests = _slices(right, -2, bits, depth)
-    for level in range(depth):
+def product_terms(left: Sliced, right: Sliced) -> Iterator[Array]:
+    """Yield terms that add up to the product, the largest first. All but the last are exact."""
+    for level in range(len(left.slices)):
         for i in range(level + 1):
-            yield left_slices[i] @ right_slices[level - i]
-    tail = left_rests[-1] @ right.hi
-    for piece, rest in zip(left_slices, reversed(right_rests), strict=True):
+            yield left.slices[i] @ right.slices[level - i]
+    tail = left.rests[-1] @ right.whole
+    for piece, rest in zip(left.slices, reversed(right.rests), strict=True):
         tail += piece @ rest
     yield tail
 
 
-def _slices(
-    values: Array | DoubleDouble, axis: int, bits: int, depth: int
-) -> tuple[list[Array], list[Array]]:
-    """Cut off `depth` leading slices of `bits` bits; return them and what each leaves."""
-    rest = values.hi if isinstance(values, DoubleDouble) else values
-    largest = np.abs(rest).max(axis=axis, keepdims=True)
-    # Adding this constant pushes every bit below the slice out of the significand.
-    rounder = power_of_two_above(largest) * (1.5 * 2.0 ** (52 - bits))
-    slices, rests = [], []
-    for _ in range(depth):
-        piece = rest + rounder
-        piece -= rounder
-        rest = rest - piece
-        rounder *= 2.0**-bits
-        slices.append(piece)
-        rests.append(rest + values.lo if isinstance(values, DoubleDouble) else rest)
-    return slices, rests
+def product_tiles(
+    left: DoubleDouble, right: DoubleDouble, norms: Array | None = None
+) -> Iterator[tuple[slice, slice, DoubleDouble]]:
+    """Yield `left @ right` a tile at a time, which needs a fraction of the memory.
+
+    `norms` are the sizes of `left`'s columns. With them, the product is as accurate for those
+    in small units as in large. Rows of `left` may be written to once their first tile is out.
+    """
+    n_rows, n_inner = left.hi.shape
+    n_columns = right.hi.shape[1]
+    if n_inner == 1:
+        for rows in panels(n_rows, n_columns):
+            yield rows, slice(None), left[rows] * right
+        return
+    scale = shrink = np.ones(n_inner)
+    if norms is not None:
+        # An empty column has no scale of its own, and must not set that of the others.
+        scale = power_of_two_above(norms) * (norms > 0)
+        shrink = reciprocal(scale, norms > 0)
+    for rows in panels(n_rows, max(n_inner, n_columns), 4):
+        sliced = Sliced(left[rows].scaled(shrink), -1)
+        for columns in panels(n_columns, n_inner, 12):
+            terms = product_terms(sliced, Sliced(right[:, columns].scaled(scale[:, None]), -2))
+            yield rows, columns, compensated_sum(next(terms), terms)
+        del sliced
 
 
 def _normalised(large: Array, small: Array) -> DoubleDouble:

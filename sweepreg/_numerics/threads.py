@@ -26,11 +26,16 @@ _displaced: list[int] = []
 
 
 def sum_over(
-    work: Callable[[slice], Part], blocks: Sequence[slice], n_jobs: int | None, heavy: bool = False
+    work: Callable[[slice], Part],
+    blocks: Sequence[slice],
+    n_jobs: int | None,
+    heavy: bool = False,
+    large: bool = False,
 ) -> Part:
     """Add up `work(block)`. Overflow and NaN pass silently: callers look at the sum.
 
     Heavy blocks repay threads however few they are, unless BLAS could keep more cores busy.
+    Large parts are left to BLAS's own threads, since each of ours would hold two.
     """
 
     def add(parts: Iterator[Part]) -> Part:
@@ -43,7 +48,7 @@ def sum_over(
         with one_blas_thread():
             return add(map(work, stripe))
 
-    if len(blocks) < (max(_thread_count(None), 2) if heavy else _FEWEST_THREADED_BLOCKS):
+    if large or len(blocks) < (max(_thread_count(None), 2) if heavy else _FEWEST_THREADED_BLOCKS):
         return add(map(work, blocks))
     length = -(-len(blocks) // _STRIPES)
     stripes = [blocks[i : i + length] for i in range(0, len(blocks), length)]

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from sweepreg._numerics.arrays import Array, row_squares
+from sweepreg._reduce.basis import Basis
 from sweepreg._reduce.gram import Gram
 from sweepreg._reduce.rows import Rows, Scratch, row_blocks
 
@@ -25,6 +26,10 @@ class DenseBlock:
     def cut(rows: Rows) -> list[slice]:
         return rows.blocks()
 
+    @staticmethod
+    def width(rows: Rows) -> int:
+        return rows.layout.width
+
     def gram(self) -> Gram[Array]:
         values, n_design = self._values, self._n_design
         if values.shape[1] <= 2 * n_design:
@@ -32,10 +37,8 @@ class DenseBlock:
             return Gram(full[:n_design], full.diagonal()[n_design:].copy())
         return Gram(values[:, :n_design].T @ values, row_squares(values[:, n_design:].T))
 
-    def residuals(self, columns: Array, coefs: Array) -> Array:
-        """Return `columns`, less `coefs` times the design."""
-        fitted: Array = coefs @ self._values[:, : self._n_design].T
-        return np.subtract(self._values.T[columns], fitted, out=fitted).T
+    def residuals(self, basis: Basis) -> Array:
+        return basis.residuals(self._values)
 
     def inner(self, vectors: Array) -> Array:
         """Return the design's inner products with these columns."""
@@ -67,8 +70,11 @@ class SparseBlock:
     @staticmethod
     def cut(rows: Rows) -> list[slice]:
         # Each block's product is made dense, which only many rows repay.
-        width = rows.X.nnz // len(rows) + rows.layout.n_targets + 1  # type: ignore[attr-defined]
-        return row_blocks(len(rows), width, fewest_rows=max(96 * rows.layout.n_design, 8192))
+        return row_blocks(len(rows), SparseBlock.width(rows), max(96 * rows.layout.n_design, 8192))
+
+    @staticmethod
+    def width(rows: Rows) -> int:
+        return int(rows.X.nnz) // len(rows) + rows.layout.n_targets + 1  # type: ignore[attr-defined]
 
     def gram(self) -> Gram[Array]:
         layout, n_apart = self._layout, self._n_apart
@@ -78,14 +84,12 @@ class SparseBlock:
         products[self._apart[:n_apart], : layout.n_design] = across[:, :n_apart].T
         return Gram(products, row_squares(self._dense[:, n_apart:].T))
 
-    def residuals(self, columns: Array, coefs: Array) -> Array:
-        layout, n_apart = self._layout, self._n_apart
-        n_changed = len(columns) - layout.n_targets
-        recipes = -coefs.T
-        recipes[columns[:n_changed], np.arange(n_changed)] = 1.0
-        residuals: Array = self._sparse @ np.ascontiguousarray(recipes[layout.features])
-        residuals += self._dense[:, :n_apart] @ recipes[self._apart[:n_apart]]
-        residuals[:, n_changed:] += self._dense[:, n_apart:]
+    def residuals(self, basis: Basis) -> Array:
+        n_apart = self._n_apart
+        combinations = basis.combinations().T
+        residuals: Array = self._sparse @ np.ascontiguousarray(combinations[self._layout.features])
+        residuals += self._dense[:, :n_apart] @ combinations[self._apart[:n_apart]]
+        residuals[:, len(basis.changed) :] += self._dense[:, n_apart:]
         return residuals
 
     def inner(self, vectors: Array) -> Array:

@@ -2,82 +2,94 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from sweepreg._numerics.arrays import Array, Indices, row_squares
 from sweepreg._numerics.double_double import FULL_DEPTH, DoubleDouble, two_sum
 from sweepreg._numerics.threads import sum_over
+from sweepreg._reduce.basis import Basis
 from sweepreg._reduce.blocks import block_type
-from sweepreg._reduce.gram import Basis, Gram, extended_gram, rounded
+from sweepreg._reduce.gram import Gram, extended_gram, rounded
+from sweepreg._reduce.moments import Moments
 from sweepreg._reduce.products import CrossProducts
 from sweepreg._reduce.residuals import ExactResiduals
-from sweepreg._reduce.rows import Rows, Scratch
-from sweepreg._reduce.survey import check_squares, log_weights, survey
+from sweepreg._reduce.rows import Rows, Scratch, row_blocks
+from sweepreg._reduce.survey import check_squares, survey
+
+# Beyond these sides, a first pass and a later one hold too much to do so in every thread.
+_LARGE_SIDE = 1024
+_LARGE_CHANGE = 200
 
 
-def reduce_plainly(rows: Rows) -> CrossProducts:
+def reduce_plainly(rows: Rows, known: Moments | None = None) -> CrossProducts:
     """Take the inner products in float64: the one pass that most fits need."""
-    shift, epsilon = survey(rows)
-    block, scratch = block_type(rows), Scratch()
+    shift, epsilon, weights = (
+        survey(rows) if known is None else (known.shift, known.epsilon, known.weights)
+    )
+    block = block_type(rows)
+    scratch = Scratch()
     gram = sum_over(
         lambda index: block(rows, index, shift, scratch).gram(),
         block.cut(rows),
         rows.n_jobs,
         rows.is_heavy,
+        large=rows.layout.n_design > _LARGE_SIDE,
     )
-    return _checked(rows, gram, shift, epsilon)
+    return _checked(rows, CrossProducts.from_gram(rows.layout, gram, shift, epsilon, weights))
 
 
 def reduce_exactly(rows: Rows) -> CrossProducts:
     """Take them in double-double: twenty times the work, and nothing left to judge."""
-    shift, epsilon = survey(rows)
-    return _checked(rows, _exact_gram(rows, shift), shift, epsilon)
+    shift, epsilon, weights = survey(rows)
+    gram = _exact_gram(rows, shift)
+    return _checked(rows, CrossProducts.from_gram(rows.layout, gram, shift, epsilon, weights))
 
 
-def reduce_exactly_in_basis(rows: Rows, plain: CrossProducts, basis: Basis) -> CrossProducts:
+def reduce_exactly_in_basis(rows: Rows, plain: CrossProducts, basis: Basis) -> Gram[Array]:
     """Round nothing until the end. Then even a coefficient far below its error is right."""
     residuals = ExactResiduals(plain, basis, np.full(len(basis.coefs), FULL_DEPTH))
-    gram = _exact_gram(rows, plain.moments.shift, residuals)
-    return replace(plain, gram=rounded(gram), basis=basis)
+    return rounded(_exact_gram(rows, plain.moments.shift, residuals))
 
 
-def reduce_in_basis(
-    rows: Rows, plain: CrossProducts, basis: Basis, depths: Indices
-) -> CrossProducts:
+def reduce_in_basis(rows: Rows, plain: CrossProducts, basis: Basis, depths: Indices) -> Gram[Array]:
     """Measure the columns that `basis` replaces, and take the rest from `plain`.
 
     Where `depths` is 0 the residuals are float64 products; deeper, they are error-free.
     """
-    shift, columns, n_changed = plain.moments.shift, basis.columns, len(basis.changed)
+    shift = plain.moments.shift
+    n_changed = len(basis.changed)
     exact = ExactResiduals(plain, basis, depths) if depths.any() else None
-    block_class, scratch = block_type(rows), Scratch()
+    block_class = block_type(rows)
+    scratch = Scratch()
 
     def block_gram(index: slice) -> Gram[Array]:
         block = block_class(rows, index, shift, scratch)
         if exact is not None and depths.all():
             residuals = exact.weighted(rows.take(index))
         else:
-            residuals = block.residuals(columns, basis.coefs)
+            residuals = block.residuals(basis)
             if exact is not None:
                 residuals[:, exact.positions] = exact.weighted(rows.take(index))
         products = block.inner(residuals)
         products[basis.changed] = residuals[:, :n_changed].T @ residuals
         return Gram(products, row_squares(residuals[:, n_changed:].T))
 
-    measured = sum_over(block_gram, block_class.cut(rows), rows.n_jobs, rows.is_heavy)
+    blocks = row_blocks(
+        len(rows), block_class.width(rows) + len(basis.columns) // 4, n_changed // 4
+    )
+    measured = sum_over(block_gram, blocks, rows.n_jobs, rows.is_heavy, n_changed > _LARGE_CHANGE)
     products = plain.gram.products.copy()
     products[basis.changed, : len(products)] = measured.products[:, :n_changed].T
-    products[:, columns] = measured.products
-    return replace(plain, gram=Gram(products, measured.target_squares), basis=basis)
+    products[:, basis.columns] = measured.products
+    return Gram(products, measured.target_squares)
 
 
 def _exact_gram(
     rows: Rows, shift: Array, residuals: ExactResiduals | None = None
 ) -> Gram[DoubleDouble]:
     def block_gram(index: slice) -> Gram[DoubleDouble]:
-        given, roots = rows.block(index), rows.root_weights(index)
+        given = rows.block(index)
+        roots = rows.root_weights(index)
         block = two_sum(given, -shift)
         if residuals is not None:
             block[:, residuals.columns] = residuals.extended(given)
@@ -85,14 +97,11 @@ def _exact_gram(
             block = block * DoubleDouble(roots[:, None])
         return extended_gram(block, rows.layout.n_design)
 
-    return sum_over(block_gram, rows.blocks(), rows.n_jobs)
+    side = rows.layout.n_design
+    blocks = row_blocks(len(rows), rows.layout.width, side // 4)
+    return sum_over(block_gram, blocks, rows.n_jobs, large=side > _LARGE_CHANGE)
 
 
-def _checked(
-    rows: Rows, gram: Gram[Array] | Gram[DoubleDouble], shift: Array, epsilon: Array
-) -> CrossProducts:
-    products = CrossProducts.from_gram(
-        rows.layout, gram, shift, epsilon, rows.n_counted, log_weights(rows)
-    )
+def _checked(rows: Rows, products: CrossProducts) -> CrossProducts:
     check_squares(rows, products.moments)
     return products

@@ -9,11 +9,13 @@ import numpy as np
 
 from sweepreg._numerics.arrays import Array, Indices
 from sweepreg._numerics.double_double import DoubleDouble, two_sum
-from sweepreg._reduce.gram import Basis, Gram, diagonal, rounded, subtract
-from sweepreg._reduce.moments import Moments
+from sweepreg._reduce.basis import Basis, subtract
+from sweepreg._reduce.gram import Gram, diagonal, rounded
+from sweepreg._reduce.moments import Moments, WeightSummary, coarsened
 from sweepreg._reduce.rows import Layout
 
 LARGEST_SIDE = 15_000
+MOST_MATRICES = 12
 
 
 @dataclass(frozen=True)
@@ -28,25 +30,22 @@ class CrossProducts:
     gram: Gram[Any]
     basis: Basis | None
     moments: Moments
-    n_rows: int
-    """Rows of positive weight."""
-    log_weights: float
 
     @classmethod
     def from_gram(
-        cls,
-        layout: Layout,
-        gram: Gram[Any],
-        shift: Array,
-        epsilon: Array,
-        n_rows: int,
-        log_weights: float,
+        cls, layout: Layout, gram: Gram[Any], shift: Array, epsilon: Array, weights: WeightSummary
     ) -> CrossProducts:
         """Wrap inner products of the columns as they are."""
         plain = rounded(gram) if isinstance(gram.products, DoubleDouble) else gram
         sums = plain.products[layout.constant].copy()
-        moments = Moments(shift, sums, diagonal(plain), epsilon, float(sums[layout.constant]))
-        return cls(layout, gram, None, moments, n_rows, log_weights)
+        total_weight = float(sums[layout.constant])
+        moments = Moments(shift, sums, diagonal(plain), epsilon, total_weight, weights)
+        return cls(layout, gram, None, moments)
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows of positive weight."""
+        return self.moments.weights.n_rows
 
     @property
     def is_extended(self) -> bool:
@@ -56,17 +55,20 @@ class CrossProducts:
         """Return the same cross-products in double-double, of the columns as they are."""
         if self.is_extended:
             return self
-        gram = Gram(DoubleDouble(self.gram.products), DoubleDouble(self.gram.target_squares))
+        gram = Gram(*map(DoubleDouble.view_of, (self.gram.products, self.gram.target_squares)))
         if self.basis is not None:
-            restore = -self.basis.inverse(np.sqrt(self.moments.squares))
+            restore = self.basis.inverse(self.moments.norms)
+            restore.hi *= -1
+            restore.lo *= -1
             gram = subtract(gram, self.basis.columns, restore, slice(self.layout.n_design))
         return replace(self, gram=gram, basis=None)
 
     def in_basis(self, basis: Basis | None) -> Gram[Array]:
         """Return the inner products in any basis, rounded only at the end."""
-        gram, design = self.extended().gram, slice(self.layout.n_design)
+        gram = self.extended().gram
         if basis is not None:
-            gram = subtract(gram, basis.columns, DoubleDouble(basis.coefs), design)
+            design = slice(self.layout.n_design)
+            gram = subtract(gram, basis.columns, DoubleDouble.view_of(basis.coefs), design)
         return rounded(gram)
 
     def gram_about(self, shift: Array) -> Gram[DoubleDouble]:
@@ -81,7 +83,8 @@ class CrossProducts:
     def select(self, features: Indices) -> CrossProducts:
         """Keep only these features."""
         layout = Layout(len(features), self.layout.n_targets, self.layout.intercept)
-        columns, gram = self.layout.columns_with(features), self.extended().gram
+        columns = self.layout.columns_with(features)
+        gram = self.extended().gram
         products = gram.products[np.ix_(columns[: layout.n_design], columns)]
         return replace(
             self,
@@ -93,34 +96,38 @@ class CrossProducts:
 
     def merge(self, other: CrossProducts) -> CrossProducts:
         """Return the cross-products of both sets of rows."""
-        shift = _common_shift(self.moments, other.moments, self.layout)
+        ours = self.moments
+        theirs = other.moments
         with np.errstate(all="ignore"):
-            gram = self.gram_about(shift) + other.gram_about(shift)
+            shift = _common_shift(ours, theirs, self.layout)
+            gram = self.gram_about(shift)
+            if np.array_equal(shift, ours.shift):  # then it may be this one's own
+                gram = Gram(gram.products.copy(), gram.target_squares.copy())
+            gram += other.gram_about(shift)
         if not np.isfinite(diagonal(rounded(gram))).all():
             raise ValueError(
                 "Together, the rows hold values so far apart that their squares overflow "
                 "float64. Divide the large columns by a constant."
             )
-        return CrossProducts.from_gram(
-            self.layout,
-            gram,
-            shift,
-            np.maximum(self.moments.epsilon, other.moments.epsilon),
-            self.n_rows + other.n_rows,
-            self.log_weights + other.log_weights,
-        )
+        epsilon = np.maximum(ours.epsilon, theirs.epsilon)
+        weights = ours.weights.merge(theirs.weights, self.layout.width)
+        return CrossProducts.from_gram(self.layout, gram, shift, epsilon, weights)
 
 
 def _common_shift(first: Moments, second: Moments, layout: Layout) -> Array:
     """Keep the heavier part's shift, which saves work, until the mean drifts from it."""
-    heavy, light = (first, second) if first.weight >= second.weight else (second, first)
+    light, heavy = sorted([second, first], key=lambda part: part.total_weight)
     if not layout.intercept:
         return heavy.shift
-    weight = heavy.weight + light.weight
-    drift = (heavy.sums + light.sums + light.weight * (light.shift - heavy.shift)) / weight
-    drift[layout.constant] = 0.0
-    spread = np.sqrt((heavy.centred_squares + light.centred_squares) / weight)
-    return np.where(np.abs(drift) > 2 * spread, heavy.shift + drift, heavy.shift)
+    total = heavy.total_weight + light.total_weight
+    share = light.total_weight / total
+    gap = light.means - heavy.means
+    means = heavy.means + share * gap
+    means[layout.constant] = 0.0
+    within = (heavy.centred_squares + light.centred_squares) / total
+    spreads = np.sqrt(within + share * (1 - share) * gap**2)
+    drifted = np.abs(means - heavy.shift) > 2 * spreads
+    return coarsened(np.where(drifted, means, heavy.shift), spreads)
 
 
 def refuse_if_too_large(side: int, n_cells: int = 0) -> None:
@@ -128,8 +135,8 @@ def refuse_if_too_large(side: int, n_cells: int = 0) -> None:
     cells = max(side * side, n_cells)
     if cells > LARGEST_SIDE**2:
         raise ValueError(
-            f"This needs dense matrices of {side:,} by {cells // side:,} "
-            f"({cells * 8 / 1e9:,.1f} GB each), past the limit of {LARGEST_SIDE:,} by "
+            f"This needs up to {MOST_MATRICES} dense matrices of {side:,} by {cells // side:,} "
+            f"({MOST_MATRICES * cells * 8 / 1e9:,.0f} GB), past the limit of {LARGEST_SIDE:,} by "
             f"{LARGEST_SIDE:,}. Use fewer features (max_features, min_frequency, SelectKBest "
             "or TruncatedSVD), or an iterative solver such as Ridge(solver='sparse_cg')."
         )

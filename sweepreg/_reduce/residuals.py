@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices, power_of_two_above
-from sweepreg._numerics.double_double import DoubleDouble, compensated_sum, product_terms
-from sweepreg._reduce.gram import Basis
+from sweepreg._numerics.arrays import Array, Indices, panels, power_of_two_above
+from sweepreg._numerics.double_double import DoubleDouble, Sliced, compensated_sum, product_terms
+from sweepreg._reduce.basis import Basis
 from sweepreg._reduce.products import CrossProducts
-from sweepreg._reduce.rows import Rows
+from sweepreg._reduce.rows import Rows, row_blocks
 
 
 class ExactResiduals:
@@ -20,22 +18,24 @@ class ExactResiduals:
     """
 
     def __init__(self, products: CrossProducts, basis: Basis, depths: Indices) -> None:
-        layout, moments = products.layout, products.moments
+        moments = products.moments
         self.positions = np.flatnonzero(depths)
-        self._depth, self.columns = int(depths.max()), basis.columns[self.positions]
-        coefs = basis.coefs[self.positions]
-        used = np.count_nonzero(coefs, axis=0) > 0
-        used[layout.constant] = True
+        self.columns = basis.columns[self.positions]
+        self._depth = int(depths.max())
+        self._basis = basis
+        used = np.asarray(basis.coefs.any(axis=0, where=depths[:, None] > 0))
+        used[products.layout.constant] = True
         self._sources = slice(len(used)) if used.mean() > 0.5 else np.flatnonzero(used)
-        self._scale = power_of_two_above(moments.raw_norms / moments.weight**0.5)[self._sources]
-        self._coefs = DoubleDouble(-(coefs[:, self._sources] * self._scale).T)
-        shifts = DoubleDouble((moments.shift[self._sources] / self._scale)[None])
-        if layout.intercept:
-            offsets = (shifts @ self._coefs)[0] + DoubleDouble(moments.shift[self.columns])
-            self._coefs[0] -= offsets.scaled(self._scale[0])
+        typical = moments.raw_norms / moments.total_weight**0.5
+        self._scale = power_of_two_above(typical[self._sources])
+        self._has_intercept = products.layout.intercept
+        self._parts = panels(len(self.positions), len(self._scale), 8)
+        # Slices of the coefficients are worth keeping only if they are small.
+        self._sliced = self._slice(0) if len(self._parts) == 1 else None
 
     def weighted(self, rows: Rows) -> Array:
-        parts = [rows.weigh(self.rounded(rows.block(index)), index) for index in rows.blocks()]
+        blocks = row_blocks(len(rows), 2 * rows.layout.width, len(self.positions) // 4)
+        parts = [rows.weigh(self.rounded(rows.block(index)), index) for index in blocks]
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
     def rounded(self, block: Array) -> Array:
@@ -43,14 +43,24 @@ class ExactResiduals:
         if self._depth > 1:
             return self.extended(block).hi
         # With one slice, what plain additions round off is no more than the tail does.
-        terms = self._terms(block)
-        residuals = next(terms)
-        residuals += block[:, self.columns]
-        residuals += next(terms)
+        values = Sliced(block[:, self._sources] / self._scale, -1, self._depth)
+        residuals = block[:, self.columns]
+        for number, part in enumerate(self._parts):
+            for term in product_terms(values, self._sliced or self._slice(number)):
+                residuals[:, part] += term
         return residuals
 
     def extended(self, block: Array) -> DoubleDouble:
-        return compensated_sum(block[:, self.columns], self._terms(block))
+        values = Sliced(block[:, self._sources] / self._scale, -1, self._depth)
+        residuals = DoubleDouble(block[:, self.columns])
+        for number, part in enumerate(self._parts):
+            terms = product_terms(values, self._sliced or self._slice(number))
+            residuals[:, part] = compensated_sum(residuals.hi[:, part], terms)
+        return residuals
 
-    def _terms(self, block: Array) -> Iterator[Array]:
-        return product_terms(block[:, self._sources] / self._scale, self._coefs, self._depth)
+    def _slice(self, number: int) -> Sliced:
+        positions = self.positions[self._parts[number]]
+        multiples = DoubleDouble(-(self._basis.coefs[positions][:, self._sources] * self._scale).T)
+        if self._has_intercept:
+            multiples[0] = self._basis.origin[positions].scaled(self._scale[0])
+        return Sliced(multiples, -2, self._depth)

@@ -45,9 +45,9 @@ class Layout:
         self.features = slice(int(intercept), self.n_parameters)
         self.targets = slice(self.n_design, self.width)
 
-    def model_columns(self, target: int = 0) -> Indices:
-        """List the parameters, and then one target."""
-        return np.append(np.arange(self.n_parameters), self.n_design + target)
+    def model_columns(self) -> Indices:
+        """List the parameters, and then the first target."""
+        return np.append(np.arange(self.n_parameters), self.n_design)
 
     def columns_with(self, features: Indices) -> Indices:
         """List the columns of a problem that has only these features."""
@@ -67,6 +67,15 @@ class Scratch(threading.local):
         if len(self._cells) < count:
             self._cells = np.empty(count + count // 100)
         return self._cells[:count]
+
+    def widened(self, block: Array) -> Array:
+        """Return the block in float64, and in its own memory order."""
+        if block.dtype == np.float64:
+            return block
+        order: Any = "F" if block.strides[0] < block.strides[1] else "C"
+        widened = self.take(block.size).reshape(block.shape, order=order)
+        widened[:] = block
+        return widened
 
 
 @dataclass(frozen=True)

@@ -6,51 +6,78 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sweepreg._numerics.arrays import EPSILON, Array, Indices
-from sweepreg._reduce.moments import Moments
+from sweepreg._numerics.arrays import EPSILON, Array, Indices, power_of_two_above
+from sweepreg._reduce.moments import Moments, WeightSummary, coarsened
 from sweepreg._reduce.rows import Rows, dense, feature_name, row_blocks
 
 _SAMPLE_SIZE = 32
 # Sums of squares leave this much room, at each end, for double-double work on them.
-_SMALLEST, _LARGEST = 1e-250, 1e290
+_SMALLEST = 1e-250
+_LARGEST = 1e290
 
 
-def survey(rows: Rows) -> tuple[Array, Array]:
-    """Return a shift near each column's centre, and each column's relative rounding."""
+def survey(rows: Rows) -> tuple[Array, Array, WeightSummary]:
+    """Return a shift near each column's centre, each column's rounding, and the weights."""
+    sample = rows.block(_sample(rows))
+    epsilon = _rounding(rows, sample)
+    shift = np.zeros(rows.layout.width)
+    if rows.layout.intercept:
+        with np.errstate(all="ignore"):  # NaN and infinity are reported later, by name
+            shift[1:] = _centre(rows, sample)[1:]
+    return shift, epsilon, _summarise_weights(rows)
+
+
+def _sample(rows: Rows) -> slice | Indices:
+    """Take a systematic sample, in proportion to weight."""
+    if rows.weights is None:
+        return slice(None, None, max(len(rows) // _SAMPLE_SIZE, 1) | 1)
+    with np.errstate(over="ignore"):  # that is reported later
+        running = np.cumsum(rows.weights, dtype=np.float64)
+    marks: Array = (np.arange(_SAMPLE_SIZE) + 0.5) * (running[-1] / _SAMPLE_SIZE)
+    return running.searchsorted(marks)
+
+
+def _rounding(rows: Rows, sample: Array) -> Array:
     layout = rows.layout
-    index = slice(None, None, max(len(rows) // _SAMPLE_SIZE, 1) | 1)
-    sample = rows.block(index)
-
     epsilon = np.zeros(layout.width)
     epsilon[layout.features] = rows.epsilon
+    if rows.weights is not None:
+        # A heavy row can fill the whole sample.
+        sample = np.vstack([sample, rows.block(slice(None, None, len(rows) // _SAMPLE_SIZE + 1))])
     first = sample[0, layout.features]
     if np.count_nonzero(np.rint(first) == first):
         features = np.flatnonzero(_all_whole(sample[:, layout.features], rows.epsilon))
         epsilon[layout.features][features] = 0.0
-        # For float64 the sample settles it: its rounding is the lowest floor of the alias rule
-        # except at extreme offsets, and there doubt keeps the column.
+        # For float64 the sample settles it, since its rounding is far below what is doubtful.
         coarse = features[rows.epsilon[features] > EPSILON]
         for block in _scan(rows, coarse):
             rounded = coarse[~_all_whole(block, rows.epsilon[coarse])]
             epsilon[layout.features][rounded] = rows.epsilon[rounded]
-
-    if not layout.intercept:
-        return np.zeros(layout.width), epsilon
-    shift = _centre(rows, sample, index)
-    shift[layout.constant] = 0.0
-    return shift, epsilon
+    return epsilon
 
 
-def _centre(rows: Rows, sample: Array, index: slice) -> Array:
+def _centre(rows: Rows, sample: Array) -> Array:
     """Take a median: it leaves constants, dummies and whole numbers exact, and zeros zero."""
-    if rows.weights is not None:
-        weights, heaviest = rows.weights[index], int(rows.weights.argmax())
-        sample = sample[weights > 1e-4 * rows.weights[heaviest]]
-        if not len(sample):
-            sample = rows.block(slice(heaviest, heaviest + 1))
     sample.sort(axis=0)
-    median: Array = sample[(len(sample) - 1) // 2].copy()
-    return median
+    median = sample[(len(sample) - 1) // 2]
+    spreads = sample[-1] - sample[0]
+    if rows.weights is not None and len(rows) > 1 and not spreads.any():
+        # One row has nearly all the weight. The next heaviest bounds the spread from below.
+        runner_up = np.argpartition(rows.weights, -2)[-2:-1]
+        share = rows.weights[runner_up] / rows.weights.sum()
+        spreads = np.abs(rows.block(runner_up)[0] - median) * np.sqrt(share)
+    return coarsened(median, spreads)
+
+
+def _summarise_weights(rows: Rows) -> WeightSummary:
+    n_rows = rows.n_counted
+    n_largest = min(rows.layout.width, n_rows)
+    if rows.weights is None:
+        return WeightSummary(n_rows, 0.0, np.ones(n_largest))
+    parts = (rows.weights[index] for index in row_blocks(len(rows), 1))
+    log_sum = sum(float(np.log(part[part > 0], dtype=np.float64).sum()) for part in parts)
+    largest = np.partition(rows.weights, -n_largest)[-n_largest:].astype(np.float64)
+    return WeightSummary(n_rows, log_sum, power_of_two_above(np.sort(largest)[::-1]))
 
 
 def _all_whole(block: Array, epsilon: Array) -> Array:
@@ -77,20 +104,13 @@ def counted_rows(rows: Rows) -> Rows:
     return rows.take(rows.counted())
 
 
-def log_weights(rows: Rows) -> float:
-    """Sum the logarithms of the positive weights, for the likelihood."""
-    if rows.weights is None:
-        return 0.0
-    parts = (rows.weights[index] for index in row_blocks(len(rows), 1))
-    return sum(float(np.log(part[part > 0], dtype=np.float64).sum()) for part in parts)
-
-
 def check_squares(rows: Rows, moments: Moments) -> None:
     """Raise if the sums of squares show bad values. That saves them a pass of their own."""
-    squares, layout = moments.squares, rows.layout
+    squares = moments.squares
+    layout = rows.layout
     if squares.min() >= _SMALLEST and squares.max() <= _LARGEST:
         return
-    if not _SMALLEST <= moments.weight <= _LARGEST:
+    if not _SMALLEST <= moments.total_weight <= _LARGEST:
         raise ValueError("sample_weight is too large or too small for float64. Rescale it.")
     overflowed = np.flatnonzero(~(squares <= _LARGEST))
     if len(overflowed):

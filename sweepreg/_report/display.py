@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from sweepreg._design.groups import as_list
+from sweepreg._design.tables import index_of
+from sweepreg._design.terms import as_list
 from sweepreg._design.training import check_choice
-from sweepreg._inference.influence import influence_measures, standardized_errors
+from sweepreg._inference.influence import influence_measures, place, standardized_errors
 from sweepreg._inference.observations import not_training_rows
+from sweepreg._model.wrappers import model_of
 from sweepreg._numerics.arrays import Array, Indices
 from sweepreg._report.plotting import pyplot
-from sweepreg._report.subject import Subject, index_of
 from sweepreg._warning import warn
 
 KINDS = ("observed", "residuals", "qq", "scale_location", "leverage")
@@ -101,15 +102,17 @@ class DiagnosticsDisplay:
         DiagnosticsDisplay
         """
         pyplot()
-        subject = Subject(model)
-        fit, rows = subject.fit, subject.rows(X, y, sample_weight)
+        fitted = model_of(model)
+        fit = fitted.fit
+        rows = fitted.rows(X, y, sample_weight)
         if target not in range(count := rows.layout.n_targets) and (
             count > 1 or target is not None
         ):
             raise ValueError(
                 f"The model has {count} target(s). Pass target, from 0 to {count - 1}."
             )
-        k, placement = target or 0, subject.place(rows)
+        k = target or 0
+        placement = place(fit, rows)
         if placement.are_training_rows and not fit.settings.positive:
             measures = influence_measures(fit, placement, k)
         else:
@@ -128,7 +131,7 @@ class DiagnosticsDisplay:
             },
             rank=fit.solution.rank,
             labels=np.flatnonzero(counted) if index is None else index[counted],
-            target_name=f"{name or 'y'}{' (transformed)' if subject.target_steps else ''}",
+            target_name=f"{name or 'y'}{' (transformed)' if fitted.design.target_steps else ''}",
         )
         return display.plot(kind, ax=ax)
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from sweepreg._inference.influence import influence_measures
+from sweepreg._design.tables import index_of
+from sweepreg._inference.influence import influence_measures, place
 from sweepreg._inference.observations import not_training_rows
-from sweepreg._report.subject import Subject, index_of
+from sweepreg._model.wrappers import model_of
 
 
 def influence(
@@ -39,16 +40,16 @@ def influence(
     >>> influence(SweepOLSRegressor().fit(X, y), X, y).leverage.round(2).tolist()
     [0.32, 0.27, 0.23, 0.21, 0.97]
     """
-    subject = Subject(model)
-    subject.require_least_squares("Influence in closed form")
-    rows = subject.rows(X, y, sample_weight)
-    placement = subject.place(rows)
+    fitted = model_of(model)
+    fitted.fit.require_least_squares("Influence in closed form")
+    rows = fitted.rows(X, y, sample_weight)
+    placement = place(fitted.fit, rows)
     if not placement.are_training_rows:
         raise not_training_rows("influence")
     tables = [
         pd.DataFrame(
             {"fitted": rows.Y[:, k] - residuals, "residual": residuals}
-            | influence_measures(subject.fit, placement, k),
+            | influence_measures(fitted.fit, placement, k),
             index=index_of(X, y),
         )
         for k, residuals in enumerate(placement.residuals.T)

@@ -6,14 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Mask
+from sweepreg._model.model import FittedModel
+from sweepreg._numerics.arrays import mask_of
 from sweepreg._report.plotting import pyplot
 
 _MOST_LABELS = 45
 
 
-def plot_path(path: dict[str, Array], support: Mask, score_name: str, ax: Any) -> Any:
-    scores, count = path["score"], len(path["score"])
+def plot_path(model: FittedModel, ax: Any) -> Any:
+    assert model.selection is not None
+    assert model.design.support is not None
+    path, score_name = model.selection
+    support = mask_of(model.design.support, model.design.n_inputs)
+    scores = path["score"]
+    count = len(scores)
     if ax is None:
         width = min(max(6.4, 0.28 * count), 13)
         ax = pyplot().subplots(figsize=(width, 4.8), layout="constrained")[1]

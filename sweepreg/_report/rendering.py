@@ -13,6 +13,7 @@ import pandas as pd
 ALIAS_HEADINGS = {
     "extrinsic": "Aliases found in the data",
     "intrinsic": "Dummy traps, which are routine",
+    "rounding": "Columns that are only rounding",
     "unknown": "Aliased features",
     "near": "Near-aliases, which were kept",
 }

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import numbers
+from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
-import numpy as np
-import pandas as pd
 
-from sweepreg._design.groups import FeatureGroups, as_list
-from sweepreg._design.tables import as_frame, refuse_dask
-from sweepreg._design.training import check_choice, warn_if_reordered
+from sweepreg._design.clusters import cluster_codes
+from sweepreg._design.lineage import selects_by_target
+from sweepreg._design.terms import FeatureGroups
+from sweepreg._design.training import check_choice
 from sweepreg._inference import covariance
 from sweepreg._inference.covariance import Covariance
-from sweepreg._numerics.arrays import Indices
+from sweepreg._inference.influence import place
+from sweepreg._model.fit import Fit
+from sweepreg._model.model import FittedModel
+from sweepreg._model.wrappers import model_of
 from sweepreg._reduce.rows import Rows
-from sweepreg._report.subject import Subject
 from sweepreg._report.summary import Summary
 from sweepreg._warning import warn
 
@@ -78,88 +80,73 @@ def summary(
             raise ValueError(f"{name} and cov={needs!r} go together: pass both or neither.")
     if not (isinstance(level, numbers.Real) and 0 < level < 1):
         raise ValueError(f"level must be between 0 and 1, such as 0.95, but is {level!r}.")
-    subject = Subject(model)
-    terms = subject.terms(feature_groups)
+    fitted = model_of(model)
+    fit = fitted.fit
+    fitted = replace(
+        fitted, design=fitted.design.grouped(feature_groups, fitted.design.input_names)
+    )
+    notes = _notes_on(fitted)
 
     if cov == "classical":
-        covariances, label = covariance.classical(subject.fit), cov
-        if X is not None and y is not None:
-            _notice_other_rows(subject, subject.rows(X, y, sample_weight))
+        covariances = covariance.classical(fit)
+        if (
+            X is not None
+            and y is not None
+            and not place(fit, fitted.rows(X, y, sample_weight)).are_training_rows
+        ):
+            notes.append(
+                "X, y and sample_weight are not the data that the model was fitted on. The summary "
+                "describes the training data, and makes no use of these rows."
+            )
+            warn(notes[-1])
     else:
-        subject.require_least_squares("A robust covariance")
+        fit.require_least_squares("A robust covariance")
         if X is None or y is None:
             raise ValueError(
                 f"cov={cov!r} needs the training rows, which a model does not keep: pass X and y."
             )
         if cov == "cluster" and nw.dependencies.is_pyarrow_table(X):
             X = X.combine_chunks()  # or Arrow would join them anew for each block of scattered rows
-        covariances, label = _robust(
-            subject, subject.rows(X, y, sample_weight), X, cov, clusters, lags
-        )
+        covariances, cov = _robust(fit, fitted.rows(X, y, sample_weight), X, cov, clusters, lags)
 
-    summaries = [Summary(subject, terms, k, one, label, level) for k, one in enumerate(covariances)]
+    summaries = [Summary(fitted, notes, k, one, cov, level) for k, one in enumerate(covariances)]
     if note := summaries[0]._full_leverage_note():
         warn(note)
     return summaries if len(summaries) > 1 else summaries[0]
 
 
-def _notice_other_rows(subject: Subject, rows: Rows) -> None:
-    if not subject.place(rows).are_training_rows:
-        subject.notes.append(
-            "X, y and sample_weight are not the data that the model was fitted on. The summary "
-            "describes the training data, and makes no use of these rows."
+def _notes_on(model: FittedModel) -> list[str]:
+    design = model.design
+    notes = []
+    if design.steps and design.given_names is None and design.traced_names is None:
+        notes.append(
+            "The column names could not be recovered from the pipeline, so they are x0, x1, ... "
+            "Give each step a get_feature_names_out (for a FunctionTransformer, "
+            "feature_names_out='one-to-one')."
         )
-        warn(subject.notes[-1])
+    if model.selection is not None or any(map(selects_by_target, design.steps)):
+        notes.append(
+            "The features were selected using y. The p-values and intervals take no account "
+            "of the selection, and so overstate the evidence."
+        )
+    if design.target_steps:
+        notes.append("All figures are on the scale of the transformed target.")
+    if model.fit.solution.reordered:
+        notes.append(
+            "The rank is not clear-cut from left to right, so the columns were taken strongest "
+            "first. An aliased column may depend on later ones."
+        )
+    return notes
 
 
 def _robust(
-    subject: Subject, rows: Rows, X: Any, cov: str, clusters: Any, lags: Any
+    fit: Fit, rows: Rows, X: Any, cov: str, clusters: Any, lags: Any
 ) -> tuple[list[Covariance], str]:
-    fit = subject.fit
     if cov == "cluster":
-        codes = _cluster_codes(clusters, X, rows)
+        codes = cluster_codes(clusters, X, rows)
         return covariance.clustered(fit, rows, codes), "two-way cluster" if codes[1:] else cov
     if cov == "HAC":
         if not (isinstance(lags, numbers.Integral) and 0 <= int(lags) < fit.n):
             raise ValueError(f"lags must be a whole number from 0 to n - 1, but is {lags!r}.")
         return covariance.autocorrelated(fit, rows, int(lags)), f"HAC, {lags} lags"
     return covariance.heteroskedastic(fit, rows, cov), cov
-
-
-def _cluster_codes(clusters: Any, X: Any, rows: Rows) -> list[Indices]:
-    refuse_dask(clusters=clusters)
-    if isinstance(clusters, str) or (
-        len(clusters) <= 2 < len(rows) and isinstance(clusters, list | tuple)
-    ):
-        names = as_list(clusters)
-        frame = as_frame(X)
-        known = getattr(X if frame is None else frame, "columns", ())
-        if not all(isinstance(name, str) and name in known for name in names):
-            raise ValueError(
-                f"clusters must be a label for each row, or names of columns of X, not {names}."
-            )
-        labels = pd.concat([_read_labels(X[name]) for name in names], axis=1)
-    else:
-        warn_if_reordered(X, clusters=clusters)
-        labels = _read_labels(clusters)
-    if len(labels) != len(rows) or labels.shape[1] > 2:
-        raise ValueError(
-            f"clusters must have {len(rows):,} rows and one or two columns, but has shape "
-            f"{labels.shape}."
-        )
-    codes = [pd.factorize(column)[0] for _, column in labels.items()]
-    missing = np.min(codes, axis=0) < 0
-    if (missing if rows.weights is None else missing & (rows.weights > 0)).any():
-        raise ValueError(f"clusters has a missing label, first at row position {missing.argmax()}.")
-    return codes
-
-
-def _read_labels(labels: Any) -> pd.DataFrame:
-    if isinstance(labels, list | pd.Series | pd.DataFrame):
-        return pd.DataFrame(labels).reset_index(drop=True)
-    # NumPy would give two columns one dtype, and a missing Arrow category the last label.
-    if (frame := as_frame(labels)) is not None:
-        return pd.DataFrame(frame.to_dict(as_series=False))
-    if nw.dependencies.is_pyarrow_chunked_array(labels):
-        return pd.DataFrame(labels.to_pandas())
-    return pd.DataFrame(np.asarray(labels))

@@ -11,19 +11,20 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from sweepreg._design.groups import ColumnFinder
+from sweepreg._design.tables import index_of
+from sweepreg._design.terms import ColumnFinder
 from sweepreg._design.training import check_choice, read_weights
 from sweepreg._inference import collinearity, hypotheses
 from sweepreg._inference.collinearity import Dependence
 from sweepreg._inference.covariance import Covariance
 from sweepreg._inference.observations import blocks_of
 from sweepreg._model.equations import equation
-from sweepreg._model.fit import Fit, ratio, two_sided
-from sweepreg._model.prediction import estimable
-from sweepreg._numerics.arrays import Array, Indices
+from sweepreg._model.fit import Fit, two_sided
+from sweepreg._model.model import FittedModel
+from sweepreg._model.prediction import as_rows, estimable, fitted_values
+from sweepreg._numerics.arrays import Array, Indices, ratio
 from sweepreg._reduce.products import refuse_if_too_large
 from sweepreg._report import rendering
-from sweepreg._report.subject import Subject, index_of
 
 _MOST_EQUATIONS_SHOWN = 50
 
@@ -36,8 +37,8 @@ class Summary:
     changing one does not change the summary.
     """
 
-    _subject: Subject
-    _terms: dict[Hashable, Indices] | None
+    _model: FittedModel
+    _notes: list[str]
     _target: int
     _covariance: Covariance
     cov_type: str
@@ -54,7 +55,7 @@ class Summary:
         estimates, errors = self._fit.estimates.parameters[self._target], self._errors
         t, margins = ratio(estimates, errors), self._quantile * errors
         inflation = collinearity.variance_inflation(self._fit.solution)
-        if self._subject.departs_from_sweep:
+        if self._fit.departs_from_sweep:
             inflation[~self.identified.to_numpy()] = np.nan
         columns = {
             "estimate": estimates,
@@ -83,7 +84,9 @@ class Summary:
         solution, count = self._fit.solution, len(self._names)
         refuse_if_too_large(count - 1)
         matrix = np.full((count, count), np.nan)
-        matrix[np.ix_(solution.kept, solution.kept)] = self._covariance.between(solution.root.T)
+        matrix[np.ix_(solution.kept, solution.kept)] = self._covariance.between(
+            solution.inverse_root.T
+        )
         matrix[np.isnan(self._errors)] = matrix[:, np.isnan(self._errors)] = np.nan
         return pd.DataFrame(matrix, index=self._names, columns=self._names)
 
@@ -93,7 +96,8 @@ class Summary:
 
         ``"intrinsic"`` is a dummy trap: the column follows from the constant and from earlier
         columns of its own term. ``"extrinsic"`` is any other, and so a finding about the data.
-        The kind is ``"unknown"`` where the terms are.
+        The kind is ``"unknown"`` where the terms are. ``"rounding"`` is a column that is only
+        what rounding left of a zero.
         """
         return self._equations(self._aliases).assign(kind=[alias.kind for alias in self._aliases])
 
@@ -109,17 +113,22 @@ class Summary:
     @property
     def identified(self) -> pd.Series[bool]:
         """By coefficient: False where its value depends on which aliased column was dropped."""
-        return pd.Series(~self._fit.solution.relations.involved, index=self._names)
+        return pd.Series(~self._fit.solution.aliases.involved, index=self._names)
 
     @property
     def notes(self) -> list[str]:
         """What a reader should know before relying on the figures."""
-        fit, statistics, notes = self._fit, self._statistics, list(self._subject.notes)
+        fit, statistics, notes = self._fit, self._statistics, list(self._notes)
         if not fit.settings.fit_intercept:
             notes.append(
                 "There is no intercept, but the columns span the constant, so R² and F are centred."
                 if fit.solution.spans_constant
                 else "There is no intercept, so R² and F are uncentred: they compare with y = 0."
+            )
+        if fit.solution.rank < fit.layout.n_parameters and fit.solution.aliases.is_dust.any():
+            notes.append(
+                "Columns that are only rounding are tiny beside the others, and have no clear "
+                "effect. If they are real, rescale them or pass tol=0."
             )
         if fit.settings.positive:
             notes.append(
@@ -162,9 +171,8 @@ class Summary:
             covariance F is a Wald test, and the name of the columns' axis says so.
         """
         check_choice("kind", kind, ("sequential", "drop_one"))
-        self._subject.require_least_squares("Analysis of variance")
-        first = self._fit.products.layout.features.start
-        terms = self._terms or {n: np.array([j]) for j, n in enumerate(self._subject.names, first)}
+        self._fit.require_least_squares("Analysis of variance")
+        terms = self._terms
         tests = self._tester.sequential if kind == "sequential" else self._tester.drop_one
         estimates = self._fit.estimates
         residual = hypotheses.FTest(estimates.df_resid[0], estimates.rss[self._target])
@@ -196,7 +204,7 @@ class Summary:
         ValueError
             If the hypothesis is not estimable.
         """
-        self._subject.require_least_squares("The F test")
+        self._fit.require_least_squares("The F test")
         weights = self._restrictions(L)
         values = np.asarray(value, dtype=np.float64).ravel()
         if len(values) not in (1, len(weights)) or not np.isfinite([*values, weights.sum()]).all():
@@ -246,17 +254,23 @@ class Summary:
             of the fitted mean, for either interval. Rows that are not estimable have neither.
         """
         check_choice("interval", interval, ("prediction", "confidence"))
-        subject, fit = self._subject, self._fit
-        features = subject.features(X)
-        rows = subject.new_rows(features)
+        fit = self._fit
+        design = self._model.design
+        features = design.columns(design.inputs(X))
+        rows = as_rows(features, fit.layout.n_targets, fit.layout.intercept)
         noise = self._noise(sample_weight, len(rows)) if interval == "prediction" else 0.0
-        predictions, variances = subject.predict(features)[:, self._target], np.empty(len(rows))
+        predictions = fitted_values(fit, features, fit.estimates.parameters)[:, self._target]
+        variances = np.empty(len(rows))
         for index in blocks_of(len(rows), fit):
             coordinates, residuals = fit.solution.locate(rows, index)
             variances[index] = self._covariance.variances(coordinates)
-            if not subject.departs_from_sweep:
+            if not fit.departs_from_sweep:
                 predictions[index] = -residuals[:, self._target]
         obeyed = estimable(fit, features)
+        if not obeyed.all():
+            predictions[~obeyed] = fitted_values(fit, features, fit.predicting)[
+                ~obeyed, self._target
+            ]
         variances[~obeyed] = np.nan
         margins = self._quantile * np.sqrt(variances + noise)
         columns = {
@@ -276,7 +290,13 @@ class Summary:
 
     @property
     def _fit(self) -> Fit:
-        return self._subject.fit
+        return self._model.fit
+
+    @property
+    def _terms(self) -> dict[Hashable, Indices]:
+        """Each term's parameters."""
+        first = self._fit.layout.features.start
+        return {term: columns + first for term, columns in self._model.design.terms.items()}
 
     @property
     def _tester(self) -> hypotheses.Tester:
@@ -288,22 +308,22 @@ class Summary:
 
     @cached_property
     def _names(self) -> list[str]:
-        names = self._subject.names
+        names = self._model.design.column_names
         return [_unused("intercept", names), *names] if self._fit.settings.fit_intercept else names
 
     @cached_property
     def _errors(self) -> Array:
-        errors: Array = self._fit.estimates.errors[self._target].copy()
+        errors: Array = self._fit.estimates.std_errors[self._target].copy()
         if self._covariance.matrix is not None:
             solution = self._fit.solution
-            robust = np.sqrt(self._covariance.variances(solution.root.T))
+            robust = np.sqrt(self._covariance.variances(solution.inverse_root.T))
             errors[solution.kept] = np.where(np.isnan(errors[solution.kept]), np.nan, robust)
         return errors
 
     @cached_property
     def _aliases(self) -> list[Dependence]:
-        terms = None if self._terms is None else list(self._terms.values())
-        return collinearity.aliases(self._fit.solution, terms, self._fit.settings.tol)
+        terms = None if self._model.design.labels is None else list(self._terms.values())
+        return collinearity.aliases(self._fit.solution, terms)
 
     @cached_property
     def _statistics(self) -> dict[str, float]:
@@ -332,7 +352,7 @@ class Summary:
         unknown = self._covariance.unknown
         if unknown is None or not len(unknown):
             return None
-        count = self._covariance.rests_on_unknown(self._fit.solution.root.T).sum()
+        count = self._covariance.rests_on_unknown(self._fit.solution.inverse_root.T).sum()
         return (
             f"{len(unknown):,} row(s) have leverage 1: their residual is 0 whatever their "
             f"variance. The {count:,} coefficient(s) that depend on them have no {self.cov_type} "
@@ -351,7 +371,7 @@ class Summary:
             return self._covariance.sigma2
         if (weights := read_weights(sample_weight, count)) is not None:
             return ratio(self._covariance.sigma2, weights)
-        if products.log_weights or products.moments.weight != products.n_rows:
+        if products.moments.weights.log_sum or products.moments.total_weight != products.n_rows:
             raise ValueError(
                 "After a fit with precision weights, a prediction interval needs the new rows' "
                 "weights. Pass sample_weight."
@@ -384,7 +404,7 @@ class Summary:
         return weights
 
     def _equations(self, found: list[Dependence]) -> pd.DataFrame:
-        names, layout = self._subject.names, self._fit.products.layout
+        names, layout = self._model.design.column_names, self._fit.layout
         texts = [equation(one.column, one.coefs, one.sources, names, layout) for one in found]
         index = [self._names[one.column] for one in found]
         return pd.DataFrame({"equation": texts}, index=index, dtype=object)
@@ -406,7 +426,7 @@ class Summary:
             self.level,
             self._statistics,
             self.coefficients.assign(identified=self.identified),
-            self._subject.departs_from_sweep,
+            self._fit.departs_from_sweep,
             [section for section in sections if section.names],
             self.notes,
         )

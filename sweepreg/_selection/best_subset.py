@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sweepreg._numerics.arrays import Array, Indices, Mask
+from sweepreg._numerics.tolerances import TIE
 from sweepreg._selection import dropping_tree
-from sweepreg._selection.criteria import TIE, Criterion
+from sweepreg._selection.criteria import Criterion
 from sweepreg._selection.greedy import GreedySearch
 from sweepreg._selection.model import Model
 

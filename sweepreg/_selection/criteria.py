@@ -9,13 +9,14 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from sweepreg._model.fit import Fit, ratio
-from sweepreg._numerics.arrays import EPSILON, Array
+from sweepreg._model.fit import Fit
+from sweepreg._numerics.arrays import EPSILON, Array, ratio
+from sweepreg._numerics.tolerances import TIE
 from sweepreg._selection.folds import Folds
+from sweepreg._solve.solution import residual_df
 from sweepreg._solve.tableau import Errors
 
 CRITERIA = ("bic", "aic", "cp", "adj_r2", "pvalue", "cv")
-TIE = 1e-11
 
 
 class Criterion:
@@ -105,7 +106,7 @@ class MallowsCp(Criterion):
     @property
     def _sigma2(self) -> float:
         solution = self._fit.solution
-        return max(float(solution.rss[0]), self.floor) / (self.n - solution.rank)
+        return float(max(solution.rss[0], self.floor) / residual_df(self.n, solution.rank))
 
     def _surcharge(self, ranks: Array) -> Array:
         return np.asarray(2 * ranks * self._sigma2)
@@ -117,10 +118,10 @@ class AdjustedR2(Criterion):
     def scores(self, path: Errors) -> Array:
         solution = self._fit.solution
         variance = ratio(solution.total_squares[0], self.n - solution.spans_constant)
-        return 1 - ratio(ratio(path.rss[0], self.n - path.rank[0]), variance)
+        return 1 - ratio(ratio(path.rss[0], residual_df(self.n, path.rank[0])), variance)
 
     def _penalty(self, ranks: Array) -> Array:
-        penalty: Array = -np.log(np.maximum(self.n - ranks, EPSILON))
+        penalty: Array = -np.log(np.maximum(residual_df(self.n, ranks), EPSILON))
         return penalty
 
 
@@ -149,7 +150,10 @@ class PValue(AdjustedR2):
         share = np.minimum(
             np.maximum(rss_after, self.floor) / np.maximum(rss_before, self.floor), 1
         )
-        a, b = np.maximum(self.n - after, EPSILON) / 2, np.maximum(after - before, 1) / 2
+        a, b = (
+            np.maximum(residual_df(self.n, after), EPSILON) / 2,
+            np.maximum(after - before, 1) / 2,
+        )
         p = special.betainc(a, b, share)
         # Where p underflows, the leading term of its series still ranks the candidates.
         rest = np.maximum(1 - share, EPSILON)
@@ -180,11 +184,9 @@ def is_saturated(fit: Fit, n: float) -> bool:
 
 def _rounding_floor(fit: Fit) -> float:
     """Return the RSS that all perfect fits are given, so that the smallest of them wins."""
-    solution, layout = fit.solution, fit.solution.layout
-    norms, size = solution.moments.raw_norms, solution.moments.squares[layout.n_design]
-    terms = norms[layout.n_design]
-    if solution.rank < solution.products.n_rows:
-        terms += np.abs(solution.estimates[0]) @ norms[solution.kept]
-        size = solution.factor.targets.full_sizes[0]
-    floor = float(EPSILON * (terms + 64 * size**0.5)) ** 2
-    return max(min(floor, solution.rss[0] or floor), 1e-290)
+    solution = fit.solution
+    floor = solution.perfect_floors[0]
+    if solution.rank == solution.products.n_rows:
+        # The coefficients of a fit through every row say nothing of those of a smaller one.
+        floor = solution.noise.float64[solution.layout.n_design]
+    return max(float(floor) ** 2, 1e-290)

@@ -15,16 +15,17 @@ from typing import NamedTuple
 import numpy as np
 
 from sweepreg._model.fit import Fit
-from sweepreg._numerics.arrays import Array, Indices
+from sweepreg._numerics.arrays import EPSILON, Array, Indices
+from sweepreg._numerics.tolerances import ERROR_BUDGET
 from sweepreg._reduce.rows import Rows, row_blocks
-from sweepreg._solve.square_root import is_just_coordinates
-from sweepreg._solve.tableau import Tableau, vectors_of, zero_limits
+from sweepreg._solve.solver import solve_rows
+from sweepreg._solve.tableau import Limits, Tableau, vectors_of
 
 SCORINGS = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 
 _BATCH_CELLS = 2**19
 # A training set must keep this share of its due in every direction, to be had by subtraction.
-_WELL_COVERED = 1e-3
+_WELL_COVERED = 10 * EPSILON / ERROR_BUDGET
 
 
 class Part(NamedTuple):
@@ -32,7 +33,7 @@ class Part(NamedTuple):
 
     fitting: Array
     held_out: Array
-    limits: Array
+    limits: Limits
 
 
 class Folds:
@@ -44,11 +45,11 @@ class Folds:
         solution = fit.solution
         self._columns = solution.layout.model_columns()
         self._n_axes = solution.rank + bool(solution.rss[0])
-        self._vectors = vectors_of(solution, self._columns)
-        self._in_coordinates = is_just_coordinates(solution)
+        self._vectors = vectors_of(solution)
+        self._in_coordinates = not len(solution.remainder)
         if self._in_coordinates:
             self._vectors = self._vectors[:, : self._n_axes]
-        self._limits = zero_limits(solution, fit.settings.tol)[self._columns]
+        self._limits = Limits.of(solution)
 
         self._splits: list[tuple[Indices | None, Indices]] = []
         self.counts: list[float] = []
@@ -114,7 +115,7 @@ class Folds:
         except np.linalg.LinAlgError:
             return self._part_from_rows(train, test)
         # A test set may be singular. This much on its diagonal is within its rounding.
-        padded = test_gram + 4e-16 * (1 + test_gram.trace()) * identity
+        padded = test_gram + 2 * EPSILON * (1 + test_gram.trace()) * identity
         held_out = np.linalg.cholesky(padded) if few is None else few
         return Part(
             self._vectors @ np.linalg.cholesky(gram), self._vectors @ held_out, self._limits
@@ -123,14 +124,14 @@ class Folds:
     def _part_from_rows(self, train: Indices | None, test: Indices) -> Part:
         settings, rows, columns = self._fit.settings, self._rows, self._columns
         train = np.delete(np.arange(len(rows)), test) if train is None else train
-        own = Fit.from_rows(rows.take(train), settings).solution
+        own = solve_rows(rows.take(train), settings.tol)
         if len(test) <= 2 * len(columns):
             held_out = rows.weigh(rows.block(test, own.moments.shift), test).T[columns]
         else:
-            other = Fit.from_rows(rows.take(test), settings._replace(tol=0.0)).solution
-            held_out = vectors_of(other, columns)
+            other = solve_rows(rows.take(test), tol=0.0)
+            held_out = vectors_of(other)
             held_out += np.outer((other.moments.shift - own.moments.shift)[columns], held_out[0])
-        return Part(vectors_of(own, columns), held_out, zero_limits(own, settings.tol)[columns])
+        return Part(vectors_of(own), held_out, Limits.of(own))
 
     def _axes(self, index: Indices) -> Array:
         solution = self._fit.solution
@@ -152,7 +153,7 @@ class Folds:
         for out, (fitting, held_out, _) in zip(vectors, parts, strict=True):
             out[:, : fitting.shape[1]] = fitting
             out[:, n_fitting : n_fitting + held_out.shape[1]] = held_out
-        tableau = Tableau(vectors, n_fitting, np.array([part.limits for part in parts]))
+        tableau = Tableau(vectors, n_fitting, Limits.stacked([part.limits for part in parts]))
         if self._rows.intercept:
             tableau.enter(0)
         return tableau

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sweepreg._numerics.arrays import Array, Indices, Mask
-from sweepreg._selection.criteria import TIE, Criterion
+from sweepreg._numerics.tolerances import TIE
+from sweepreg._selection.criteria import Criterion
 from sweepreg._selection.model import Searchable
 from sweepreg._solve.tableau import Errors
 
@@ -46,7 +47,8 @@ class GreedySearch:
         model.move_to(fixed)
         if method == "backward":
             # Start from the terms that each add to the rank of those before them.
-            model.move_to(np.ones_like(fixed))
+            strongest = model.terms.strongest
+            model.move_to(np.ones_like(fixed) if strongest is None else fixed | strongest)
             model.move_to(fixed | model.contributing())
         self.path = [Step(model.selected.copy(), model.errors())]
 

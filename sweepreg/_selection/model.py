@@ -10,6 +10,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from sweepreg._numerics.arrays import Array, Indices, Mask
+from sweepreg._solve.solution import Solution
 from sweepreg._solve.tableau import Errors, Tableau
 
 # Rounding from an ill-conditioned state lingers, so start afresh after this much improvement.
@@ -19,8 +20,12 @@ _STALE = 1e6
 class Terms:
     """Each term's columns, less those that add nothing to the rest of their own term."""
 
-    def __init__(self, columns: Sequence[Indices], start: Tableau) -> None:
-        self._set(list(columns))
+    def __init__(self, columns: Sequence[Indices], start: Tableau, solution: Solution) -> None:
+        self._set([solution.in_sweep_order(term) for term in columns])
+        self.strongest: Mask | None = None
+        """If left to right does not reveal the rank, the terms of which the full fit keeps some."""
+        if solution.reordered:
+            self.strongest = np.isin(self.leading, solution.kept)
         useful = self.columns.copy()
         for members, padded, real in self.stacked(np.flatnonzero(self.widths > 1)):
             trial = start.excerpts(padded)
@@ -54,6 +59,7 @@ class Searchable(Protocol):
     """Errors have a row for each problem: first all the data, and then any folds."""
 
     selected: Mask
+    terms: Terms
 
     def errors(self) -> Errors: ...
 
@@ -201,7 +207,9 @@ class BatchedModel:
     """For more folds than fit in memory: builds a batch of them, asks it, and lets it go."""
 
     def __init__(self, batches: Callable[[], Iterator[Tableau]], terms: Terms, fixed: Mask) -> None:
-        self._batches, self._terms, self._fixed = batches, terms, fixed
+        self._batches = batches
+        self.terms = terms
+        self._fixed = fixed
         self.selected: Mask = np.zeros(len(terms), dtype=bool)
 
     def errors(self) -> Errors:
@@ -227,7 +235,7 @@ class BatchedModel:
         return self._model(next(self._batches())).contributing()
 
     def _model(self, start: Tableau) -> Model:
-        return Model(start, self._terms).move_to(self._fixed).move_to(self.selected)
+        return Model(start, self.terms).move_to(self._fixed).move_to(self.selected)
 
     def _ask(self, question: Callable[[Model], Errors]) -> Errors:
         answers = [question(self._model(start)) for start in self._batches()]

@@ -10,8 +10,9 @@ import numpy as np
 
 from sweepreg._model.fit import Fit
 from sweepreg._numerics.arrays import Array, Indices, Mask
+from sweepreg._numerics.tolerances import TIE
 from sweepreg._selection.best_subset import BestSubsets, Goal
-from sweepreg._selection.criteria import BIC, TIE, Criterion, CrossValidation
+from sweepreg._selection.criteria import BIC, Criterion, CrossValidation
 from sweepreg._selection.folds import Folds
 from sweepreg._selection.greedy import GreedySearch, Step
 from sweepreg._selection.model import BatchedModel, Model, Searchable, Terms
@@ -28,6 +29,8 @@ class Outcome(NamedTuple):
     """For best subset: whether each step is known to be the best of its size."""
     minimum_decided: bool = False
     out_of_budget: bool = False
+    score_std: Array | None = None
+    """Over the folds, if the scores are held-out means."""
 
 
 @dataclass
@@ -44,8 +47,8 @@ class Search:
     tick: Callable[[int], object]
 
     def __post_init__(self) -> None:
-        self._start = Tableau.from_solution(self.fit.solution, self.fit.settings.tol)
-        self._terms = Terms(self.columns, self._start)
+        self._start = Tableau.from_solution(self.fit.solution)
+        self._terms = Terms(self.columns, self._start, self.fit.solution)
 
     def select(self, criterion: Criterion, size: int | None, folds: Folds | None) -> Outcome:
         """Find the best terms: `size` of them, or as many as the criterion likes."""
@@ -63,11 +66,8 @@ class Search:
         )
         return Outcome(search.path, criterion.scores(_joined(search.path)), chosen, None, forced)
 
-    def cross_validate(self, folds: Folds) -> tuple[Outcome, Array]:
-        """Search in every training fold, and choose the size by held-out score.
-
-        Also returns the scores, a row for each fold.
-        """
+    def cross_validate(self, folds: Folds) -> Outcome:
+        """Search in every training fold, and choose the size by held-out score."""
         path, proved = self._by_size(self._start, BIC(self.fit))
         sizes, held_out, all_proved = [step.size for step in path], [], proved
         for start, n in zip(folds.singly(), folds.counts, strict=True):
@@ -82,7 +82,9 @@ class Search:
         chosen = path[(losses <= losses.min() * (1 + TIE)).argmax()]
         scores = folds.scores(np.array(held_out))
         flags = np.full(len(path), proved) if self.method == "best_subset" else None
-        return Outcome(path, scores.mean(axis=0), chosen, flags, False, not all_proved), scores
+        return Outcome(
+            path, scores.mean(axis=0), chosen, flags, False, not all_proved, scores.std(axis=0)
+        )
 
     def _by_size(self, start: Tableau, criterion: Criterion) -> tuple[list[Step], bool]:
         self._check(criterion)

@@ -1,57 +1,50 @@
-"""Non-negative least squares: Lawson and Hanson's active set, moved by sweeps."""
+"""Non-negative least squares: SciPy's active set (Lawson and Hanson, 1974) on the square root."""
 
 from __future__ import annotations
 
 import numpy as np
+from scipy.optimize import nnls
 
 from sweepreg._numerics.arrays import Array, reciprocal
+from sweepreg._solve.noise import inherited_noise, perfect_floor
 from sweepreg._solve.solution import Solution
-from sweepreg._solve.tableau import Tableau
-
-# A gain below this share of the RSS is rounding.
-_NO_GAIN = 1e-26
 
 
-def nonnegative(solution: Solution, tol: float, target: int) -> tuple[Array, float, int]:
-    """Return one target's parameters, its RSS, and how many parameters are free."""
-    layout, moments = solution.layout, solution.moments
-    tableau = Tableau.from_solution(solution, tol, layout.model_columns(target))
-    is_feature = np.zeros(layout.n_parameters + 1, dtype=bool)
-    is_feature[layout.features] = True
-    feasible, norms = tableau.coefficients()[0], np.sqrt(tableau.pivots()[0])
-    seen = set()
+def nonnegative_fit(solution: Solution) -> tuple[Array, Array]:
+    """Return the features' coefficients, a row for each target, and the RSS."""
+    layout = solution.layout
+    noise = solution.noise
+    root = solution.square_root()
+    # The first coordinate is the mean, which the intercept takes care of.
+    centred = root.matrix[layout.features.start :]
+    features = centred[:, layout.features]
+    targets = centred[:, layout.targets].T
+    spreads = solution.moments.spreads(layout.intercept)[layout.features]
+    scales = reciprocal(spreads, spreads > noise.pivoting_levels[layout.features])
+    standardised = features * scales
+    levels = noise.pivoting_levels[layout.features] * scales
 
-    while rss := tableau.errors().rss[0]:
-        slopes, pivots = tableau.products_with_target()[0], tableau.pivots()[0]
-        promising = is_feature & (slopes > np.sqrt(pivots) * (_NO_GAIN * rss) ** 0.5)
-        promising &= ~tableau.swept[0] & (pivots > tableau.floors()[0] ** 2)
-        # The steepest, not the greatest gain: near a perfect fit, all gains tie.
-        best = int((slopes * reciprocal(norms, promising)).argmax())
-        if not (promising.any() and tableau.enter(best)[0]):
-            break
-        feasible = _restore_signs(tableau, feasible, is_feature)
-        # In exact arithmetic no set of columns comes up twice.
-        if (state := np.flatnonzero(tableau.swept).tobytes()) in seen:
-            break
-        seen.add(state)
-
-    parameters = feasible[:-1]
-    if layout.intercept:
-        shifts = parameters[1:] @ moments.shift[layout.features]
-        parameters[0] += moments.shift[layout.n_design + target] - shifts
-    errors = tableau.errors()
-    return parameters, float(errors.rss[0]), int(errors.rank[0])
+    coefs = np.array([_solve(standardised, target, levels) for target in targets]) * scales
+    rss = root.unreached + ((targets - coefs @ features.T) ** 2).sum(axis=1)
+    inherited = inherited_noise(coefs, noise.float64[layout.features])
+    floors = perfect_floor(noise.float64[layout.targets], inherited, noise.visible[layout.targets])
+    return coefs, rss * (rss > floors**2)
 
 
-def _restore_signs(tableau: Tableau, feasible: Array, is_feature: Array) -> Array:
-    """Move towards the fit on the swept columns, sweeping out each that reaches zero."""
-    while True:
-        fit: Array = tableau.coefficients()[0]
-        negative = np.flatnonzero(is_feature & (fit < 0))
-        if not len(negative):
-            return fit
-        shares = feasible[negative] / (feasible[negative] - fit[negative])
-        feasible = feasible + shares.min() * (fit - feasible)
-        blocking = int(negative[shares.argmin()])
-        feasible[blocking] = 0.0
-        tableau.leave(blocking)
+def _solve(features: Array, target: Array, levels: Array) -> Array:
+    coefs = np.zeros(features.shape[1])
+    if not target.any():
+        return coefs
+    scale = np.linalg.norm(target)
+    target = target / scale
+    steps = 30 * sum(features.shape)
+    # A full set of dummies sums to rounding, which huge coefficients could fit. A further row
+    # charges each coefficient the most that its noise could take off the residual.
+    charged = np.vstack([features, levels])
+    residual = 1.0
+    for _ in range(2):
+        coefs = nnls(charged, np.append(target, -residual), maxiter=steps)[0]
+        residual = float(np.linalg.norm(target - features @ coefs))
+    if (support := coefs > 0).any():
+        coefs[support] = nnls(features[:, support], target, maxiter=steps)[0]
+    return np.asarray(scale * coefs)

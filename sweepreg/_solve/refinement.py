@@ -1,146 +1,246 @@
-"""Sweep, judge the sweep, and measure again whatever it left in doubt.
+"""Iterative refinement of a factorization, as in preconditioned Cholesky QR.
 
-Columns in doubt are replaced by their residuals, as the sweep has just estimated them.
-Measured afresh, those are nearly orthogonal to the rest, and the next sweep loses no
-digits on them. One mechanism so confirms aliases, refines coefficients and copes with
-ill conditioning. The measurement is a pass over the rows, or, where the rows are gone, a
-double-double product with the stored matrix.
+Columns that have lost digits are replaced by their residuals, as the sweep has just estimated
+them. Measured afresh, those are nearly orthogonal to the rest, and the next sweep loses no
+digits on them. One mechanism so confirms aliases, refines coefficients and copes with ill
+conditioning. See Fukaya, Kannan, Nakatsukasa, Yamamoto and Yanagisawa (2020).
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Mask
-from sweepreg._numerics.double_double import FULL_DEPTH
+from sweepreg._numerics.arrays import EPSILON, Array, Indices, Mask, mask_of
+from sweepreg._numerics.double_double import FULL_DEPTH, slice_bits
+from sweepreg._numerics.tolerances import ERROR_BUDGET, RESOLUTION, RESOLVED
+from sweepreg._reduce.basis import Basis
 from sweepreg._reduce.blocks import SparseBlock, block_type
-from sweepreg._reduce.gram import Basis
-from sweepreg._reduce.moments import AliasRule
-from sweepreg._reduce.passes import (
-    reduce_exactly,
-    reduce_exactly_in_basis,
-    reduce_in_basis,
-    reduce_plainly,
-)
-from sweepreg._reduce.products import CrossProducts, refuse_if_too_large
+from sweepreg._reduce.gram import Gram
+from sweepreg._reduce.passes import reduce_exactly_in_basis, reduce_in_basis
+from sweepreg._reduce.products import CrossProducts
 from sweepreg._reduce.rows import Rows
-from sweepreg._reduce.survey import counted_rows
-from sweepreg._solve import whole_aliases
-from sweepreg._solve.factor import Factor, factorize
-from sweepreg._solve.judgement import TINY_DATA, coefficients_in_doubt, depths_to_store, doubts
+from sweepreg._solve.factorization import (
+    PIVOT_ERROR,
+    Factorization,
+    Pivoting,
+    factorize,
+    factorize_square_root,
+)
+from sweepreg._solve.noise import Noise
+from sweepreg._solve.whole_aliases import confirm_whole_aliases, snap_to_whole
+
+# Over this many cells, even a pass wholly in double-double costs next to nothing.
+_TINY_DATA = 2_000
+# A round gains four digits or more, and float64 coefficients can hold sixteen.
+MOST_ROUNDS = 5
 
 
-def solve_rows(rows: Rows, tol: float) -> tuple[CrossProducts, Factor]:
-    """Reduce the rows, as often as their conditioning demands, and sweep the result."""
-    refuse_if_too_large(rows.layout.n_features)
-    products = plain = reduce_plainly(rows)
-    rule = AliasRule(plain.moments, tol, rows.intercept)
-    depths = np.zeros(plain.layout.width, dtype=int)
-    # Sparse products add their terms one by one, and so round more than BLAS does.
-    is_sparse = block_type(rows) is SparseBlock
-    roughness = 50 if is_sparse and not _sums_are_exact(rows, plain) else 1
+class Refiner:
+    """Holds one factorization at a time, since each is up to four large matrices.
 
-    def measure(basis: Basis, last: Factor) -> Factor:
-        nonlocal products
-        # While much is unresolved, a pass only serves to find a better basis.
-        unresolved = ~(last.design.resolved | last.design.negligible)
-        if depths.any() or unresolved.sum() <= max(len(unresolved) // 8, 4):
-            np.maximum(depths, depths_to_store(plain, last, basis), out=depths)
-        if depths.any() and len(rows) * len(depths) <= TINY_DATA:
-            products, depths[:] = reduce_exactly_in_basis(rows, plain, basis), FULL_DEPTH
-        else:
-            products = reduce_in_basis(rows, plain, basis, depths[basis.columns])
-        return factorize(products, products.gram, basis, rule, None if len(basis.changed) else last)
-
-    def unfinished(last: Factor) -> bool:
-        if last.basis is None:
-            return is_sparse or coefficients_in_doubt(plain, last)
-        return bool((depths < depths_to_store(plain, last, last.basis)).any())
-
-    factor = factorize(plain, plain.gram, None, rule)
-    doubtful, targets_doubtful = doubts(plain, factor, roughness)
-    if not (targets_doubtful or np.count_nonzero(doubtful) or unfinished(factor)):
-        return plain, factor
-    aliases = whole_aliases.confirm(rows, plain, factor, np.flatnonzero(doubtful))
-    factor = _settle(plain, factor, measure, unfinished, roughness)
-    return (
-        (products, factor) if aliases is None else whole_aliases.write_in(aliases, products, factor)
-    )
-
-
-def solve_products(products: CrossProducts, tol: float) -> Factor:
-    """Sweep cross-products whose rows are gone."""
-    rule = AliasRule(products.moments, tol, products.layout.intercept, not products.is_extended)
-    if not products.is_extended:
-        return factorize(products, products.gram, products.basis, rule)
-    factor = factorize(products, products.in_basis(None), None, rule)
-
-    def measure(basis: Basis, last: Factor) -> Factor:
-        gram = products.in_basis(basis)
-        return factorize(products, gram, basis, rule, None if len(basis.changed) else last)
-
-    def unfinished(last: Factor) -> bool:
-        return last.basis is None and coefficients_in_doubt(products, last)
-
-    return _settle(products, factor, measure, unfinished)
-
-
-def reduce_batch(rows: Rows) -> CrossProducts | None:
-    """Reduce rows that will be added to others; None if no row has any weight.
-
-    If every part is accurate in every direction, so is the sum. A small batch is reduced
-    exactly, which costs less than the sweep that would judge it.
+    It measures cross-products again on the rows, or else from their double-double matrix.
     """
-    refuse_if_too_large(rows.layout.n_features)
-    if not rows.n_counted:
-        return None
-    if len(rows) <= max(2 * rows.layout.n_design, 256):
-        return reduce_exactly(counted_rows(rows))
-    return solve_rows(rows, tol=0.0)[0].extended()
 
+    current: Factorization
 
-def _sums_are_exact(rows: Rows, plain: CrossProducts) -> bool:
-    """Tell whether the columns that stay sparse are unweighted whole numbers."""
-    moments, features = plain.moments, rows.layout.features
-    return (
-        rows.weights is None and not moments.epsilon[features][moments.shift[features] == 0].any()
-    )
+    def __init__(
+        self, products: CrossProducts, rows: Rows | None = None, is_batch: bool = False
+    ) -> None:
+        self.products = products
+        self._is_batch = is_batch
+        self._gram: Gram[Array] = products.gram if rows is not None else products.in_basis(None)
+        self._rows = rows
+        self._is_sparse = rows is not None and block_type(rows) is SparseBlock
+        self._budget = _error_budget(products)
+        if self._is_sparse and not self._sums_are_exact():
+            # Sparse products add their terms one by one, and so round more than BLAS does.
+            self._budget = min(self._budget, ERROR_BUDGET / 50)
 
+    def start(self, pivoting: Pivoting, root: Array | None = None) -> None:
+        """Factorize the columns as they are: by a sweep, or by QR of their square root."""
+        vars(self).pop("current", None)
+        if root is None:
+            self.current = factorize(self._gram, None, pivoting)
+        else:
+            self.current = factorize_square_root(self._gram, root, pivoting)
 
-def _settle(
-    products: CrossProducts,
-    factor: Factor,
-    measure: Callable[[Basis, Factor], Factor],
-    unfinished: Callable[[Factor], bool],
-    roughness: float = 1,
-) -> Factor:
-    # Two or three rounds are usual. At worst, the first doubtful column settles in three.
-    for _ in range(3 * products.layout.width + 10):
-        doubtful, targets_doubtful = doubts(products, factor, roughness)
-        if not (targets_doubtful or doubtful.any() or unfinished(factor)):
-            return factor
-        factor = measure(_next_basis(products, factor, doubtful), factor)
-    raise np.linalg.LinAlgError(
-        "The sweep did not settle on which columns are aliased. Try a larger tol."
-    )
+    def sweep(self, pivoting: Pivoting) -> None:
+        """Sweep other columns in the present basis."""
+        gram = self.current.gram
+        basis = self.current.basis
+        del self.current
+        self.current = factorize(gram, basis, pivoting)
 
+    def sharpen(self, noise: Noise) -> None:
+        """Measure the residuals in float64, which shows six more digits of them."""
+        wanted = self.current.pivoting
+        basis = self._next_basis(wanted, self._lost_digits(noise))
+        self._measure(wanted, basis, np.zeros(len(noise.levels), dtype=int), np.arange(0))
 
-def _next_basis(products: CrossProducts, factor: Factor, doubtful: Mask) -> Basis:
-    replaced = doubtful.copy()
-    if factor.basis is not None:
-        replaced[factor.basis.changed] = True
-    changed = np.flatnonzero(replaced)
-    coefs = np.vstack([-factor.expand(factor.design.recipes[changed]), factor.target_coefs])
-    coefs[np.arange(len(changed)), changed] = 0.0
+    def refine(self, noise: Noise, wanted: Pivoting | None = None) -> None:
+        """Go on until every digit stands, by default on the columns that are swept now."""
+        wanted = wanted or self.current.pivoting
+        depths = np.zeros(len(noise.levels), dtype=int)
+        targets_measured = self.current.basis is not None
+        zeros = np.arange(0) if targets_measured else self._confirm_whole_aliases()
+        rounds_left = MOST_ROUNDS
+        most_swept = len(self.current.kept)
+        while rounds_left:
+            inexact = self._lost_digits(noise)
+            if not inexact.any() and self._is_final(depths, targets_measured):
+                return
+            basis = self._next_basis(wanted, inexact)
+            depths = self._deepened(depths, basis)
+            self._measure(wanted, basis, depths, zeros)
+            targets_measured = True
+            rounds_left -= len(self.current.kept) <= most_swept
+            most_swept = max(most_swept, len(self.current.kept))
 
-    # A column that an earlier round kept may have gone since: put its own fit in its place.
-    for gone in np.flatnonzero(~factor.swept & coefs.any(axis=0))[::-1]:
-        coefs -= np.outer(coefs[:, gone], factor.expand(factor.design.recipes[gone]))
-        coefs[:, gone] = 0.0
-    if factor.basis is None:
-        coefs[: len(changed)] = whole_aliases.snapped(
-            coefs[: len(changed)], changed, products, factor
+    def to_store(self) -> CrossProducts:
+        """Return cross-products that are accurate without the rows."""
+        if self._rows is None or self.current.basis is None:
+            return self.products
+        return replace(self.products, gram=self.current.gram, basis=self.current.basis)
+
+    def _confirm_whole_aliases(self) -> Indices:
+        """Put dummy traps and duplicates in the basis, as columns of zeros, and return them."""
+        first = self.current
+        aliases = self._rows and confirm_whole_aliases(self._rows, self.products, first)
+        if not aliases:
+            return np.arange(0)
+        gram = _zeroed(replace(self._gram, products=self._gram.products.copy()), aliases.changed)
+        self.current = factorize(gram, aliases, first.pivoting, first.triangle)
+        return aliases.changed
+
+    def _lost_digits(self, noise: Noise) -> Mask:
+        """Tell which columns have a pivot whose rounding error is over the budget."""
+        current = self.current
+        inexact: Mask = EPSILON * current.magnitudes > self._budget * current.pivots
+        if current.basis is not None and inexact.any():
+            columns = np.flatnonzero(inexact)
+            magnitudes = current.magnitudes[columns]
+            floors = current.noise_of(columns, noise.rounding)
+            is_zero = current.pivots[columns] + PIVOT_ERROR * magnitudes <= floors**2
+            # Float64 coefficients leave RESOLUTION, and a zero needs only double-double's digits.
+            attainable = np.where(is_zero, 4 * EPSILON, RESOLUTION**2)
+            original = current.noise_of(columns, self.products.moments.norms) ** 2
+            inexact[columns] = magnitudes > attainable * original
+        return inexact
+
+    def _is_final(self, depths: Indices, targets_measured: bool) -> bool:
+        current = self.current
+        if not targets_measured:
+            return not (self._is_sparse or self._rounding_shows())
+        assert current.basis is not None
+        return bool((self._deepened(depths, current.basis) == depths).all())
+
+    def _rounding_shows(self) -> bool:
+        """Tell whether the rows are so many that rounding shows beside the standard errors."""
+        current = self.current
+        targets = self.products.layout.targets
+        allowed = (7 * ERROR_BUDGET / EPSILON) ** 2 / self.products.n_rows
+        if allowed > (self._budget / EPSILON) ** 2:
+            return False
+        growth = (current.magnitudes[current.kept] / current.pivots[current.kept]).max(initial=1)
+        return bool(
+            (growth * current.magnitudes[targets] > allowed * current.pivots[targets]).any()
         )
-    return Basis(changed, coefs)
+
+    def _next_basis(self, wanted: Pivoting, inexact: Mask) -> Basis:
+        current = self.current
+        layout = self.products.layout
+        replaced = inexact[: layout.n_design].copy()
+        if current.basis is not None:
+            replaced[current.basis.changed] = True
+        order = np.arange(layout.n_design)
+        if wanted.reordered:
+            order = np.append(wanted.kept, order[~mask_of(wanted.kept, layout.n_design)])
+        changed = order[replaced[order]]
+        columns = np.append(changed, np.arange(layout.n_design, layout.width))
+        coefs = np.zeros((len(columns), layout.n_design))
+        coefs[:, current.kept] = current.coefs[columns]
+        if current.basis is None:
+            snap_to_whole(coefs, changed, current)
+        return Basis(changed, coefs, self.products.moments.shift)
+
+    def _deepened(self, depths: Indices, basis: Basis) -> Indices:
+        """Tell how many error-free slices each column's residual needs."""
+        current = self.current
+        if self._rows is None:
+            return depths
+        needed = depths_needed(self.products, current, basis)
+        # Rows that are merged in later may give an aliased column a residual, so its present
+        # one must be error-free too. A whole fit of smooth data is spared that.
+        aliased = ~mask_of(current.kept, len(depths))[basis.changed]
+        if aliased.any() and (self._is_batch or not current.pivoting.reordered):
+            exact = basis.exact_in_float64(self.products.moments.epsilon)
+            if current.basis is not None:
+                exact &= current.magnitudes[basis.changed] == 0
+            needed[: len(aliased)] += aliased & ~exact
+        deepened = depths.copy()
+        deepened[basis.columns] = np.maximum(depths[basis.columns], needed)
+        if deepened.any() and self._is_tiny():
+            deepened[:] = FULL_DEPTH
+        return deepened
+
+    def _measure(self, wanted: Pivoting, basis: Basis, depths: Indices, zeros: Indices) -> None:
+        """`zeros` are columns whose residuals are known to be exactly 0."""
+        is_wanted = mask_of(wanted.kept, len(depths))
+        unchanged = (
+            len(self.current.kept) == len(wanted.kept) and not is_wanted[basis.changed].any()
+        )
+        known = self.current.triangle if unchanged else None
+        del self.current
+        if self._rows is None:
+            gram = self.products.in_basis(basis)
+        elif depths.any() and self._is_tiny():
+            gram = reduce_exactly_in_basis(self._rows, self.products, basis)
+        else:
+            part = basis.without(zeros)
+            gram = reduce_in_basis(self._rows, self.products, part, depths[part.columns])
+        self.current = factorize(_zeroed(gram, zeros), basis, wanted, known)
+
+    def _is_tiny(self) -> bool:
+        return self._rows is not None and len(self._rows) * self.products.layout.width <= _TINY_DATA
+
+    def _sums_are_exact(self) -> bool:
+        """Tell whether the columns that stay sparse are unweighted whole numbers."""
+        moments = self.products.moments
+        features = self.products.layout.features
+        fractional = moments.epsilon[features][moments.shift[features] == 0].any()
+        return self._rows is not None and self._rows.weights is None and not fractional
+
+
+def depths_needed(products: CrossProducts, current: Factorization, basis: Basis) -> Indices:
+    """Tell how many error-free slices keep each replaced column's residual within budget."""
+    columns = basis.columns
+    depths = np.zeros(len(columns), dtype=int)
+    is_kept = mask_of(current.kept, len(current.pivots))[columns]
+    counted = np.flatnonzero(is_kept | (columns >= products.layout.n_design))
+    columns = columns[counted]
+    pivots = current.pivots[columns]
+    excess = EPSILON / _error_budget(products)
+    magnitudes = current.noise_of(columns, products.moments.norms) ** 2
+    coarse = excess**2 * magnitudes > pivots
+    depths[counted] = coarse
+    # The slices are cut from the rows as given, so it is their unshifted size that counts.
+    known = coarse & (pivots > RESOLVED * current.magnitudes[columns])
+    if known.any():
+        raw = current.noise_of(columns[known], products.moments.raw_norms)
+        slices = np.log2(excess * raw / np.sqrt(pivots[known])) / slice_bits(
+            products.layout.n_design
+        )
+        depths[counted[known]] = np.clip(np.ceil(slices), 1, FULL_DEPTH)
+    return depths
+
+
+def _error_budget(products: CrossProducts) -> float:
+    is_tiny = products.n_rows * products.layout.width <= _TINY_DATA
+    return 5 * RESOLUTION if is_tiny else ERROR_BUDGET
+
+
+def _zeroed(gram: Gram[Array], columns: Indices) -> Gram[Array]:
+    gram.products[columns] = gram.products[:, columns] = 0.0
+    return gram

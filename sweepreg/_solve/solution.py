@@ -1,20 +1,36 @@
-"""A settled sweep, and the questions that it answers."""
+"""A refined factorization, and the questions that it answers."""
 
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices, Mask
-from sweepreg._reduce.gram import Gram, rounded
+from sweepreg._numerics.arrays import Array, Indices, Mask, mask_of, row_squares
+from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION
+from sweepreg._reduce.gram import rounded
 from sweepreg._reduce.products import CrossProducts
 from sweepreg._reduce.residuals import ExactResiduals
 from sweepreg._reduce.rows import Rows
-from sweepreg._solve.factor import Factor
-from sweepreg._solve.judgement import depths_needed
-from sweepreg._solve.refinement import solve_rows
-from sweepreg._solve.relations import Relations, without_noise
+from sweepreg._solve.aliases import Aliases, without_noise
+from sweepreg._solve.factorization import Factorization, Pivoting
+from sweepreg._solve.noise import Noise, inherited_noise, perfect_floor
+from sweepreg._solve.refinement import depths_needed
+
+
+def residual_df(n: float, rank: Any) -> Any:
+    """Return the residual degrees of freedom, for one rank or an array of them."""
+    return np.maximum(n - rank, 0)
+
+
+class SquareRoot(NamedTuple):
+    """A matrix that can stand in for the rows: its columns have the same inner products."""
+
+    matrix: Array
+    """With an intercept, the first row holds the means."""
+    unreached: Array
+    """What it leaves out of each target's sum of squares."""
 
 
 class Solution:
@@ -24,63 +40,111 @@ class Solution:
     refer to the orthonormal columns that the sweep makes of the kept ones, in their order.
     """
 
-    def __init__(self, products: CrossProducts, factor: Factor) -> None:
-        self.products, self.factor = products, factor
-        self.layout, self.moments = products.layout, products.moments
-        self._swept = factor.swept.nonzero()[0]
-        self.kept: Indices = self._swept
-        """The parameters that are not aliased."""
+    def __init__(self, products: CrossProducts, factorization: Factorization, noise: Noise) -> None:
+        self.products = products
+        self.factorization = factorization
+        self.noise = noise
+        self.layout = products.layout
+        self.moments = products.moments
+        self.kept: Indices = factorization.kept
+        """The parameters that are not aliased, in the order in which they were swept."""
         self.rank = len(self.kept)
-        self.perfect: Mask = factor.targets.negligible
-        self.rss: Array = factor.targets.pivots * ~self.perfect
-        self._exact: ExactResiduals | None = None
-        if factor.basis is not None:
-            depths = depths_needed(products, factor)[factor.basis.columns]
-            if depths.any():
-                self._exact = ExactResiduals(
-                    products, factor.basis, np.full_like(depths, depths.max())
-                )
-
-    @classmethod
-    def from_rows(cls, rows: Rows, tol: float) -> Solution:
-        return cls(*solve_rows(rows, tol))
+        self.reordered = factorization.pivoting.reordered
 
     @property
+    def pivoting(self) -> Pivoting:
+        return Pivoting(self.kept, self.reordered)
+
+    @cached_property
     def aliased(self) -> Indices:
-        return np.delete(np.arange(self.layout.n_parameters), self.kept)
+        return (~mask_of(self.kept, self.layout.n_parameters)).nonzero()[0]
+
+    def in_sweep_order(self, parameters: Indices) -> Indices:
+        """Put the strongest first, if it took that to reveal the rank."""
+        if not self.reordered:
+            return parameters
+        turns = np.full(self.layout.n_parameters, self.rank)
+        turns[self.kept] = np.arange(self.rank)
+        return parameters[np.argsort(turns[parameters], kind="stable")]
+
+    @cached_property
+    def perfect_floors(self) -> Array:
+        """For each target, the residual norm up to which its fit is perfect."""
+        noise = self.noise
+        targets = self.layout.targets
+        inherited = inherited_noise(self.shifted_estimates, noise.float64[self.kept])
+        return perfect_floor(noise.float64[targets], inherited, noise.visible[targets])
+
+    @cached_property
+    def rss(self) -> Array:
+        """Exactly 0 where the fit is perfect."""
+        rss = self.factorization.pivots[self.products.layout.targets]
+        if self.rank == self.products.n_rows:
+            return np.zeros(len(rss))
+        # Beside extreme weights, a residual that cannot be measured need not be rounding.
+        rss = np.maximum(rss, self.noise.unmeasurable[self.layout.targets] ** 2)
+        return np.asarray(rss * (rss > self.perfect_floors**2))
+
+    @property
+    def perfect(self) -> Mask:
+        return np.equal(self.rss, 0)
 
     @cached_property
     def estimates(self) -> Array:
         """The kept parameters, a row for each target."""
-        factor, layout = self.factor, self.products.layout
-        coefs = factor.target_coefs.take(self._swept, axis=1)
-        if layout.intercept:
-            origin = self._origin
-            coefs[:, 0] = (
-                factor.targets.recipes @ origin[: layout.n_design] - origin[layout.targets]
-            )
-        if np.count_nonzero(self.perfect):
-            targets = self.layout.n_design + np.flatnonzero(self.perfect)
-            residuals = np.sqrt(factor.targets.pivots[self.perfect])
-            coefs[self.perfect] = self._without_noise(coefs[self.perfect], targets, residuals)[0]
-        return coefs
+        estimates = self.shifted_estimates.copy()
+        if self.layout.intercept:
+            estimates[:, 0] = -self._split(self._origin[None])[1][0]
+        if np.count_nonzero(perfect := self.perfect):
+            targets = self.layout.n_design + np.flatnonzero(perfect)
+            residuals = np.sqrt(self.factorization.pivots[self.products.layout.targets][perfect])
+            estimates[perfect] = self._without_noise(estimates[perfect], targets, residuals)[0]
+        return estimates
+
+    def parameters(self) -> Array:
+        """Return the same with a 0 for each aliased parameter."""
+        parameters = np.zeros((self.layout.n_targets, self.layout.n_parameters))
+        parameters[:, self.kept] = self.estimates
+        return parameters
+
+    def with_intercept(self, coefs: Array) -> Array:
+        """Return the parameters that go with other coefficients of the features."""
+        if not self.layout.intercept:
+            return coefs
+        means = self.moments.means
+        intercepts = means[self.layout.targets] - coefs @ means[self.layout.features]
+        return np.column_stack([intercepts, coefs])
 
     @cached_property
-    def root(self) -> Array:
-        """The lower triangle whose `root.T @ root` is `inv(X'WX)`, for the kept parameters."""
-        layout, root = self.products.layout, self.shifted_root()
-        if layout.intercept:
-            root[:, 0] = self._whitener @ self._origin[: layout.n_design]
-        return root
+    def inverse_root(self) -> Array:
+        """The lower triangle T with `T.T @ T == inv(X'WX)`, for the kept parameters."""
+        inverse_root = self.factorization.inverse_root()
+        if self.layout.intercept:
+            factorization = self.factorization
+            origin = factorization.inverse @ self._origin[factorization.kept]
+            inverse_root[:, 0] = origin / self.residual_norms
+        return inverse_root
 
-    def shifted_root(self) -> Array:
-        """Return the same for the shifted columns."""
-        return self.factor.expand(self._whitener).take(self._swept, axis=1)
+    @cached_property
+    def residual_norms(self) -> Array:
+        """Of each kept column, on those that were swept before it."""
+        return np.sqrt(self.factorization.pivots[self.factorization.kept])
+
+    @cached_property
+    def noise_shares(self) -> Array:
+        """For each kept column, the square of its floor over its residual."""
+        return row_squares(self.factorization.inverse_root() * self.noise.levels[self.kept])
+
+    @property
+    def marginal(self) -> Mask:
+        """Which kept columns are not far from aliased, as in a spectrum that has no gap."""
+        return self.noise_shares > CLEAR_CUT**-2
 
     @cached_property
     def total_squares(self) -> Array:
         """Centred where the columns span the constant, and uncentred otherwise."""
-        layout, moments = self.products.layout, self.products.moments
+        layout = self.products.layout
+        moments = self.products.moments
         if layout.intercept:
             return moments.centred_squares[layout.targets]
         if not self.spans_constant:
@@ -89,45 +153,88 @@ class Solution:
         shift[layout.targets] = moments.means[layout.targets]
         gram = rounded(self.products.gram_about(shift))
         sums = gram.products[layout.constant, layout.targets]
-        total = gram.target_squares - sums**2 / moments.weight
-        return np.where(total > 1e-28 * moments.squares[layout.targets], total, 0.0)
+        total = gram.target_squares - sums**2 / moments.total_weight
+        return np.where(total > RESOLUTION**2 * moments.squares[layout.targets], total, 0.0)
 
-    @property
+    @cached_property
     def spans_constant(self) -> bool:
-        layout = self.products.layout
-        return layout.intercept or bool(self.factor.design.negligible[layout.constant])
+        if self.layout.intercept:
+            return True
+        constant = self.products.layout.constant
+        levels = self._own(self.noise.levels[None])[0]
+        floor = self.factorization.noise_of(np.array([constant]), levels)[0]
+        return bool(self.factorization.pivots[constant] <= floor**2)
 
     @cached_property
     def coordinates(self) -> Array:
-        """Of every shifted column: a square root of the cross-products, less the RSS."""
-        coordinates, basis = self._whitener @ self._gram.products, self.factor.basis
+        """Of every shifted column."""
+        factorization = self.factorization
+        if self.reordered and factorization.basis is not None:
+            return factorization.pivoted_coordinates()
+        coordinates: Array = self._whitener @ factorization.gram.products
         # No kept column has a part in those that were swept after it.
-        coordinates[:, self._swept] = np.triu(coordinates[:, self._swept])
-        if basis is not None:
-            restore = basis.inverse(np.sqrt(self.moments.squares)).hi
+        coordinates[:, factorization.kept] = np.triu(coordinates[:, factorization.kept])
+        if (basis := factorization.basis) is not None:
+            restore = basis.inverse(self.moments.norms).hi
             coordinates[:, basis.columns] += coordinates[:, : restore.shape[1]] @ restore.T
-        return np.asarray(coordinates)
+        return coordinates
 
     @cached_property
     def leftovers(self) -> Array:
         """The norms of the aliased columns' residuals."""
-        return np.sqrt(self.factor.design.pivots[self.aliased])
+        return np.sqrt(self.factorization.pivots[self.aliased])
 
     @cached_property
     def remainder(self) -> Array:
-        """Further coordinates, for what the dropped columns have of their own. Usually none."""
-        aliased = self.aliased
-        inexact = aliased[self.leftovers > 1e-9 * np.sqrt(self.moments.squares[aliased])]
+        """Further coordinates, for what aliased columns have beyond float64's rounding."""
+        inexact = self.aliased[self.leftovers > self.noise.float64[self.aliased]]
         return self._remainder(inexact) if len(inexact) else np.zeros((0, self.layout.width))
 
+    def square_root(self) -> SquareRoot:
+        if not len(self.remainder):
+            return SquareRoot(self.coordinates, self.rss)
+        reached = row_squares(self.remainder[:, self.layout.targets].T)
+        matrix = np.vstack([self.coordinates, self.remainder])
+        return SquareRoot(matrix, np.maximum(self.rss - reached, 0))
+
+    def singular_values(self) -> Array:
+        """Return those of the centred, weighted features."""
+        features = self.layout.features
+        values = np.zeros(min(self.products.n_rows, self.layout.n_features))
+        centred = self.square_root().matrix[features.start :, features]
+        values[: len(centred)] = np.linalg.svd(centred, compute_uv=False)[: len(values)]
+        return values
+
     @cached_property
-    def relations(self) -> Relations:
+    def aliases(self) -> Aliases:
         """How each aliased feature follows from the kept parameters."""
-        aliased, n_rows = self.aliased, self.products.n_rows
-        coefs, residuals = self._dependence(aliased)
+        aliased = self.aliased
+        coefs, residuals = self._equations(aliased)
+        noise = self.noise
+        is_dust = (residuals > noise.rounding[aliased]) & (residuals <= noise.dust[aliased])
+        is_dust |= (noise.rounding < self._spreads)[aliased] & (self._spreads <= noise.dust)[
+            aliased
+        ]
         coefs, changes = self._without_noise(coefs, aliased, residuals)
-        residuals = residuals + changes
-        return Relations(self.layout, self.moments, self.kept, aliased, coefs, residuals, n_rows)
+        if is_dust.any():
+            terms = np.abs(coefs) * self.moments.raw_norms[self.kept]
+            faint = is_dust[:, None] & (terms <= noise.dust[aliased, None])
+            changes += (terms * faint).sum(axis=1)
+            coefs[faint] = 0.0
+        return Aliases(
+            self.layout,
+            self.moments,
+            noise,
+            self.kept,
+            aliased,
+            coefs,
+            residuals + changes,
+            is_dust,
+        )
+
+    def shifted_coefs(self, aliased: Indices) -> Array:
+        """Return the coefficients of aliased columns on the kept ones, all shifted."""
+        return self.factorization.coefs[aliased]
 
     def locate(self, rows: Rows, index: slice | Indices) -> tuple[Array, Array]:
         """Return the coordinates and the residuals of some rows, unweighted."""
@@ -136,9 +243,9 @@ class Solution:
 
     def rebase(self, rows: Rows, index: slice | Indices) -> tuple[Array, Array]:
         """Return the design columns in the basis, and the residuals, of some rows."""
-        if self._exact is None:
-            return self._split(self._replace(self._own(rows.block(index, self.moments.shift))))
-        return self.rebase_block(rows.block(index))
+        if self._exact is not None:
+            return self.rebase_block(rows.block(index))
+        return self._split(self._replace(self._own(rows.block(index, self.moments.shift))))
 
     def rebase_block(self, block: Array) -> tuple[Array, Array]:
         """Do the same for an unshifted block, whose constant need not be 1."""
@@ -153,69 +260,81 @@ class Solution:
         """Pick out the columns that `products` holds."""
         return block
 
-    def _split(self, values: Array) -> tuple[Array, Array]:
-        layout = self.products.layout
-        design = values[:, : layout.n_design]
-        return design, values[:, layout.targets] - design @ self.factor.targets.recipes.T
+    def _remainder(self, inexact: Indices) -> Array:
+        return self.factorization.remainder(inexact)
 
-    def _dependence(self, aliased: Indices) -> tuple[Array, Array]:
-        """Return aliased columns' coefficients on the kept ones, and what is left over."""
-        layout, recipes = self.layout, self.factor.design.recipes[aliased]
-        coefs = -self.factor.expand(recipes)[:, self._swept]
-        if layout.intercept:
-            coefs[:, 0] = -recipes @ self._origin[: layout.n_design]
+    def _equations(self, aliased: Indices) -> tuple[Array, Array]:
+        """Return aliased columns' coefficients in the units of the data, and what is left."""
+        factorization = self.factorization
+        coefs = self.shifted_coefs(aliased)
+        if self.layout.intercept:
+            fitted = factorization.fits[: len(aliased)] @ self._origin[factorization.kept]
+            coefs[:, 0] = fitted - self._origin[aliased]
         return coefs, self.leftovers
 
     def _without_noise(
         self, coefs: Array, columns: Indices, residuals: Array
     ) -> tuple[Array, Array]:
-        spread = residuals / max(self.products.n_rows - self.rank, 1) ** 0.5
-        return without_noise(coefs, columns, spread, self.kept, self.moments, self.root)
+        sigmas = residuals / max(residual_df(self.products.n_rows, self.rank), 1) ** 0.5
+        return without_noise(coefs, columns, sigmas, self.kept, self.moments, self.inverse_root)
 
-    def _remainder(self, inexact: Indices) -> Array:
-        columns = np.append(inexact, np.arange(self.layout.n_design, self.layout.width))
-        products, count = self._gram.products, len(inexact)
-        explained = self._whitener @ products[:, columns]
-        norms = np.sqrt(products[inexact, inexact])[:, None]
-        left = (products[np.ix_(inexact, columns)] - explained[:, :count].T @ explained) / norms
-        strengths, axes = np.linalg.eigh(left[:, :count] / norms.T)
-        real = strengths > 1e-15
-        remainder = np.zeros((np.count_nonzero(real), self.layout.width))
-        remainder[:, columns] = (axes[:, real] / np.sqrt(strengths[real])).T @ left
-        return remainder
+    def _split(self, values: Array) -> tuple[Array, Array]:
+        layout = self.products.layout
+        design = values[:, : layout.n_design]
+        return design, values[:, layout.targets] - design @ self._target_fits.T
+
+    def _spread_over_design(self, combinations: Array) -> Array:
+        spread = np.zeros((len(combinations), self.products.layout.n_design))
+        spread[:, self.factorization.kept] = combinations
+        return spread
 
     @cached_property
-    def _gram(self) -> Gram[Array]:
-        """The inner products in the factor's basis."""
-        products = self.products
-        return products.in_basis(self.factor.basis) if products.is_extended else products.gram
+    def _spreads(self) -> Array:
+        return self.moments.spreads(self.layout.intercept)
+
+    @cached_property
+    def shifted_estimates(self) -> Array:
+        layout = self.products.layout
+        if self.factorization.basis is None:
+            return self.factorization.fits[-layout.n_targets :]
+        return self.factorization.coefs[layout.targets]
+
+    @cached_property
+    def _target_fits(self) -> Array:
+        return self._spread_over_design(self.factorization.fits[-self.layout.n_targets :])
 
     @cached_property
     def _whitener(self) -> Array:
-        design = self.factor.design
-        whitener = design.recipes.take(self._swept, axis=0)
-        whitener /= np.sqrt(design.pivots.take(self._swept))[:, None]
-        return whitener
+        return self._spread_over_design(self.factorization.whitener())
+
+    @cached_property
+    def _exact(self) -> ExactResiduals | None:
+        """For the columns whose residuals float64 would spoil."""
+        if (basis := self.factorization.basis) is None:
+            return None
+        depths = depths_needed(self.products, self.factorization, basis)
+        if not depths.any():
+            return None
+        return ExactResiduals(self.products, basis, np.full_like(depths, depths.max()))
 
     @cached_property
     def _origin(self) -> Array:
         """The row of zeros, in the basis. The intercept is the fitted value there."""
-        if self.factor.basis is None:
-            origin = -self.products.moments.shift
-            origin[0] = 1.0
-        else:
-            origin = self._in_basis(np.eye(1, self.products.layout.width))[0]
+        origin = -self.products.moments.shift
+        origin[0] = 1.0
+        if (basis := self.factorization.basis) is not None:
+            origin[basis.columns] = basis.origin.hi
         return origin
 
     def _in_basis(self, block: Array) -> Array:
         products = self.products
-        values = block - block[:, products.layout.constant, None] * products.moments.shift
+        values: Array = block - block[:, products.layout.constant, None] * products.moments.shift
         if self._exact is None:
             return self._replace(values)
         values[:, self._exact.columns] = self._exact.rounded(block)
-        return np.asarray(values)
+        return values
 
     def _replace(self, shifted: Array) -> Array:
-        if (basis := self.factor.basis) is not None:
-            shifted[:, basis.columns] -= shifted[:, : basis.coefs.shape[1]] @ basis.coefs.T
+        if (basis := self.factorization.basis) is not None:
+            shifted[:, basis.columns] = basis.residuals(shifted)
         return shifted

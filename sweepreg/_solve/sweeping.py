@@ -1,20 +1,32 @@
-"""The sweep operator.
+"""The sweep operator (Beaton, 1964; Goodnight, 1979).
 
 To sweep column k with pivot d, take its row v, put -1 at v[k], clear row and column k,
 and subtract `outer(v, v) / d`. `sweep` does just that. `sweep_in_order` puts off each
-subtraction until a row's own turn, which turns the work into matrix products.
+subtraction until a row's own turn. That makes it a recursively blocked LDL' factorisation
+which builds inv(L) as it goes, and whose work is matrix products.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sweepreg._numerics.arrays import EPSILON, Array, power_of_two_above
+from sweepreg._numerics.arrays import (
+    EPSILON,
+    Array,
+    Indices,
+    Mask,
+    power_of_two_above,
+    row_squares,
+)
+from sweepreg._numerics.lapack import invert_lower
+from sweepreg._numerics.tolerances import AGREEMENT, RESOLVED
 
-_PANEL, _STRIP = 32, 128
+_PANEL = 32
+_STRIP = 128
 _UPPER = np.triu(np.ones((_PANEL, _PANEL)))
 
 
@@ -57,11 +69,12 @@ def sweep(A: ArrayLike, k: int | Sequence[int], *, inverse: bool = False) -> Arr
     if not np.isfinite(matrix).all():
         raise ValueError("A contains NaN or infinity.")
     sizes = np.abs(matrix.diagonal())
-    if not np.allclose(matrix, matrix.T, 1e-10, 1e-10 * np.outer(sizes**0.5, sizes**0.5)):
+    if not np.allclose(matrix, matrix.T, AGREEMENT, AGREEMENT * np.outer(sizes**0.5, sizes**0.5)):
         raise ValueError("A must be symmetric.")
     matrix = (matrix + matrix.T) / 2
     for j in np.atleast_1d(k).tolist():
-        row, pivot = matrix[j].copy(), matrix[j, j]
+        row = matrix[j].copy()
+        pivot = row[j]
         if abs(pivot) <= len(matrix) * EPSILON * sizes[j]:
             raise np.linalg.LinAlgError(
                 f"Pivot {j} is zero: that column depends on those already swept. Skip it."
@@ -73,25 +86,58 @@ def sweep(A: ArrayLike, k: int | Sequence[int], *, inverse: bool = False) -> Arr
     return matrix
 
 
-def sweep_in_order(
-    matrix: Array, accept: Callable[[int, Array, float], bool]
-) -> tuple[Array, Array]:
-    """Sweep from left to right, skipping the columns that `accept` declines.
+class Triangle(NamedTuple):
+    """The factorisation A = LDL' of the swept columns, held as inv(L) and D."""
 
-    When column k's turn comes, its row holds its coefficients on the swept columns, and
-    its pivot is the sum of squares that they leave. `accept(k, recipe, pivot)` sees both:
-    the recipe is the combination of columns 0 to k that gives the residual.
+    inverse: Array
+    """Row k combines columns 0 to k into the residual of column k on the swept ones."""
+    pivots: Array
+    """The residuals' sums of squares."""
+    magnitudes: Array
+    """The sums of squares of the residuals' terms. A pivot's error is epsilon times this."""
+    swept: Mask
 
-    Returns the recipes, as a unit lower triangle W, and the pivots d. Over the swept
-    columns, the inverse is `W.T @ diag(1 / d) @ W`.
-    """
-    work = np.array(matrix, order="C")
-    pivots, inverses = np.empty(len(work)), np.zeros(len(work))
+    def take(self, columns: Indices) -> Triangle:
+        inverse = self.inverse.take(columns, axis=0).take(columns, axis=1)
+        return Triangle(inverse, *(values[columns] for values in self[1:]))
 
-    def catch_up(start: int, middle: int, stop: int) -> None:
+
+def sweep_in_order(matrix: Array) -> Triangle:
+    """Sweep from left to right, skipping the columns whose pivots are lost in rounding."""
+    return _BlockedSweep(matrix).triangle
+
+
+class _BlockedSweep:
+    """Each finished row holds a row of inv(L) up to the diagonal, and one of DL' after it."""
+
+    def __init__(self, matrix: Array) -> None:
+        count = len(matrix)
+        self._work = np.array(matrix, order="C")
+        self._norms = np.sqrt(np.abs(matrix.diagonal()))
+        self._pivots = np.empty(count)
+        self._magnitudes = np.empty(count)
+        self._reciprocals = np.zeros(count)
+        if count:
+            self._sweep(0, count)
+        pivots = np.maximum(self._pivots, 0.0)
+        self.triangle = Triangle(self._work, pivots, self._magnitudes, self._reciprocals > 0)
+
+    def _sweep(self, start: int, stop: int) -> None:
+        if stop - start > _PANEL:
+            middle = (start + stop) // 2
+            self._sweep(start, middle)
+            self._update(start, middle, stop)
+            self._sweep(middle, stop)
+            return
+        self._work[start:stop, start:stop] *= _UPPER[: stop - start, : stop - start]
+        if not self._sweep_at_once(start, stop):
+            self._sweep_one_by_one(start, stop)
+
+    def _update(self, start: int, middle: int, stop: int) -> None:
         """Apply the sweeps of rows start to middle to the rows from middle to stop."""
-        done, waiting = work[start:middle], work[middle:stop]
-        multiples = done[:, middle:stop].T * inverses[start:middle]
+        done = self._work[start:middle]
+        waiting = self._work[middle:stop]
+        multiples = done[:, middle:stop].T * self._reciprocals[start:middle]
         waiting[:, start:middle] = 0.0
         # Large products go in strips, which leave out a triangle of zeros and an unused one.
         strip = max(_STRIP, (middle - start) // 4 + 1)
@@ -102,24 +148,37 @@ def sweep_in_order(
             waiting[i : i + strip, middle + i :] -= multiples[i : i + strip] @ done[:, middle + i :]
         done[:, middle:stop] = 0.0
 
-    def take_turns(start: int, stop: int) -> None:
-        if stop - start > _PANEL:
-            middle = (start + stop) // 2
-            take_turns(start, middle)
-            catch_up(start, middle, stop)
-            take_turns(middle, stop)
-            return
-        work[start:stop, start:stop] *= _UPPER[: stop - start, : stop - start]
+    def _sweep_at_once(self, start: int, stop: int) -> bool:
+        """Sweep a panel by LAPACK's Cholesky factorisation, unless a column must be skipped."""
+        panel = slice(start, stop)
+        try:
+            lower = np.linalg.cholesky(self._work[panel, panel].T)
+        except np.linalg.LinAlgError:
+            return False
+        roots = lower.diagonal()
+        inverse = invert_lower(lower / roots)
+        rows = inverse @ self._work[panel] if len(roots) < len(self._work) else inverse
+        rows[:, panel] = inverse
+        pivots = roots * roots
+        magnitudes = row_squares(rows[:, :stop] * self._norms[:stop])
+        if np.count_nonzero(pivots <= RESOLVED * magnitudes):
+            return False
+        self._work[panel] = rows
+        self._pivots[panel] = pivots
+        self._magnitudes[panel] = magnitudes
+        self._reciprocals[panel] = 1 / pivots
+        return True
+
+    def _sweep_one_by_one(self, start: int, stop: int) -> None:
+        work = self._work
         for k in range(start, stop):
             row = work[k]
-            if k > start:
-                column = work[start:k, k]
-                row -= (column * inverses[start:k]).dot(work[start:k])
-                column.fill(0.0)
-            pivots[k] = pivot = row.item(k)
+            column = work[start:k, k]
+            row -= (column * self._reciprocals[start:k]).dot(work[start:k])
+            column.fill(0.0)
+            self._pivots[k] = pivot = row.item(k)
             row[k] = 1.0
-            if accept(k, row[: k + 1], pivot):
-                inverses[k] = 1.0 / pivot
-
-    take_turns(0, len(work))
-    return work, pivots
+            terms = row[: k + 1] * self._norms[: k + 1]
+            self._magnitudes[k] = magnitude = terms.dot(terms)
+            if pivot > RESOLVED * magnitude:
+                self._reciprocals[k] = 1.0 / pivot

@@ -6,7 +6,7 @@ in. That halves the digits lost, so float64 serves for any data that the alias r
 
 A vector has three parts, and a sweep applies to all alike: *fitting* coordinates, in which
 inner products are taken; *held-out* coordinates, which give out-of-sample errors; and its
-*recipe*, with a slot for each column that is in.
+*coefficients*, with a slot for each column that is in.
 """
 
 from __future__ import annotations
@@ -17,9 +17,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sweepreg._numerics.arrays import EPSILON, Array, Indices, Mask, reciprocal, row_squares
-from sweepreg._reduce.moments import SOLVABLE, AliasRule
+from sweepreg._solve.noise import alias_floor, inherited_noise, perfect_floor
 from sweepreg._solve.solution import Solution
-from sweepreg._solve.square_root import SquareRoot
+
+# The two kinds of noise level.
+_ALIAS = 0
+_PERFECT = 1
 
 
 class Errors(NamedTuple):
@@ -30,42 +33,64 @@ class Errors(NamedTuple):
     rank: Array
 
 
+class Limits(NamedTuple):
+    """The noise of a tableau's columns. In a stack, each field has a first axis of problems."""
+
+    thresholds: Array
+    """By column: what is dropped whatever its coefficients."""
+    levels: Array
+    """By column: the level for aliases, and that for a perfect fit."""
+    suspect: Mask
+    """By column: whether the full fit dropped it, where the rank was a close call."""
+    target: Array
+    """The target's own rounding, and the residual that is visible."""
+
+    @classmethod
+    def of(cls, solution: Solution) -> Limits:
+        noise = solution.noise
+        columns = solution.layout.model_columns()
+        levels = np.column_stack([noise.levels, noise.float64])[columns]
+        suspect = np.zeros(len(columns), dtype=bool)
+        if len(solution.aliased) and (
+            len(solution.remainder) or solution.marginal.any() or solution.reordered
+        ):
+            suspect[solution.aliased] = True
+        target = np.array([levels[-1, 1], noise.visible[columns[-1]]])
+        levels[-1] = 0.0
+        return cls(noise.thresholds[columns], levels, suspect, target)
+
+    @classmethod
+    def stacked(cls, problems: list[Limits]) -> Limits:
+        return cls(*map(np.array, zip(*problems, strict=True)))
+
+
 class Tableau:
-    """`vectors` is problems by columns by coordinates, and the last column is the target.
+    """`vectors` is problems by columns by coordinates, and the last column is the target."""
 
-    `limits` has three entries for each column. A residual counts as zero below the first,
-    or below the sum over its terms of the second; the target's sums the third.
-    """
-
-    def __init__(self, vectors: Array, n_fitting: int, limits: Array) -> None:
-        self._vectors, self._limits = vectors, limits
-        self._n_fitting, self._n_coordinates = n_fitting, vectors.shape[2]
+    def __init__(self, vectors: Array, n_fitting: int, limits: Limits) -> None:
+        self._vectors = vectors
+        self._limits = limits
+        self._n_fitting = n_fitting
+        self._n_coordinates = vectors.shape[2]
         self._slots = np.full(vectors.shape[1], -1)
-        self._slot_noise, self._left = limits[:, :0, 1:], False
+        self._slot_levels = limits.levels[:, :0]
+        self._has_vacancy = False
+        self._has_suspects = bool(limits.suspect.any())
         self.swept: Mask = np.zeros(vectors.shape[:2], dtype=bool)
 
     @classmethod
-    def from_solution(
-        cls,
-        solution: Solution,
-        tol: float,
-        columns: Indices | None = None,
-        root: SquareRoot | None = None,
-    ) -> Tableau:
-        """Start with the intercept in, if there is one, and every feature out.
-
-        By default the columns are the parameters and the first target.
-        """
-        columns = solution.layout.model_columns() if columns is None else columns
-        vectors, limits = vectors_of(solution, columns, root), zero_limits(solution, tol)[columns]
-        tableau = cls(vectors[None], vectors.shape[1], limits[None])
+    def from_solution(cls, solution: Solution) -> Tableau:
+        """Start with the intercept in, if there is one, and every feature out."""
+        vectors = vectors_of(solution)
+        tableau = cls(vectors[None], vectors.shape[1], Limits.stacked([Limits.of(solution)]))
         if solution.layout.intercept:
             tableau.enter(0)
         return tableau
 
     def copy(self) -> Tableau:
         twin = copy.copy(self)
-        twin._vectors, twin.swept = self._vectors.copy(), self.swept.copy()
+        twin._vectors = self._vectors.copy()
+        twin.swept = self.swept.copy()
         twin._slots = self._slots.copy()
         return twin
 
@@ -75,6 +100,10 @@ class Tableau:
         vector = self._vectors[:, k].copy()
         products = self._products_with(vector)
         floor = self.floors(slice(k, k + 1))[:, 0]
+        if self._has_suspects:
+            # The columns that the full fit kept may all be in together.
+            suspect = self._limits.suspect
+            floor *= suspect[:, k] | (suspect & self.swept).any(axis=1) | ~suspect.any(axis=1)
         entering: Mask = (products[:, k] > floor**2) & ~self.swept[:, k] & where
         vector[:, self._slots[k]] = 1.0
         np.negative(vector[:, self._slots], out=products, where=self.swept)
@@ -85,32 +114,38 @@ class Tableau:
         """Sweep column k out, wherever it is in."""
         leaving = self.swept[:, k] & where
         if leaving.any():
-            vector, slot = self._vectors[:, k].copy(), self._slots[k]
+            vector = self._vectors[:, k].copy()
+            slot = self._slots[k]
             products = np.where(self.swept, self._products_with(vector), self._vectors[:, :, slot])
             self._eliminate(k, vector, products, leaving)
-            self._vectors[leaving, :, slot], self._left = 0.0, True
+            self._vectors[leaving, :, slot] = 0.0
+            self._has_vacancy = True
 
     def errors(self) -> Errors:
         """Return the errors of the present fits."""
         target = self._vectors[:, -1, : self._n_coordinates]
-        floor = self._noise(slice(-1, None))[:, 0, 1]
-        return self._errors(target, floor, self.swept.sum(axis=1))
+        return self._errors(target, self._noise(slice(-1, None), _PERFECT)[:, 0], self._ranks())
 
     def errors_if_toggled(self, columns: Indices) -> Errors:
         """Return the errors after sweeping each of these columns alone, in or out."""
-        vectors, swept = self._vectors[:, columns, : self._n_coordinates], self.swept[:, columns]
-        fitting, target = vectors[:, :, : self._n_fitting], self._vectors[:, -1]
-        pivots, noise = row_squares(fitting), self._noise(slice(None))
-        floors = np.maximum(noise[:, :, 0], self._limits[:, :, 0])[:, columns]
-        entering = (pivots > floors**2) & ~swept
+        vectors = self._vectors[:, columns, : self._n_coordinates]
+        swept = self.swept[:, columns]
+        fitting = vectors[:, :, : self._n_fitting]
+        target = self._vectors[:, -1]
+        pivots = row_squares(fitting)
+        inherited = self._noise(slice(-1, None), _PERFECT)
         products = (fitting @ target[:, : self._n_fitting, None])[:, :, 0]
         np.copyto(products, target[:, self._slots[columns]], where=swept)
+        entering = ~swept
+        if any_out := entering.any():
+            entering &= pivots > self.floors(columns) ** 2
         multiples = products * reciprocal(pivots, entering | swept)
+        if any_out:
+            inherited = np.hypot(inherited, multiples * entering * self._noise(columns, _PERFECT))
 
         vectors *= -multiples[:, :, None]
         vectors += target[:, None, : self._n_coordinates]
-        floor = noise[:, -1:, 1] + np.abs(multiples) * entering * noise[:, columns, 1]
-        return self._errors(vectors, floor, self.swept.sum(axis=1)[:, None] + entering - swept)
+        return self._errors(vectors, inherited, self._ranks()[:, None] + entering - swept)
 
     def excerpts(self, columns: Indices) -> Tableau:
         """Return a tableau for each row of `columns`, with those columns and the target.
@@ -126,30 +161,29 @@ class Tableau:
         triangles = np.linalg.qr(vectors[..., : self._n_fitting].swapaxes(2, 3), mode="r")
         fitting = np.swapaxes(triangles, 2, 3)
         slots = self._slots[columns[:, None, :width]]
-        recipes = self._vectors[:, columns[:, :, None], slots] * swept[:, :, None, :width]
-        vectors = np.concatenate([fitting, vectors[..., self._n_fitting :], recipes], axis=3)
-        limits = self._limits[:, columns]
-        noise = self._noise(columns.ravel()).reshape(*swept.shape, 2)
-        np.copyto(limits[..., 1:], noise, where=~swept[..., None])
-
-        excerpts = Tableau(
-            vectors.reshape(-1, *vectors.shape[2:]),
-            fitting.shape[3],
-            limits.reshape(-1, width + 1, 3),
+        coefs = self._vectors[:, columns[:, :, None], slots] * swept[:, :, None, :width]
+        vectors = np.concatenate([fitting, vectors[..., self._n_fitting :], coefs], axis=3)
+        # A column that is out takes along the noise of those that it was regressed on.
+        levels = self._limits.levels[:, columns]
+        for kind in (_ALIAS, _PERFECT):
+            noise = self._noise(columns.ravel(), kind).reshape(swept.shape)
+            np.copyto(levels[..., kind], noise, where=~swept)
+        limits = Limits(
+            self._limits.thresholds[:, columns].reshape(-1, width + 1),
+            levels.reshape(-1, width + 1, 2),
+            self._limits.suspect[:, columns].reshape(-1, width + 1),
+            self._limits.target.repeat(len(columns), axis=0),
         )
+        excerpts = Tableau(vectors.reshape(-1, *vectors.shape[2:]), fitting.shape[3], limits)
         excerpts._n_coordinates = vectors.shape[3] - width
-        excerpts._slot_noise = excerpts._limits[:, :width, 1:].copy()
+        excerpts._slot_levels = limits.levels[:, :width].copy()
         excerpts._slots[:width] = excerpts._n_coordinates + np.arange(width)
         excerpts.swept = swept.reshape(-1, width + 1)
         return excerpts
 
-    def coefficients(self, column: int = -1) -> Array:
-        """Return the fit of a column that is out, the target by default, on those in."""
-        return np.where(self.swept, -self._vectors[:, column, self._slots], 0.0)
-
-    def products_with_target(self) -> Array:
-        """For columns that are out, return the partial cross-products with the target."""
-        return self._products_with(self._vectors[:, -1])
+    def coefficients(self) -> Array:
+        """Return the target's fit on the columns that are in."""
+        return np.where(self.swept, -self._vectors[:, -1, self._slots], 0.0)
 
     def duals(self, columns: Indices) -> Array:
         """For columns that are in, return vectors whose inner products are `inv(X'X)`."""
@@ -157,13 +191,25 @@ class Tableau:
 
     def relied_on(self, columns: Indices) -> Mask:
         """Tell, by problem, which columns could not leave without freeing one of `columns`."""
-        recipes = self._vectors[:, columns][:, :, self._slots] * ~self.swept[:, columns, None]
-        needed = recipes**2 > self.floors(columns)[:, :, None] ** 2 * self.pivots()[:, None]
+        coefs = self._vectors[:, columns][:, :, self._slots] * ~self.swept[:, columns, None]
+        needed = coefs**2 > self.floors(columns)[:, :, None] ** 2 * self.pivots()[:, None]
         return np.asarray(needed.any(axis=1) & self.swept)
 
-    def floors(self, columns: slice | Indices = slice(None)) -> Array:
+    def floors(self, columns: slice | Indices) -> Array:
         """Return the residual norms up to which these columns are aliased."""
-        return np.asarray(np.maximum(self._noise(columns)[:, :, 0], self._limits[:, columns, 0]))
+        limits = self._limits
+        own = limits.levels[:, columns, _ALIAS]
+        if not self._has_suspects:
+            inherited = self._inherited(columns, _ALIAS)
+            return alias_floor(own, inherited, limits.thresholds[:, columns])
+        # Where the rank is a close call, a column must leave the Frobenius norm of
+        # `count_independent` below 1. Then a refit keeps the same columns, in any order.
+        levels = np.maximum(limits.levels[:, :, _ALIAS], limits.thresholds)
+        used = (levels**2 * self.pivots() * self.swept).sum(axis=1, keepdims=True)
+        coefs = self._vectors[:, columns][:, :, self._slots]
+        inherited = inherited_noise(coefs, (levels * self.swept)[:, None])
+        room: Array = np.sqrt(np.maximum(1 - used, EPSILON))
+        return alias_floor(levels[:, columns], inherited) / room
 
     @property
     def has_held_out(self) -> bool:
@@ -172,6 +218,9 @@ class Tableau:
     def pivots(self) -> Array:
         """Return each column's residual sum of squares, or, if it is in, the reciprocal."""
         return row_squares(self._vectors[:, :, : self._n_fitting])
+
+    def _ranks(self) -> Array:
+        return np.asarray(self.swept.sum(axis=1))
 
     def _products_with(self, vector: Array) -> Array:
         fitting = slice(self._n_fitting)
@@ -184,47 +233,48 @@ class Tableau:
         np.copyto(self._vectors[:, k], vector, where=where[:, None])
         self.swept[:, k] ^= where
 
-    def _noise(self, columns: slice | Indices) -> Array:
-        start, stop = self._n_coordinates, self._n_coordinates + self._slot_noise.shape[1]
-        noise: Array = np.abs(self._vectors[:, columns, start:stop]) @ self._slot_noise
-        noise += self._limits[:, columns, 1:]
-        return noise
+    def _inherited(self, columns: slice | Indices, kind: int) -> Array:
+        """Return the noise that residuals have from the columns that are in."""
+        slots = slice(self._n_coordinates, self._n_coordinates + self._slot_levels.shape[1])
+        return inherited_noise(
+            self._vectors[:, columns, slots], self._slot_levels[:, None, :, kind]
+        )
 
-    def _errors(self, residuals: Array, floor: Array, rank: Array) -> Errors:
+    def _noise(self, columns: slice | Indices, kind: int) -> Array:
+        return alias_floor(self._limits.levels[:, columns, kind], self._inherited(columns, kind))
+
+    def _errors(self, residuals: Array, inherited: Array, rank: Array) -> Errors:
+        own, visible = self._limits.target.T.reshape(2, -1, *[1] * (inherited.ndim - 1))
+        floor = perfect_floor(own, inherited, visible) ** 2
         rss = row_squares(residuals[..., : self._n_fitting])
-        rss *= rss > floor**2
         held_out = row_squares(residuals[..., self._n_fitting :])
-        return Errors(rss, held_out * (held_out > floor**2), rank)
+        return Errors(rss * (rss > floor), held_out * (held_out > floor), rank)
 
     def _give_slot(self, k: int) -> None:
         if self._slots[k] >= 0:
             return
-        used, noise = self._slot_noise.shape[1], self._slot_noise
-        # The slot of a column that is out everywhere holds zeros, and can be handed on.
-        vacant = np.flatnonzero(self._left and (self._slots >= 0) & ~self.swept.any(axis=0))
-        if len(vacant):
-            place, self._slots[vacant[0]] = self._slots[vacant[0]] - self._n_coordinates, -1
-        else:
-            place, self._left = used, False
+        levels = self._slot_levels
+        place = used = levels.shape[1]
+        if self._has_vacancy:
+            # The slot of a column that is out everywhere holds zeros, and can be handed on.
+            vacant = np.flatnonzero((self._slots >= 0) & ~self.swept.any(axis=0))
+            self._has_vacancy = len(vacant) > 1
+            if len(vacant):
+                place = self._slots[vacant[0]] - self._n_coordinates
+                self._slots[vacant[0]] = -1
         self._slots[k] = self._n_coordinates + place
-        parts = [noise[:, :place], self._limits[:, k, None, 1:], noise[:, place + 1 :]]
-        self._slot_noise = np.concatenate(parts, axis=1)
+        parts = [levels[:, :place], self._limits.levels[:, k, None], levels[:, place + 1 :]]
+        self._slot_levels = np.concatenate(parts, axis=1)
         if self._slots[k] == self._vectors.shape[2]:
             room = np.zeros((*self.swept.shape, 8 + used // 2))
             self._vectors = np.concatenate([self._vectors, room], axis=2)
 
 
-def vectors_of(solution: Solution, columns: Indices, root: SquareRoot | None = None) -> Array:
-    """Return vectors that have the inner products of these columns, of which a target is last."""
-    matrix, unreached = root or SquareRoot.of(solution)
+def vectors_of(solution: Solution) -> Array:
+    """Return vectors that have the inner products of the parameters and the first target."""
+    matrix, unreached = solution.square_root()
+    columns = solution.layout.model_columns()
     vectors = np.zeros((len(columns), len(matrix) + 1))
     vectors[:, :-1] = matrix.T[columns]
-    vectors[-1, -1] = unreached[columns[-1] - solution.layout.n_design] ** 0.5
+    vectors[-1, -1] = unreached[0] ** 0.5
     return vectors
-
-
-def zero_limits(solution: Solution, tol: float) -> Array:
-    """Put the alias rule, and the rule for a perfect fit, as `limits` for every column."""
-    rule = AliasRule(solution.moments, tol, solution.layout.intercept)
-    perfect = EPSILON * (0.5 * solution.moments.raw_norms + 64 * rule.norms)
-    return np.column_stack([rule.own, rule.rounding + SOLVABLE * rule.norms, perfect])

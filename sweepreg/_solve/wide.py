@@ -1,13 +1,14 @@
 """Far more columns than rows, in memory that follows n times p.
 
-At most n columns can be kept. Only enough columns to find those are swept, and every
-column is held as its n coordinates, of which the first are on the kept ones.
+The rows are themselves a square root of the cross-products, so the columns are chosen on them.
+At most n can be kept, and only those are swept. Every column is held as its n coordinates, of
+which the first are on the kept ones.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -15,16 +16,23 @@ from scipy import sparse
 from sweepreg._numerics.arrays import EPSILON, Array, Indices, row_squares
 from sweepreg._numerics.double_double import DoubleDouble
 from sweepreg._reduce.gram import extended_gram
-from sweepreg._reduce.moments import DISPENSABLE, AliasRule, Moments
+from sweepreg._reduce.moments import Moments
+from sweepreg._reduce.passes import reduce_plainly
 from sweepreg._reduce.products import CrossProducts, refuse_if_too_large
 from sweepreg._reduce.rows import Layout, Rows, dense
 from sweepreg._reduce.survey import check_squares, counted_rows, survey
-from sweepreg._solve.factor import Factor
-from sweepreg._solve.refinement import solve_rows
+from sweepreg._solve.factorization import Factorization
+from sweepreg._solve.noise import Noise
+from sweepreg._solve.refinement import Refiner
 from sweepreg._solve.solution import Solution
+from sweepreg._solve.strongest_first import leftmost_or, pivot_square_root
 
-_SPARE = 16  # columns swept beyond the number of rows, in case some are aliased
-_EXACTING_ROUNDS = 3
+# With only a few columns more than rows, the whole matrix of cross-products costs no more.
+_SPARE = 16
+
+
+def is_wide(rows: Rows) -> bool:
+    return rows.X.shape[1] > rows.n_counted + _SPARE
 
 
 @dataclass(frozen=True)
@@ -41,53 +49,65 @@ class WideProducts:
         n_features = self.coordinates.shape[1] - leading.n_targets - 1
         return Layout(n_features, leading.n_targets, leading.intercept)
 
+    @property
+    def columns(self) -> Indices:
+        """The columns that `leading` holds."""
+        return self.layout.columns_with(self.features)
+
     def written_out(self) -> CrossProducts:
         """Return the cross-products of all columns, so that more rows can join them."""
-        layout, values = self.layout, DoubleDouble(self.coordinates)
+        layout = self.layout
         refuse_if_too_large(layout.n_features)
-        gram = extended_gram(values, layout.n_design)
-        return replace(self.leading, layout=layout, gram=gram, basis=None, moments=self.moments)
+        gram = extended_gram(DoubleDouble.view_of(self.coordinates), layout.n_design)
+        return CrossProducts(layout, gram, None, self.moments)
 
 
-def is_wide(rows: Rows) -> bool:
-    return rows.X.shape[1] > rows.n_counted + _SPARE
+class WideRows:
+    """The rows of positive weight, made dense, shifted and weighted."""
+
+    def __init__(self, rows: Rows) -> None:
+        n_rows = rows.n_counted
+        n_cells = n_rows * rows.layout.n_features if sparse.issparse(rows.X) else 0
+        refuse_if_too_large(n_rows, n_cells)
+        rows = counted_rows(rows)
+        self._rows = rows = replace(rows, X=dense(rows.X[:]))
+        shift, epsilon, weights = survey(rows)
+        constant = rows.layout.constant
+        with np.errstate(all="ignore"):
+            self._values = rows.weigh(rows.block(slice(None), shift), slice(None))
+            sums = self._values[:, constant] @ self._values
+            squares = row_squares(self._values.T)
+        self.moments = Moments(shift, sums, squares, epsilon, float(sums[constant]), weights)
+        check_squares(rows, self.moments)
+
+    def solve(self, noise: Noise, may_keep_order: bool) -> WideSolution:
+        layout = self._rows.layout
+        strongest = partial(pivot_square_root, self._values, noise, layout)
+        pivoting = leftmost_or(self._values, noise, layout, may_keep_order, strongest)
+
+        first = layout.features.start
+        features = np.sort(pivoting.kept[first:]) - first
+        columns = layout.columns_with(features)
+        rows = self._rows.select(features)
+        own = pivoting._replace(kept=columns.searchsorted(pivoting.kept))
+        own_noise = noise.take(columns)
+        refiner = Refiner(reduce_plainly(rows, self.moments.take(columns)), rows)
+        refiner.start(own, self._values[:, columns] if len(features) else None)
+        refiner.refine(own_noise)
+        leading = Solution(refiner.to_store(), refiner.current, own_noise)
+        coordinates = _axes(leading, rows).T @ self._values
+        wide = WideProducts(leading.products, features, self.moments, coordinates)
+        return WideSolution(wide, refiner.current, noise)
 
 
 class WideSolution(Solution):
-    def __init__(self, wide: WideProducts, factor: Factor) -> None:
-        super().__init__(wide.leading, factor)
-        self.wide, self.layout, self.moments = wide, wide.layout, wide.moments
-        self._columns = self.layout.columns_with(wide.features)
-        self.kept = self._columns[self._swept]
-
-    @classmethod
-    def from_rows(cls, rows: Rows, tol: float) -> WideSolution:
-        layout, n_rows, first = rows.layout, rows.n_counted, rows.layout.features.start
-        refuse_if_too_large(n_rows, n_rows * layout.n_features if sparse.issparse(rows.X) else 0)
-        rows = counted_rows(rows)
-        rows = replace(rows, X=dense(rows.X[:]))
-        values, moments = _shifted(rows)
-        rule = AliasRule(moments, tol, rows.intercept)
-
-        features, rounds = np.arange(n_rows + _SPARE), 0
-        while True:
-            subset = rows.select(features)
-            leading = Solution(*solve_rows(subset, tol))
-            coordinates = _axes(leading, subset).T @ values
-            if leading.rank == n_rows:
-                break
-            kept = layout.columns_with(features)[leading.kept]
-            later = np.arange(first + features[-1] + 1, layout.n_parameters)
-            coefs = coordinates[: leading.rank, later].T @ leading.shifted_root()
-            floors = rule.floor(later, coefs, kept)
-            # Smooth data would take a round for every few columns, so later rounds stride.
-            if (rounds := rounds + 1) > _EXACTING_ROUNDS:
-                floors = np.maximum(floors, DISPENSABLE * rule.norms[later])
-            new = later[_leftmost_independent(coordinates[leading.rank :, later], floors)]
-            if not len(new):
-                break
-            features = np.concatenate([kept[first:], new]) - first
-        return cls(WideProducts(leading.products, features, moments, coordinates), leading.factor)
+    def __init__(self, wide: WideProducts, factorization: Factorization, noise: Noise) -> None:
+        super().__init__(wide.leading, factorization, noise)
+        self.wide = wide
+        self.layout = wide.layout
+        self.moments = wide.moments
+        self._columns = wide.columns
+        self.kept = self._columns[factorization.kept]
 
     @cached_property
     def coordinates(self) -> Array:
@@ -97,30 +117,26 @@ class WideSolution(Solution):
     def leftovers(self) -> Array:
         return np.sqrt(row_squares(self.wide.coordinates[self.rank :, self.aliased].T))
 
+    def shifted_coefs(self, aliased: Indices) -> Array:
+        coefs: Array = self.coordinates[:, aliased].T @ self.factorization.inverse_root()
+        return coefs
+
     def _remainder(self, inexact: Indices) -> Array:
         return self.wide.coordinates[self.rank :]
 
     def _own(self, block: Array) -> Array:
         return block[:, self._columns]
 
-    def _dependence(self, aliased: Indices) -> tuple[Array, Array]:
-        coefs = self.coordinates[:, aliased].T @ self.root
+    def _equations(self, aliased: Indices) -> tuple[Array, Array]:
+        coefs = self.coordinates[:, aliased].T @ self.inverse_root
         if self.layout.intercept:
             coefs[:, 0] += self.moments.shift[aliased]
         # The product above rounds in proportion to the conditioning of the kept columns.
-        norms = np.sqrt(self.moments.squares)
-        rounding = EPSILON * (4 + np.linalg.norm(self.shifted_root() * norms[self.kept]))
+        norms = self.moments.norms
+        rounding = EPSILON * (
+            4 + np.linalg.norm(self.factorization.inverse_root() * norms[self.kept])
+        )
         return coefs, self.leftovers + rounding * norms[aliased]
-
-
-def _shifted(rows: Rows) -> tuple[Array, Moments]:
-    shift, epsilon = survey(rows)
-    with np.errstate(all="ignore"):
-        values = rows.weigh(rows.block(slice(None), shift), slice(None))
-        sums, squares = values[:, rows.layout.constant] @ values, row_squares(values.T)
-    moments = Moments(shift, sums, squares, epsilon, float(sums[rows.layout.constant]))
-    check_squares(rows, moments)
-    return values, moments
 
 
 def _axes(solution: Solution, rows: Rows) -> Array:
@@ -131,24 +147,3 @@ def _axes(solution: Solution, rows: Rows) -> Array:
     if solution.rank == len(rows):
         return axes
     return np.hstack([axes, np.linalg.qr(axes, mode="complete")[0][:, solution.rank :]])
-
-
-def _leftmost_independent(residuals: Array, floors: Array) -> Indices:
-    """Pick columns that may add to the rank, for the sweep to judge."""
-    picked: list[int] = []
-    hopeful = np.flatnonzero(row_squares(residuals.T) > floors**2)
-    axes = residuals[:, :0]
-    for start in range(0, len(hopeful), 4 * len(residuals)):
-        columns = hopeful[start : start + 4 * len(residuals)]
-        block = residuals[:, columns]
-        block -= axes @ (axes.T @ block)
-        while (left := row_squares(block.T) > floors[columns] ** 2).any():
-            columns, block = columns[left], block[:, left]
-            picked.append(columns[0])
-            if len(picked) == len(residuals):
-                return np.array(picked)
-            axis = block[:, :1] - axes @ (axes.T @ block[:, :1])
-            axis /= np.linalg.norm(axis)
-            axes, columns = np.hstack([axes, axis]), columns[1:]
-            block = block[:, 1:] - axis @ (axis.T @ block[:, 1:])
-    return np.array(picked, dtype=np.intp)

@@ -9,6 +9,7 @@ TABLES = [
     pipelines.pipelines,
     scaling.streams,
     fitting.shapes,
+    fitting.smooth_columns,
     fitting.inputs,
     using.everyday_calls,
     using.inference,

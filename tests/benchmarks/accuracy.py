@@ -23,13 +23,15 @@ cat(sprintf("%.17g", ifelse(is.na(coef(fit)), 0, coef(fit))))
 """
 
 
-def all_coefficients(X, y, weights, intercept):
+def all_coefficients(X, y, weights, intercept, **options):
     weights = np.ones(len(y)) if weights is None else weights
     design = np.c_[np.ones((len(y), int(intercept))), X]
     theirs = LinearRegression(fit_intercept=intercept).fit(X, y, weights)
     with warnings.catch_warnings(action="ignore"):
         found = [
-            parameters_of(SweepOLSRegressor(fit_intercept=intercept).fit(X, y, weights))[0],
+            parameters_of(SweepOLSRegressor(fit_intercept=intercept, **options).fit(X, y, weights))[
+                0
+            ],
             np.r_[[theirs.intercept_] * intercept, theirs.coef_],
             sm.WLS(y, design, weights).fit().params,
         ]
@@ -71,7 +73,7 @@ def accuracy():
                 results.append(
                     [
                         digits(b, exact.parameters, exact.errors)
-                        for b in all_coefficients(X, y, weights, True)
+                        for b in all_coefficients(X, y, weights, True, **problems.options_for(kind))
                     ]
                 )
         if results:

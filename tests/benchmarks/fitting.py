@@ -8,6 +8,7 @@ from sklearn.datasets import load_diabetes
 from sklearn.linear_model import LinearRegression, Ridge
 
 from sweepreg import SweepOLSRegressor
+from tests import smooth
 from tests.benchmarks.timing import best_times, duration, header, ratio, row, simulate
 from tests.datasets import ames_encoded
 
@@ -62,6 +63,17 @@ def shapes():
     measure("condition 1e8, 100,000×100", *ill_conditioned(100_000, 100, 1e8), (1,), ridge=False)
     for n, p in [(100, 50_000), (500, 5_000), (60, 400)]:
         measure(f"wide, {n:,}×{p:,}", *simulate(n, p), (2,), ridge=False)
+
+
+def smooth_columns():
+    header("Fit, on smooth columns", *COLUMNS)
+    for n, p, peaks in [(300, 60, 20), (500, 200, 20), (20_000, 300, 30)]:
+        measure(f"spectra, {n:,}×{p}", *smooth.spectra(0, n, p, peaks), (0.33,), ridge=False)
+    for n, p, width in [(120, 45, 4), (560, 500, 3), (1000, 400, 6), (150, 2000, 60)]:
+        X, y = smooth.radial_basis(0, n, p, width)
+        measure(f"radial bases, {n:,}×{p:,}", X, y, (0.33,), ridge=False)
+    X, y = smooth.radial_basis(0, 30_000, 80, 4)
+    measure("radial bases, 30,000×80, float32", X.astype("f4"), y, (0.33,), ridge=False)
 
 
 def inputs():

@@ -140,7 +140,7 @@ def numerical_rank(centred, singular_values, dtype):
     """
     norms = linalg.norm(centred, axis=0)
     standardised = linalg.svdvals(centred[:, norms > 0] / norms[norms > 0])
-    rank = np.sum(standardised > 1e-10 * standardised[0])
+    rank = np.sum(standardised > 1e-13 * standardised[0])
     # In float32, PCA's null components reach three epsilons of its first.
     rounding = max(4 * np.finfo(dtype).eps, max(centred.shape) * np.finfo(float).eps)
     n_clear = np.sum(singular_values > rounding * singular_values[0])

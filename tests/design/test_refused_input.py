@@ -112,3 +112,9 @@ def test_the_same_labels_in_another_order_get_a_warning():
     with pytest.warns(UserWarning, match=r"y\.loc\[X\.index\]") as caught:
         SweepOLSRegressor().fit(X, y.sort_values())
     assert caught[0].filename == __file__
+
+
+def test_score_refuses_a_masked_y():
+    X, y = np.arange(8.0)[:, None], np.arange(8.0) ** 2
+    with pytest.raises(ValueError, match="NaN"):
+        SweepOLSRegressor().fit(X, y).score(X, np.ma.masked_greater(y, 40))

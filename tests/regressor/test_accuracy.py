@@ -19,8 +19,8 @@ def test_ten_digits_and_the_right_aliases(kind, n, seeds):
         intercept = seed % 4 != 3
         exact = exact_fit(X, y, weights, intercept)
         for given in (X, np.asfortranarray(X), sparse.csr_array(X)):
-            model = SweepOLSRegressor(fit_intercept=intercept).fit(given, y, weights)
-            assert digits_of(model, exact) >= 10
+            model = SweepOLSRegressor(fit_intercept=intercept, **problems.options_for(kind))
+            assert digits_of(model.fit(given, y, weights), exact) >= 10
 
 
 @pytest.mark.parametrize("gap", [1, 0.05, 0.015, 1e-4, 1e-8])

@@ -3,9 +3,14 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
 
 from sweepreg import NotEstimableWarning, SweepOLSRegressor
-from tests import problems
+from tests import datasets, problems
 
 
 @pytest.fixture
@@ -34,7 +39,7 @@ def test_order_units_and_offsets_change_neither_rank_nor_fit(seed):
     first = SweepOLSRegressor().fit(X, y, weights)
     moved = X + 10.0 ** rng.integers(0, 6, 12)
     moved = (moved * 10 ** rng.uniform(-20, 20, 12))[:, rng.permutation(12)]
-    second = SweepOLSRegressor().fit(moved, y, weights)
+    second = SweepOLSRegressor(tol=1e-10).fit(moved, y, weights)
     assert second.rank_ == first.rank_ == 8
     assert_allclose(second.predict(moved), first.predict(X), atol=1e-8)
 
@@ -94,7 +99,8 @@ def test_min_norm_has_statistics_only_for_what_is_identified(aliased):
 
 def test_min_norm_keeps_the_fit_in_any_units(rng):
     X, y, _ = problems.exact_aliases(rng, 60)
-    fits = [SweepOLSRegressor(on_alias=how).fit(X, y).predict(X) for how in ("drop", "min_norm")]
+    models = [SweepOLSRegressor(on_alias=how, tol=1e-10) for how in ("drop", "min_norm")]
+    fits = [model.fit(X, y).predict(X) for model in models]
     assert_allclose(*fits, atol=1e-8)
 
 
@@ -104,9 +110,49 @@ def test_predict_warns_once_with_the_count(aliased, form):
     model = SweepOLSRegressor().fit(form(X), y)
     new = np.array([[0, 1, 1, 1], [0, 1, 1, 0], [1e9, 3e8, 0.1, 6e8 - 0.1], [1e9, 0, 0, 1e-6]])
     assert model.is_estimable(form(new)).tolist() == [True, False, True, False]
-    with pytest.warns(NotEstimableWarning, match="2 of 4 rows") as caught:
+    with pytest.warns(NotEstimableWarning, match="^Some rows break an alias") as caught:
         model.predict(form(new))
-    assert len(caught) == 1
+    assert [warning.message.count for warning in caught] == [2]
+
+
+@pytest.mark.filterwarnings("ignore::sweepreg.NotEstimableWarning")
+@pytest.mark.parametrize("learn", ["fit", "partial_fit"])
+@pytest.mark.parametrize("seed", range(6))
+def test_rows_that_break_an_alias_are_predicted_as_linear_regression_does(learn, seed):
+    rng = np.random.default_rng(seed)
+    X = np.c_[rng.normal(size=(80, 3)), np.eye(4)[np.arange(80) % 4], np.zeros(80)]
+    X = np.c_[X, X[:, 0] - 2 * X[:, 1] + 1][:, rng.permutation(9)]
+    Y, weights = rng.normal(size=(80, 2)), rng.uniform(1, 2, 80)
+    new = np.vstack([X[:3], rng.normal(size=(4, 9))])
+    options = {"fit_intercept": seed != 5}
+    model = getattr(SweepOLSRegressor(**options), learn)(X, Y, weights)
+    expected = LinearRegression(**options).fit(X, Y, weights).predict(new)
+    assert_allclose(model.predict(new), expected, atol=1e-10)
+    assert_allclose(model.predict(sparse.csr_array(new)), expected, atol=1e-10)
+    intervals = model.summary()[1].predict(new, "confidence")
+    assert_allclose(intervals.prediction, expected[:, 1], atol=1e-10)
+    assert not model.coef_[:, model.aliased_mask_].any()
+
+    dropped = SweepOLSRegressor(on_alias="drop", **options).fit(X, Y, weights)
+    assert_allclose(dropped.predict(new), new @ model.coef_.T + model.intercept_, atol=1e-10)
+    model.coef_ = 2 * model.coef_
+    assert_allclose(model.predict(new), new @ model.coef_.T + model.intercept_, atol=1e-10)
+
+
+@pytest.mark.filterwarnings("ignore::sweepreg.NotEstimableWarning")
+def test_a_real_table_whose_held_out_rows_break_aliases():
+    rooms = datasets.r_table("modeldata", "hotel_rates").drop(columns="arrival_date")
+    X = rooms.sample(3000, random_state=0)
+    y = X.pop("avg_price_per_room")
+    text = X.select_dtypes(exclude="number").columns
+    encode = make_column_transformer(
+        (make_pipeline(StandardScaler(), PolynomialFeatures(2)), X.columns.drop(text)),
+        (OneHotEncoder(handle_unknown="ignore"), text),
+    )
+    pipeline = make_pipeline(encode, SweepOLSRegressor())
+    folds = KFold(5, shuffle=True, random_state=0)
+    scores = cross_val_score(pipeline, X.fillna(dict.fromkeys(text, "NA")), y, cv=folds)
+    assert_allclose(scores.mean(), 0.495, atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", problems.KINDS)

@@ -39,7 +39,7 @@ def streamed(parts, **options):
 @pytest.mark.parametrize("seed", range(4))
 def test_any_split_equals_the_whole(kind, n, seed):
     rng = np.random.default_rng(seed)
-    data, options = kind(rng, n), {"fit_intercept": seed != 3}
+    data, options = kind(rng, n), {"fit_intercept": seed != 3, **problems.options_for(kind)}
     exact = exact_fit(*data, intercept=seed != 3)
     parts = list(batches(data, np.sort(rng.choice(np.arange(6, n, 6), 4, replace=False))))
 
@@ -54,7 +54,8 @@ def test_any_split_equals_the_whole(kind, n, seed):
 @pytest.mark.parametrize("kind", KINDS)
 def test_one_row_at_a_time(kind):
     data = kind(np.random.default_rng(1), 50)
-    assert digits_of(streamed(batches(data, range(1, 50))), exact_fit(*data)) >= 10
+    model = streamed(batches(data, range(1, 50)), **problems.options_for(kind))
+    assert digits_of(model, exact_fit(*data)) >= 10
 
 
 @pytest.mark.parametrize("gap", [1, 1e-8])

@@ -19,8 +19,9 @@ def test_memory_follows_n_times_p(on_alias):
     assert peak_bytes(lambda: model.fit(X, y)) < 4 * X.nbytes
     assert model.rank_ == 99
     assert_allclose(model.predict(X), y, atol=1e-10)
-    with pytest.warns(NotEstimableWarning, match="3 of 3"):
+    with pytest.warns(NotEstimableWarning, match="break an alias") as caught:
         model.predict(X[:3] ** 2)
+    assert caught[0].message.count == 3
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

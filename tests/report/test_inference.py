@@ -192,7 +192,7 @@ def test_what_is_not_estimable_gets_no_number(on_alias, rng):
 
 
 def test_redundant_restrictions_count_once_and_must_agree(rng):
-    report = summarised(*problems.odd_units(rng, 30))
+    report = SweepOLSRegressor(tol=0).fit(*problems.odd_units(rng, 30)).summary()
     L = np.eye(7)[[1, 2]]
     assert_allclose(report.test([*L, L.sum(axis=0)]), report.test(L))
     with pytest.raises(ValueError, match="contradict"):

@@ -172,11 +172,10 @@ def test_columns_that_are_aliased_only_in_a_fold_score_as_in_a_refit(groups):
         .path_
     )
     for support, score in zip(path["support"][1:], path["score"][1:], strict=True):
-        assert_allclose(
-            score, cross_val_score(SweepOLSRegressor(), given[:, support], target).mean()
-        )
+        refit = SweepOLSRegressor(on_alias="drop")
+        assert_allclose(score, cross_val_score(refit, given[:, support], target).mean())
     two = make_pipeline(
-        SweepFeatureSelector(n_features_to_select=2, **options), SweepOLSRegressor()
+        SweepFeatureSelector(n_features_to_select=2, **options), SweepOLSRegressor(on_alias="drop")
     )
     scores = SweepOLSRegressorCV(**options).fit(given, target).path_["score"]
     assert_allclose(scores[2], cross_val_score(two, given, target).mean())

@@ -47,13 +47,17 @@ def test_bad_matrices_are_refused(A, message):
 
 
 @pytest.mark.parametrize("p", [1, 7, 150])
-def test_the_blocked_sweep_equals_the_bare_operator_with_columns_skipped(p):
-    _, A = cross_products(p)
-    kept = np.flatnonzero(np.arange(p) % 5 != 3)
-    recipes, pivots = sweep_in_order(A, lambda k, recipe, pivot: k in kept)
-    root = recipes[np.ix_(kept, kept)] / np.sqrt(pivots[kept, None])
+@pytest.mark.parametrize("period", [5, 70])
+def test_the_blocked_sweep_equals_the_bare_operator_and_skips_aliases(p, period):
+    Z, _ = cross_products(p)
+    aliased = np.arange(p) % period == 3
+    Z[:, aliased] = 2 * Z[:, np.flatnonzero(aliased) - 2]
+    A, kept = Z.T @ Z, np.flatnonzero(~aliased)
+    triangle = sweep_in_order(A)
+    assert_array_equal(triangle.swept, ~aliased)
+    root = triangle.take(kept).inverse / np.sqrt(triangle.pivots[kept, None])
     assert_allclose(-root.T @ root, sweep(A, kept)[np.ix_(kept, kept)], atol=1e-14)
-    assert not np.triu(recipes, 1).any()
+    assert not np.triu(triangle.inverse, 1).any()
 
 
 @pytest.mark.parametrize("scale", [1e-170, 1e160])

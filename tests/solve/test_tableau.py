@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from sweepreg import sweep
-from sweepreg._design.training import read_training
-from sweepreg._solve.solution import Solution
+from sweepreg._design.design import read_training
+from sweepreg._solve.solver import solve_rows
 from sweepreg._solve.tableau import Tableau
 
 
@@ -13,7 +13,7 @@ def test_any_run_of_sweeps_equals_the_bare_operator(seed):
     rng = np.random.default_rng(seed)
     Z = rng.normal(size=(40, 13))
     rows, _ = read_training(Z[:, :-1], Z[:, -1], None, intercept=False)
-    tableau = Tableau.from_solution(Solution.from_rows(rows, 1e-10), 1e-10)
+    tableau = Tableau.from_solution(solve_rows(rows, None))
     for k in rng.integers(12, size=60):
         predicted = tableau.errors_if_toggled(np.array([k])).rss[0]
         (tableau.leave if tableau.swept[0, k] else tableau.enter)(k)

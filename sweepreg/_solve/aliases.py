@@ -7,25 +7,30 @@ from dataclasses import dataclass
 import numpy as np
 
 from sweepreg._numerics.arrays import EPSILON, Array, Indices, Mask, row_squares
+from sweepreg._numerics.lapack import invert_lower
+from sweepreg._numerics.tolerances import AGREEMENT
 from sweepreg._reduce.moments import Moments
 from sweepreg._reduce.rows import Layout, Table, dense, row_blocks
+from sweepreg._solve.noise import Noise
 
 _ALIASES_AT_ONCE = 256
-_MOST_REFITS = 200
+_MOST_REFITS = 4
 
 
 @dataclass(frozen=True)
-class Relations:
+class Aliases:
     """`column[aliased[i]] = coefs[i] @ column[kept]`, in the units of the data."""
 
     layout: Layout
     moments: Moments
+    noise: Noise
     kept: Indices
     aliased: Indices
     coefs: Array
     residuals: Array
     """The norm of what each equation leaves unexplained."""
-    n_rows: int
+    is_dust: Mask
+    """Whether the column was dropped as what rounding left of a zero."""
 
     @property
     def involved(self) -> Mask:
@@ -45,7 +50,7 @@ class Relations:
         """Tell which rows obey every equation, up to rounding at `epsilon`."""
         obeyed = np.ones(X.shape[0], dtype=bool)
         first = self.layout.features.start
-        rounding = 2 * np.maximum(self.moments.epsilon[self.layout.features], epsilon) + 1e-15
+        rounding = 2 * np.maximum(self.moments.epsilon[self.layout.features], epsilon) + 4 * EPSILON
         for start in range(0, len(self.aliased), _ALIASES_AT_ONCE):
             # With many aliases, a row that breaks one nearly always breaks one of the first.
             if not obeyed.any():
@@ -69,44 +74,48 @@ class Relations:
 
     def _slack(self, part: slice) -> Array:
         """Return how far from each equation a row like the training rows may lie."""
-        moments, coefs = self.moments, np.abs(self.coefs[part])
-        spreads = 1e-10 * np.sqrt(moments.centred_squares) + 8 * EPSILON * moments.raw_norms
-        terms = spreads[self.aliased[part]] + coefs @ spreads[self.kept]
-        slack: Array = (terms + self.residuals[part] * self.n_rows**0.5) / moments.weight**0.5
+        moments = self.moments
+        levels = self.noise.levels + 8 * EPSILON * moments.raw_norms
+        terms = levels[self.aliased[part]] + np.abs(self.coefs[part]) @ levels[self.kept]
+        # One row may hold the whole residual.
+        worst = self.residuals[part] * moments.weights.n_rows**0.5
+        slack: Array = (terms + worst) / moments.total_weight**0.5
         return slack
 
 
 def without_noise(
-    coefs: Array, columns: Indices, spread: Array, kept: Indices, moments: Moments, root: Array
+    coefs: Array, columns: Indices, sigmas: Array, kept: Indices, moments: Moments, root: Array
 ) -> tuple[Array, Array]:
     """Set to zero the terms of exact equations that are only rounding.
 
-    Such a term is too small to change a float64 sum, or within a few standard errors of zero,
-    `spread` being the equation's residual standard deviation. Also returns the norm of the
-    change in each right-hand side. An equation that would change by more than its noise stays.
+    Such a term is too small to change a float64 sum, or within six standard errors of zero.
+    `sigmas` are the equations' residual standard deviations, and `root` is the inverse root of
+    the kept columns. Also returns the norm of the change in each right-hand side. An equation
+    that would change by more than its noise stays as it is.
     """
-    raw_norms, errors = moments.raw_norms, np.sqrt(row_squares(root.T))
-    contributions = np.abs(coefs) * raw_norms[kept]
-    lost = EPSILON * (raw_norms[columns] + contributions.sum(axis=1))
-    lost = np.minimum(lost, 1e-9 * raw_norms[columns])
-    noise = 6 * spread + 4 * EPSILON * np.sqrt(moments.squares[columns])
-    doubtful = (np.abs(coefs) <= noise[:, None] * errors) | (contributions <= lost[:, None])
+    raw_norms = moments.raw_norms
+    scales = np.sqrt(row_squares(root.T))
+    terms = np.abs(coefs) * raw_norms[kept]
+    lost = EPSILON * (raw_norms[columns] + terms.sum(axis=1))
+    lost = np.minimum(lost, AGREEMENT * raw_norms[columns])
+    noise = 6 * sigmas + 4 * EPSILON * moments.norms[columns]
+    doubtful = (np.abs(coefs) <= noise[:, None] * scales) | (terms <= lost[:, None])
     allowed = 4 * (lost + noise) * np.sqrt(np.count_nonzero(doubtful & (coefs != 0), axis=1))
+    tidy = np.where(doubtful, 0.0, coefs)
+    if not allowed.any():
+        return tidy, allowed
+    factor = invert_lower(root)
+    changes = np.sqrt(row_squares((coefs - tidy) @ factor))
 
-    def size_of(changes: Array) -> Array:
-        return np.sqrt(row_squares(np.linalg.solve(root.T, changes.T).T))
-
-    tidy, changes = np.where(doubtful, 0.0, coefs), np.zeros(len(coefs))
-    if allowed.any():
-        changes[allowed > 0] = size_of((coefs - tidy)[allowed > 0])
     # Noise terms can be large and cancel others, and then the rest is refitted without them.
-    if len(refitted := np.flatnonzero(changes > allowed)[:_MOST_REFITS]):
-        for i in refitted:
-            terms = doubtful[i]
-            directions, wanted = root[:, terms] / errors[terms], -coefs[i, terms] / errors[terms]
-            step = np.linalg.lstsq(directions.T, wanted, rcond=None)[0]
-            tidy[i] = np.where(terms, 0.0, coefs[i] + step @ root)
-        changes[refitted] = size_of(coefs[refitted] - tidy[refitted])
-    failed = changes > allowed
-    tidy[failed], changes[failed] = coefs[failed], 0.0
-    return tidy, changes
+    # Many such equations are refitted together, without the terms that are noise in them all.
+    failed = np.flatnonzero(changes > allowed)
+    for rows in failed[:, None] if len(failed) <= _MOST_REFITS else [failed]:
+        zero = doubtful[rows].all(axis=0)
+        directions = root[:, zero] / scales[zero]
+        steps = np.linalg.lstsq(directions.T, (-coefs[rows][:, zero] / scales[zero]).T, None)[0]
+        tidy[rows] = (coefs[rows] + steps.T @ root) * ~zero
+        changes[rows] = np.sqrt(row_squares((coefs[rows] - tidy[rows]) @ factor))
+    stay = changes > allowed
+    tidy[stay] = coefs[stay]
+    return tidy, changes * ~stay

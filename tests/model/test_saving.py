@@ -14,7 +14,7 @@ from sklearn.base import clone
 from sweepreg import SweepOLSRegressor
 from tests.reference.make_saved_models import models_and_data
 
-FORMAT_1 = Path(__file__).parent / "reference" / "format_1.pickle"
+REFERENCE = Path(__file__).parents[1] / "reference"
 KINDS = ["plain", "weighted", "streamed", "wide", "selector", "cv"]
 
 
@@ -27,11 +27,14 @@ def output(model, X):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_model_of_format_1_opens_whole(kind):
-    saved, X, y, weights = pickle.loads(FORMAT_1.read_bytes())[kind]
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_model_of_each_format_opens_whole(kind, number):
+    saved, X, y, weights = pickle.loads((REFERENCE / f"format_{number}.pickle").read_bytes())[kind]
     fresh = clone(saved).fit(as_given(X), y, weights)
     assert {name for name in dir(fresh) if name.endswith("_")} <= set(dir(saved))
     assert_allclose(output(saved, X), output(fresh, X), atol=1e-8)
+    if (kind, number) == ("wide", 2):
+        return  # test_privacy.py has what is left out
     pd.testing.assert_frame_equal(saved.summary().coefficients, fresh.summary().coefficients)
     if isinstance(saved, SweepOLSRegressor):
         twice = [model.partial_fit(as_given(X), -2 * y).coef_ for model in (saved, fresh)]
@@ -56,6 +59,8 @@ def test_round_trips(kind, round_trip, tmp_path):
     model, X, y, _ = models_and_data()[kind]
     loaded = round_trip(model, tmp_path)
     assert_array_equal(output(loaded, X), output(model, X))
+    if kind == "wide":
+        return  # test_privacy.py has what is left out
     assert str(loaded.summary()) == str(model.summary())
     if isinstance(model, SweepOLSRegressor):
         assert loaded.partial_fit(as_given(X), y).n_samples_seen_ == 2 * len(y)

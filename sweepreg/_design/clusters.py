@@ -1,0 +1,52 @@
+"""Cluster labels as integer codes."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from sweepreg._design.tables import as_frame, refuse_dask
+from sweepreg._design.terms import as_list
+from sweepreg._design.training import warn_if_reordered
+from sweepreg._numerics.arrays import Indices
+from sweepreg._reduce.rows import Rows
+
+
+def cluster_codes(clusters: Any, X: Any, rows: Rows) -> list[Indices]:
+    refuse_dask(clusters=clusters)
+    if isinstance(clusters, str) or (
+        len(clusters) <= 2 < len(rows) and isinstance(clusters, list | tuple)
+    ):
+        names = as_list(clusters)
+        frame = as_frame(X)
+        known = getattr(X if frame is None else frame, "columns", ())
+        if not all(isinstance(name, str) and name in known for name in names):
+            raise ValueError(
+                f"clusters must be a label for each row, or names of columns of X, not {names}."
+            )
+        labels = pd.concat([_read_labels(X[name]) for name in names], axis=1)
+    else:
+        warn_if_reordered(X, clusters=clusters)
+        labels = _read_labels(clusters)
+    if len(labels) != len(rows) or labels.shape[1] > 2:
+        raise ValueError(
+            f"clusters must have {len(rows):,} rows and one or two columns, but has shape "
+            f"{labels.shape}."
+        )
+    codes = [pd.factorize(column)[0] for _, column in labels.items()]
+    missing = np.min(codes, axis=0) < 0
+    if (missing if rows.weights is None else missing & (rows.weights > 0)).any():
+        raise ValueError(f"clusters has a missing label, first at row position {missing.argmax()}.")
+    return codes
+
+
+def _read_labels(labels: Any) -> pd.DataFrame:
+    if isinstance(labels, list | pd.Series | pd.DataFrame):
+        return pd.DataFrame(labels).reset_index(drop=True)
+    # NumPy would give two columns one dtype, and a missing Arrow category the last label.
+    if (frame := as_frame(labels)) is not None:
+        return pd.DataFrame(frame.to_dict(as_series=False))
+    if nw.dependencies.is_pyarrow_chunked_array(labels):
+        return pd.DataFrame(labels.to_pandas())
+    return pd.DataFrame(np.asarray(labels))

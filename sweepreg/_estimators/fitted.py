@@ -1,0 +1,96 @@
+"""How an estimator holds its model. These are functions, since the regressor's bases are fixed."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from sweepreg._model.model import FittedModel
+from sweepreg._model.prediction import Line
+from sweepreg._numerics.arrays import Array
+
+Value = TypeVar("Value")
+
+
+class FittedAttribute(Generic[Value]):
+    """Worked out from the model when first read, and a plain attribute until the next fit."""
+
+    names: ClassVar[set[str]] = set()
+
+    def __init__(self, compute: Callable[[FittedModel], Value]) -> None:
+        self._compute = compute
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+        self.names.add(name)
+
+    def __get__(self, estimator: Any, owner: type | None = None) -> Value:
+        if estimator is None:
+            return self  # type: ignore[return-value]
+        # A copy, so that writing to one attribute changes no other.
+        value = vars(estimator)[self._name] = copy.copy(self._compute(fitted_model(estimator)))
+        return value
+
+
+def adopt(estimator: Any, model: FittedModel) -> None:
+    for name in vars(estimator).keys() & FittedAttribute.names:
+        delattr(estimator, name)
+    estimator._model = model
+    model.design.describe(estimator)
+
+
+def is_fitted(estimator: Any) -> bool:
+    return "_model" in vars(estimator)
+
+
+def fitted_model(estimator: Any) -> FittedModel:
+    """Do what `check_is_fitted` does, without building the estimator's tags on every call."""
+    if not is_fitted(estimator):
+        raise NotFittedError(
+            f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' first."
+        )
+    model: FittedModel = estimator._model
+    return model
+
+
+def shallow_copy(estimator: Any) -> Any:
+    """Copy without going through the saved form, which can leave things out."""
+    twin = object.__new__(type(estimator))
+    vars(twin).update(vars(estimator))
+    return twin
+
+
+def deep_copy(estimator: Any, memo: dict[int, Any]) -> Any:
+    twin = memo[id(estimator)] = shallow_copy(estimator)
+    for name, value in vars(estimator).items():
+        # The model is frozen, and so can be shared.
+        vars(twin)[name] = value if name == "_model" else copy.deepcopy(value, memo)
+    return twin
+
+
+def coef(model: FittedModel) -> Array:
+    return _line(model).coef.astype(model.design.dtype)
+
+
+def intercept(model: FittedModel) -> Any:
+    return _line(model).intercept.astype(model.design.dtype)
+
+
+def _line(model: FittedModel) -> Line:
+    return Line.of(model, model.fit.estimates.parameters)
+
+
+def set_by_hand(estimator: Any) -> Line | None:
+    """Return `coef_` and `intercept_` if the user has changed them, and otherwise None."""
+    model = fitted_model(estimator)
+    changes = {}
+    for field in Line._fields:
+        if (shown := vars(estimator).get(f"{field}_")) is not None:
+            exact = getattr(_line(model), field)
+            if not np.array_equal(shown, exact.astype(model.design.dtype)):
+                changes[field] = np.asarray(shown)
+    return _line(model)._replace(**changes) if changes else None

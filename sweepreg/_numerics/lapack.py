@@ -1,0 +1,54 @@
+"""The LAPACK routines that NumPy lacks.
+
+SciPy brings its own BLAS, whose threads stall while NumPy's still spin. So these run on one
+thread, unless they are so large that the stall is nothing beside the work.
+"""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+from scipy.linalg import lapack
+
+from sweepreg._numerics.arrays import Array, Indices
+from sweepreg._numerics.threads import one_blas_thread
+
+_STALLING_CELLS = range(33 * 33, 1500 * 1500)
+
+
+def invert_lower(triangle: Array) -> Array:
+    """Invert a lower triangle, which has zeros above its diagonal.
+
+    This is the inverse from the left, whose rows are accurate as combinations of columns.
+    """
+    if not len(triangle):
+        return triangle
+    with _threads_for(triangle):
+        return np.asarray(lapack.dtrtri(triangle, lower=1)[0], order="C")
+
+
+def count_positive_pivots(matrix: Array) -> int:
+    """Tell how far Cholesky's method gets on a symmetric matrix, which it overwrites."""
+    with _threads_for(matrix):
+        failed_at = int(lapack.dpotrf(matrix.T, overwrite_a=True)[1])
+    return failed_at - 1 if failed_at else len(matrix)
+
+
+def pivoted_cholesky(matrix: Array, smallest_pivot: float) -> tuple[Indices, Array]:
+    """Return the columns with a larger pivot, strongest first, and their Cholesky factor."""
+    if matrix.diagonal().max(initial=0.0) <= smallest_pivot:
+        return np.arange(0), np.empty((0, 0))
+    with _threads_for(matrix):
+        factor, order, rank, _ = lapack.dpstrf(matrix.T, smallest_pivot, lower=1, overwrite_a=1)
+    return order[:rank].astype(np.intp) - 1, np.tril(factor[:rank, :rank])
+
+
+def pivoted_qr(matrix: Array) -> tuple[Indices, Array]:
+    """Return the leading columns, strongest first, and the upper triangle of their QR."""
+    with _threads_for(matrix):
+        factor, order = lapack.dgeqp3(matrix, lwork=64 * (matrix.shape[1] + 1))[:2]
+    count = min(matrix.shape)
+    return order[:count].astype(np.intp) - 1, np.triu(factor[:count, :count])
+
+
+def _threads_for(matrix: Array) -> AbstractContextManager[None]:
+    return one_blas_thread() if matrix.size in _STALLING_CELLS else nullcontext()

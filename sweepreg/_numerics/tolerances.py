@@ -1,0 +1,63 @@
+"""Every tolerance of the package. `tests/numerics/test_tolerances.py` pins each from both sides."""
+
+RESOLUTION = 1e-14
+"""A residual below this share of its equation's terms is the rounding of float64 arithmetic.
+
+It is 45 machine epsilons, which covers the sums in a matrix product. It is also as far as
+double-double cross-products can see.
+"""
+
+DOUBTFUL = 1e-10
+"""A column whose residual is below this share of its spread stays only if it has an effect.
+
+Its coefficient would be 1e10 times its effect, which leaves predictions six digits.
+"""
+
+LARGEST_DUST = 1e-3
+"""No float32 column with a larger root mean square is taken for the rounding of a zero.
+
+PCA's null components reach 5e-4 on unscaled tables. In float64 the limit is the square of
+this. A share beside nanoseconds must never count.
+"""
+
+EFFECT_SHARE = 0.02
+"""The least partial R² of an unmistakable effect.
+
+Rounding is a function of the row, and so can be significant: it has reached t = 7.5 on
+43,000 rows, but that is a partial R² of 0.001.
+"""
+
+EFFECT_P_VALUE = 1e-6
+"""The largest p-value of an unmistakable effect. Keeping rounding by chance ruins a model."""
+
+CLEAR_CUT = 100.0
+"""The ratio to a column's noise level that separates a clear case from a marginal one.
+
+Left to right is kept only if no aliased column has a residual of more than this many times
+its own noise. Beyond that, the large multiples of earlier columns are hiding something.
+"""
+
+RESOLVED = 1e-12
+"""A difference below this share of its terms has under four digits: too few to divide by."""
+
+ERROR_BUDGET = 2e-12
+"""The relative error that one float64 pass may leave. It allows a growth of about 10,000."""
+
+NEARLY_ALIASED = 1e-3
+"""A summary lists a kept column whose residual is below this share of its spread.
+
+That is a variance inflation of a million, which rounding in a text file gives and nature
+seldom does.
+"""
+
+AGREEMENT = 1e-9
+"""Equations and weights that agree to this share are the same. We hold ten digits."""
+
+SAME_ROWS = 1e-6
+"""Rows are the training rows if their sums agree with the fit's to this share.
+
+One changed row in a million shows, while rows that a pipeline has computed anew pass.
+"""
+
+TIE = 1e-11
+"""Scores within this share of each other tie, so that rounding never picks a feature."""

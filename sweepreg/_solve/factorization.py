@@ -1,0 +1,197 @@
+"""One sweep of the cross-products in some basis: every column regressed on the kept ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from sweepreg._numerics.arrays import (
+    EPSILON,
+    Array,
+    Indices,
+    mask_of,
+    panels,
+    row_squares,
+)
+from sweepreg._numerics.lapack import invert_lower, pivoted_cholesky
+from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLVED
+from sweepreg._reduce.basis import Basis
+from sweepreg._reduce.gram import Gram, diagonal
+from sweepreg._solve.noise import alias_floor, count_independent, inherited_noise
+from sweepreg._solve.sweeping import Triangle, sweep_in_order
+
+# A pivot's rounding error is at most this share of its magnitude.
+PIVOT_ERROR = 16 * EPSILON
+# Pivoted Cholesky stops here, while its pivots are still clearly resolved.
+LEAST_PIVOT = CLEAR_CUT * RESOLVED
+
+
+class Pivoting(NamedTuple):
+    """Which parameters are swept, and in what order."""
+
+    kept: Indices
+    reordered: bool = False
+    """Strongest first. Otherwise it is left to right, and a column sees only those before it."""
+
+
+@dataclass(frozen=True)
+class Factorization:
+    gram: Gram[Array]
+    basis: Basis | None
+    pivoting: Pivoting
+    inverse: Array
+    """inv(L), where LDL' is the Gram matrix of the kept columns."""
+    others: Indices
+    """The columns that are not kept: the rest of the design, and then the targets."""
+    fits: Array
+    """Their coefficients on the kept columns, in the basis."""
+    pivots: Array
+    """Every column's residual sum of squares, on the kept columns before it."""
+    magnitudes: Array
+    """The sum of squares of that residual's terms, in the basis."""
+
+    @property
+    def kept(self) -> Indices:
+        return self.pivoting.kept
+
+    @property
+    def triangle(self) -> Triangle:
+        kept = self.kept
+        return Triangle(self.inverse, self.pivots[kept], self.magnitudes[kept], kept >= 0)
+
+    def whitener(self) -> Array:
+        """Return the combinations of the kept columns, in the basis, that are orthonormal."""
+        whitener: Array = self.inverse / np.sqrt(self.pivots[self.kept, None])
+        return whitener
+
+    @cached_property
+    def coefs(self) -> Array:
+        """Every column's coefficients on the kept ones before it, all in the original columns."""
+        rank = len(self.kept)
+        coefs = np.empty((len(self.pivots), rank))
+        coefs[self.kept] = -self.inverse
+        coefs[self.kept, np.arange(rank)] = 0.0
+        coefs[self.others] = self.fits
+        if (basis := self.basis) is None:
+            return coefs
+        places = np.full(len(coefs), -1)
+        places[self.kept] = np.arange(rank)
+        is_kept = places[basis.changed] >= 0
+        if is_kept.any():
+            taken = basis.coefs[np.ix_(np.flatnonzero(is_kept), self.kept)]
+            for rows in panels(*coefs.shape):
+                coefs[rows] -= coefs[rows].take(places[basis.changed[is_kept]], axis=1) @ taken
+        for rows in panels(*basis.coefs.shape):
+            coefs[basis.columns[rows]] += basis.coefs[rows].take(self.kept, axis=1)
+        return coefs
+
+    def noise_of(self, columns: Indices, levels: Array) -> Array:
+        """Return the noise of these columns' residuals, given that of every column."""
+        parts = panels(len(columns), len(self.kept))
+        inherited = [
+            inherited_noise(self.coefs[columns[part]], levels[self.kept]) for part in parts
+        ]
+        return alias_floor(levels[columns], np.concatenate([np.zeros(0), *inherited]))
+
+    def inverse_root(self) -> Array:
+        """Return the whitener in the original columns."""
+        if self.basis is None:
+            return self.whitener()
+        root = self.coefs[self.kept]
+        np.fill_diagonal(root, -1.0)
+        root /= -np.sqrt(self.pivots[self.kept, None])
+        return root
+
+    def pivoted_coordinates(self) -> Array:
+        """Return every column's coordinates. Float64 is enough only after pivoting."""
+        upper = invert_lower(self.inverse_root()).T
+        coordinates = np.empty((len(upper), len(self.pivots)))
+        coordinates[:, self.kept] = upper
+        coordinates[:, self.others] = upper @ self.coefs[self.others].T
+        return coordinates
+
+    def count_independent(self, levels: Array) -> int:
+        scaled = self.inverse_root()
+        scaled *= levels[self.kept]
+        return count_independent(scaled)
+
+    def schur_complement(self, design: Indices, columns: Indices) -> Array:
+        """Return inner products of residuals on the kept columns. `design` leads `columns`."""
+        products = self.gram.products
+        explained = self.whitener() @ products[np.ix_(self.kept, columns)]
+        complement = products[np.ix_(design, columns)]
+        complement -= explained[:, : len(design)].T @ explained
+        return complement
+
+    def remainder(self, dropped: Indices) -> Array:
+        """Return coordinates, of every column, along what `dropped` have of their own."""
+        n_design, width = self.gram.products.shape
+        columns = np.append(dropped, np.arange(n_design, width))
+        norms = np.sqrt(self.magnitudes[dropped])
+        complement = self.schur_complement(dropped, columns)
+        complement /= norms[:, None]
+        order, lower = pivoted_cholesky(complement[:, : len(dropped)] / norms, LEAST_PIVOT)
+        remainder = np.zeros((len(order), width))
+        remainder[:, columns] = invert_lower(lower) @ complement[order]
+        return remainder
+
+
+def factorize(
+    gram: Gram[Array], basis: Basis | None, wanted: Pivoting, known: Triangle | None = None
+) -> Factorization:
+    """Sweep the wanted columns, but for any whose pivot is lost in rounding in this basis.
+
+    `known` is the sweep of the wanted columns, if the basis leaves them as they were.
+    """
+    kept = wanted.kept
+    if known is not None:
+        triangle = known
+    elif not wanted.reordered and len(kept) and kept[-1] == len(kept) - 1:
+        triangle = sweep_in_order(gram.products[: len(kept), : len(kept)])
+    else:
+        triangle = sweep_in_order(gram.products.take(kept, axis=0).take(kept, axis=1))
+    if not triangle.swept.all():
+        kept = kept[triangle.swept]
+        triangle = triangle.take(np.flatnonzero(triangle.swept))
+
+    others = (~mask_of(kept, gram.products.shape[1])).nonzero()[0]
+    squares = diagonal(gram)
+    partial = gram.products.take(others, axis=1).take(kept, axis=0).T @ triangle.inverse.T
+    if not wanted.reordered and others[0] < len(gram.products):
+        partial *= kept < others[:, None]
+    multiples = partial / triangle.pivots
+    fits = multiples @ triangle.inverse
+
+    pivots = np.empty(len(squares))
+    pivots[kept] = triangle.pivots
+    pivots[others] = np.maximum(squares[others] - np.add.reduce(partial * multiples, axis=1), 0.0)
+    magnitudes = squares.copy()
+    magnitudes[kept] = triangle.magnitudes
+    magnitudes[others] += row_squares(fits * np.sqrt(squares[kept]))
+    pivoting = Pivoting(kept, wanted.reordered)
+    return Factorization(gram, basis, pivoting, triangle.inverse, others, fits, pivots, magnitudes)
+
+
+def factorize_square_root(gram: Gram[Array], root: Array, pivoting: Pivoting) -> Factorization:
+    """Get from a square root of `gram`, by QR, what a sweep would lose in rounding."""
+    kept = pivoting.kept
+    rank = len(kept)
+    others = (~mask_of(kept, root.shape[1])).nonzero()[0]
+    upper = np.asarray(np.linalg.qr(root[:, np.append(kept, others)], mode="r"))
+    roots = upper.diagonal()[:rank]
+    inverse = invert_lower(upper[:rank, :rank].T / roots)
+    coordinates = upper[:rank, rank:].T
+    used = coordinates if pivoting.reordered else coordinates * (kept < others[:, None])
+    fits = (used / roots) @ inverse
+
+    squares = diagonal(gram)
+    pivots = np.empty(len(squares))
+    pivots[kept] = roots**2
+    pivots[others] = row_squares(upper[rank:, rank:].T) + row_squares(coordinates - used)
+    magnitudes = squares.copy()
+    magnitudes[kept] = row_squares(inverse * np.sqrt(squares[kept]))
+    magnitudes[others] += row_squares(fits * np.sqrt(squares[kept]))
+    return Factorization(gram, None, pivoting, inverse, others, fits, pivots, magnitudes)

@@ -1,0 +1,172 @@
+"""The two rules that everything shares: when a column is aliased, and when a fit is perfect.
+
+Each column has a *noise level*: a norm up to which its values mean nothing. A combination
+`X @ b` is zero to within noise if its norm is below that of `b * levels`, which is its
+*floor*. A column is aliased if its residual on the kept columns is such a combination, and
+the kept columns must have none among themselves. This is the numerical rank of the matrix
+scaled by its errors (Golub, Klema and Stewart, 1976).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from sweepreg._numerics.arrays import EPSILON, Array, Indices, Mask, row_squares
+from sweepreg._numerics.lapack import count_positive_pivots
+from sweepreg._numerics.tolerances import (
+    CLEAR_CUT,
+    DOUBTFUL,
+    EFFECT_SHARE,
+    LARGEST_DUST,
+    RESOLUTION,
+    RESOLVED,
+)
+from sweepreg._reduce.moments import Moments
+from sweepreg._reduce.rows import Layout
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Every field has a norm for each column."""
+
+    arithmetic: Array
+    """What computing in float64 can leave."""
+    float64: Array
+    """That, and the rounding of the input if it were float64."""
+    rounding: Array
+    """That, and the rounding of the input as it is."""
+    dust: Array
+    """What another program's rounding could have left of a zero."""
+    levels: Array
+    """The largest of those, or more where a column is in doubt."""
+    thresholds: Array
+    """A residual that is aliased whatever the other terms of its equation."""
+    visible: Array
+    """A residual that no coefficients, however large, make perfect."""
+    unmeasurable: Array
+    """What is lost beside a few rows of extreme weight. Otherwise 0."""
+    is_float32: Mask
+    """Whether the level is only a coarse dtype's rounding, and the rule may look at y."""
+
+    @classmethod
+    def of(cls, moments: Moments, layout: Layout, tol: float | None, has_rows: bool) -> Noise:
+        """`has_rows` says whether residuals can be measured on the rows themselves."""
+        spreads = moments.spreads(layout.intercept)
+        raw_norms = moments.raw_norms
+        unit = moments.total_weight**0.5
+        arithmetic = RESOLUTION * spreads
+        arithmetic[layout.constant] = RESOLUTION * unit
+        dust = unmeasurable = np.zeros(layout.width)
+        if (scale := _scale_of_ordinary_rows(moments, layout)) < 1:
+            unmeasurable = arithmetic * (RESOLVED**0.5 if has_rows else 1) / CLEAR_CUT
+            arithmetic = scale * arithmetic
+            spreads = scale * spreads
+            raw_norms = scale * raw_norms
+            unit *= scale
+        rounding = np.maximum(arithmetic, CLEAR_CUT * unmeasurable)
+        rounding += 0.5 * moments.epsilon * raw_norms
+        if tol is None:
+            dust = _dust(moments, layout, spreads, raw_norms, unit)
+        threshold = DOUBTFUL if tol is None else tol
+        # A quarter, so that in an equation of a few like terms it is the threshold that decides.
+        doubt = min(threshold, DOUBTFUL) / 4 * spreads
+        return cls(
+            arithmetic=arithmetic,
+            float64=0.5 * EPSILON * raw_norms + arithmetic,
+            rounding=rounding,
+            dust=dust,
+            levels=np.maximum(np.maximum(rounding, doubt), dust),
+            thresholds=threshold * spreads,
+            visible=DOUBTFUL**0.5 * spreads,
+            unmeasurable=unmeasurable,
+            is_float32=(moments.epsilon > (EPSILON if tol is None else 1)) & (dust == 0),
+        )
+
+    @classmethod
+    def of_thresholds(cls, thresholds: Array) -> Noise:
+        """Return noise by which a column is judged on its own residual alone."""
+        nothing: dict[str, Array] = {field.name: np.zeros(len(thresholds)) for field in fields(cls)}
+        return cls(**nothing | {"thresholds": thresholds})
+
+    def take(self, columns: Indices) -> Noise:
+        return Noise(*(getattr(self, field.name)[columns] for field in fields(self)))
+
+    def trusting(self, columns: Mask) -> Noise:
+        """Return the noise with these columns no longer in doubt."""
+        levels = np.where(columns, self.rounding, self.levels)
+        return replace(self, levels=levels, thresholds=self.thresholds * ~columns)
+
+    def affordable(self, rss: Array) -> Array:
+        """Return how much of each target's RSS may be put down to the rounding of the input."""
+        return np.asarray(EFFECT_SHARE / 4 * rss + self.visible[-len(rss) :] ** 2)
+
+    @property
+    def tolerated(self) -> Array:
+        """The most that an aliased column may have of its own, if the rank is clear-cut."""
+        return CLEAR_CUT * self.pivoting_levels
+
+    @property
+    def pivoting_levels(self) -> Array:
+        """The levels by which the strongest column is picked."""
+        return np.asarray(np.maximum(self.levels, self.thresholds))
+
+
+def inherited_noise(coefs: Array, levels: Array) -> Array:
+    """Return the noise of `coefs @ columns`, whose errors are independent."""
+    return np.sqrt(row_squares(coefs * levels))
+
+
+def alias_floor(own: Array, inherited: Array, threshold: Array | None = None) -> Array:
+    """Return the residual norm up to which a column is aliased."""
+    floor: Array = np.hypot(own, inherited)
+    return floor if threshold is None else np.maximum(floor, threshold)
+
+
+def perfect_floor(own: Array, inherited: Array, visible: Array) -> Array:
+    """Return the residual norm up to which a fit is perfect, from float64's noise."""
+    return np.asarray(own + np.minimum(inherited, visible))
+
+
+def count_independent(scaled_inverse: Array) -> int:
+    """Tell how many leading columns have no combination that is zero to within noise.
+
+    `scaled_inverse` is the inverse of the Cholesky factor, with its columns multiplied by the
+    noise levels. The condition is that its 2-norm is below 1, so it does not depend on the
+    order, and holds for every subset.
+    """
+    if row_squares(scaled_inverse).sum() < 1:
+        return len(scaled_inverse)
+    slack = scaled_inverse @ scaled_inverse.T
+    slack *= -1
+    slack[np.diag_indices_from(slack)] += 1
+    return count_positive_pivots(slack)
+
+
+def _dust(moments: Moments, layout: Layout, spreads: Array, raw_norms: Array, unit: float) -> Array:
+    """Dust is small beside the largest column, and also beside `unit`, a column of ones."""
+    largest = raw_norms[layout.features].max(initial=0.0)
+    epsilon = np.maximum(moments.epsilon, EPSILON)
+    is_small = spreads <= np.sqrt(epsilon) * largest
+    is_small[layout.constant] = is_small[layout.targets] = False
+    if not np.count_nonzero(is_small):
+        return np.zeros(layout.width)
+    # After PCA, a null component is up to five roundings of the first one. Or it is mixed
+    # with weak real components, which then explain all but a third of a rounding.
+    rounding = epsilon * largest
+    dust = np.where(spreads <= 8 * rounding, 8 * rounding, 0.5 * rounding)
+    dust = np.minimum(dust, np.where(epsilon > EPSILON, LARGEST_DUST, LARGEST_DUST**2) * unit)
+    # The rounding of a sine grows with its argument, which we do not see.
+    tiny = DOUBTFUL * min(largest, unit)
+    return np.asarray(np.maximum(dust, tiny * (spreads <= tiny)) * is_small)
+
+
+def _scale_of_ordinary_rows(moments: Moments, layout: Layout) -> float:
+    """Return by how much norms shrink if the few heaviest rows weigh what the next one does.
+
+    The fit passes through such rows, so their size and their rounding leave no residual.
+    """
+    weights = moments.weights
+    ordinary = weights.largest[min(layout.n_parameters, weights.n_rows // 2)]
+    return float(min(weights.n_rows * (ordinary / moments.total_weight), 1.0) ** 0.5)

@@ -1,0 +1,174 @@
+"""From rows or cross-products to a solution: choose the columns, and then refine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sweepreg._numerics.arrays import Array, Mask, row_squares
+from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION
+from sweepreg._reduce.passes import reduce_exactly, reduce_plainly
+from sweepreg._reduce.products import CrossProducts, refuse_if_too_large
+from sweepreg._reduce.rows import Rows
+from sweepreg._reduce.survey import counted_rows
+from sweepreg._solve.effects import columns_to_trust, rounding_costs_fit
+from sweepreg._solve.factorization import (
+    LEAST_PIVOT,
+    Factorization,
+    Pivoting,
+    factorize,
+)
+from sweepreg._solve.noise import Noise
+from sweepreg._solve.refinement import Refiner
+from sweepreg._solve.solution import Solution
+from sweepreg._solve.strongest_first import leftmost_or, pivot_products
+from sweepreg._solve.wide import WideProducts, WideRows, WideSolution, is_wide
+
+
+def solve_rows(rows: Rows, tol: float | None) -> Solution:
+    """Reduce the rows, as often as their conditioning demands, and sweep the result."""
+    if is_wide(rows):
+        wide = WideRows(rows)
+        noise = Noise.of(wide.moments, rows.layout, tol, has_rows=True)
+        return _weighing_effects(wide.solve, noise, tol)
+    refuse_if_too_large(rows.layout.n_features)
+    return _solve(Refiner(reduce_plainly(rows), rows), tol, has_rows=True)
+
+
+def solve_products(products: CrossProducts, tol: float | None) -> Solution:
+    """Sweep cross-products whose rows are gone."""
+    return _solve(Refiner(products.extended()), tol, has_rows=False)
+
+
+def restore(
+    stored: CrossProducts | WideProducts, pivoting: Pivoting, tol: float | None, trusted: Mask
+) -> Solution:
+    """Sweep the columns that were chosen before, whatever the rule would now say."""
+    has_rows = isinstance(stored, WideProducts) or not stored.is_extended
+    noise = Noise.of(stored.moments, stored.layout, tol, has_rows).trusting(trusted)
+    if isinstance(stored, WideProducts):
+        own = pivoting._replace(kept=stored.columns.searchsorted(pivoting.kept))
+        return WideSolution(
+            stored, factorize(stored.leading.gram, stored.leading.basis, own), noise
+        )
+    if has_rows:
+        return Solution(stored, factorize(stored.gram, stored.basis, pivoting), noise)
+    refiner = Refiner(stored)
+    refiner.start(pivoting)
+    refiner.refine(noise, pivoting)
+    return Solution(stored, refiner.current, noise)
+
+
+def reduce_batch(rows: Rows) -> CrossProducts | None:
+    """Reduce rows that will be added to others; None if no row has any weight.
+
+    If every part is accurate in every direction, so is the sum. A small batch is reduced
+    exactly, which costs less than the sweep that would judge it.
+    """
+    refuse_if_too_large(rows.layout.n_features)
+    if not rows.n_counted:
+        return None
+    if rows.n_counted <= max(2 * rows.layout.n_design, 256):
+        return reduce_exactly(counted_rows(rows))
+    return _in_accurate_basis(Refiner(reduce_plainly(rows), rows, is_batch=True)).extended()
+
+
+def _in_accurate_basis(refiner: Refiner) -> CrossProducts:
+    noise = Noise.of(refiner.products.moments, refiner.products.layout, 0.0, has_rows=True)
+    if not _left_to_right(refiner, noise):
+        pivot_products(refiner, noise)
+        refiner.refine(noise)
+    return refiner.to_store()
+
+
+def _solve(refiner: Refiner, tol: float | None, has_rows: bool) -> Solution:
+    def solve(noise: Noise, may_keep_order: bool) -> Solution:
+        if not (may_keep_order and _left_to_right(refiner, noise)):
+            _reveal_rank(refiner, noise, may_keep_order)
+        return Solution(refiner.to_store(), refiner.current, noise)
+
+    noise = Noise.of(refiner.products.moments, refiner.products.layout, tol, has_rows)
+    return _weighing_effects(solve, noise, tol)
+
+
+def _weighing_effects(
+    solve: Callable[[Noise, bool], Solution], noise: Noise, tol: float | None
+) -> Solution:
+    """Solve and, under the automatic rule, solve again if the targets call for other columns."""
+    solution = solve(noise, True)
+    if tol is not None or solution.rank == solution.layout.n_parameters:
+        return solution
+    if (trusted := columns_to_trust(solution)) is not None:
+        noise = noise.trusting(trusted)
+        del solution
+        solution = solve(noise, True)
+    if not solution.reordered and rounding_costs_fit(solution):
+        del solution
+        return solve(noise, False)
+    return solution
+
+
+def _left_to_right(refiner: Refiner, noise: Noise) -> bool:
+    """Keep what one float64 sweep can resolve, and tell whether the rule agrees. It mostly does."""
+    products = refiner.products
+    norms = products.moments.norms[: products.layout.n_parameters]
+    is_candidate = norms > noise.pivoting_levels[: len(norms)]
+    refiner.start(Pivoting(is_candidate.nonzero()[0]))
+    if len(refiner.current.kept) < np.count_nonzero(is_candidate):
+        # Beside so weak a pivot a skipped column may hide anything, and measuring it is wasted.
+        kept = refiner.current.kept
+        weakest = (refiner.current.pivots[kept] / refiner.current.magnitudes[kept]).min()
+        if weakest < CLEAR_CUT * LEAST_PIVOT:
+            return False
+    refiner.refine(noise)
+    return _is_clear_cut(refiner.current, products, noise)
+
+
+def _reveal_rank(refiner: Refiner, noise: Noise, may_keep_order: bool) -> None:
+    """Take the strongest columns first, and go back to the leftmost if those do as well."""
+    layout = refiner.products.layout
+    pivot_products(refiner, noise)
+    strongest = refiner.current.pivoting
+    root = _square_root(refiner.current, refiner.products)
+    del refiner.current
+    if len(strongest.kept) == layout.n_parameters:
+        pivoting = Pivoting(np.sort(strongest.kept))
+    else:
+        pivoting = leftmost_or(root, noise, layout, may_keep_order, lambda: strongest)
+    refiner.start(pivoting, root)
+    del root
+    refiner.refine(noise)
+
+
+def _is_clear_cut(final: Factorization, products: CrossProducts, noise: Noise) -> bool:
+    """Tell whether the kept columns are independent, and the others plainly aliased."""
+    kept = final.kept
+    residuals = np.sqrt(final.pivots)
+    if np.count_nonzero(residuals[kept] <= noise.thresholds[kept]):
+        return False
+    # This bounds the Frobenius norm that `count_independent` begins with.
+    bound = np.inf
+    if final.basis is None or not np.isin(final.basis.changed, kept).any():
+        share = (noise.levels[kept] / products.moments.norms[kept]).max(initial=0.0)
+        bound = share**2 * (final.magnitudes[kept] / final.pivots[kept]).sum()
+    if bound >= 1 and final.count_independent(noise.levels) < len(kept):
+        return False
+    dropped = final.others[: products.layout.n_parameters - len(kept)]
+    if not np.count_nonzero(residuals[dropped]):
+        return True
+    floors = np.maximum(final.noise_of(dropped, noise.levels), noise.thresholds[dropped])
+    return bool((residuals[dropped] <= np.minimum(floors, noise.tolerated[dropped])).all())
+
+
+def _square_root(strongest: Factorization, products: CrossProducts) -> Array:
+    """Return a matrix with the columns' inner products. With pivoting, float64 is enough."""
+    layout = products.layout
+    dropped = strongest.others[: -layout.n_targets]
+    inexact = strongest.pivots[dropped] > RESOLUTION**2 * products.moments.squares[dropped]
+    remainder = strongest.remainder(dropped[inexact])
+    unreached = np.zeros(layout.width)
+    unreached[layout.targets] = strongest.pivots[layout.targets]
+    unreached[layout.targets] -= row_squares(remainder[:, layout.targets].T)
+    last = np.sqrt(np.maximum(unreached, 0.0))
+    return np.vstack([strongest.pivoted_coordinates(), remainder, last])

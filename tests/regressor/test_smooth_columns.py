@@ -1,0 +1,130 @@
+"""On smooth and low-rank columns the fit is least squares, by one rule wherever it is used."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import linalg
+
+from sweepreg import SweepFeatureSelector, SweepOLSRegressor, influence, summary
+from tests import smooth
+from tests.exact import digits, exact_fit
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*leverage 1", "ignore:Only .* terms asked for")
+
+
+def streamed(X, y, n_batches=3):
+    model = SweepOLSRegressor()
+    for rows in np.array_split(np.arange(len(y)), n_batches):
+        model.partial_fit(X[rows], y[rows])
+    return model
+
+
+def rss_of(model, X, y):
+    return np.sum((y - model.predict(X)) ** 2)
+
+
+def peers_rss(X, y):
+    """Solve as LinearRegression does from scikit-learn 1.9 on: in X's dtype, cut off at 1e-6."""
+    centred, target = X - X.mean(axis=0), (y - y.mean()).astype(X.dtype)
+    coef = linalg.lstsq(centred, target, cond=1e-6)[0]
+    return np.sum((y - y.mean() - centred.astype(float) @ coef) ** 2)
+
+
+def rounding_of(X, y):
+    """Return the RSS that rounding the predictions alone could leave."""
+    return (8 * np.finfo(X.dtype).eps) ** 2 * (y @ y) + 1e-14 * len(y) * y.var()
+
+
+@pytest.mark.parametrize("start", range(0, 300, 20))
+def test_the_fit_is_least_squares_whole_or_streamed(start):
+    for seed in range(start, start + 20):
+        X, y = smooth.draw(seed)
+        theirs = peers_rss(X, y)
+        whole, stream = SweepOLSRegressor().fit(X, y), streamed(X, y)
+        slack = rounding_of(X, y)
+        for model in (whole, stream):
+            assert rss_of(model, X, y) <= 1.01 * theirs + slack, seed
+            assert_allclose(model.rss_, rss_of(model, X, y), 1e-4, slack, err_msg=str(seed))
+            leverages = influence(model, X, y).leverage
+            assert_allclose(leverages.sum(), model.rank_ + 1, 1e-5, err_msg=str(seed))
+        assert summary(stream, X, y, cov="HC1").cov_type == "HC1"
+        assert stream.rank_ == whole.rank_, seed
+        assert_allclose(stream.rss_, whole.rss_, 1e-4, slack, err_msg=str(seed))
+
+
+@pytest.mark.parametrize("seed", [115, 275, 865, 1375, 1635, 2495])
+def test_float32_columns_average_out_rounding_that_would_cost_the_fit(seed):
+    X, y = smooth.draw(seed)
+    assert SweepOLSRegressor().fit(X, y).rss_ <= 1.01 * peers_rss(X, y)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "n_batches", "rank", "rss"),
+    [
+        ((), 1, 20, 0.04867),
+        ((0, 500, 100, 10, 0.05), 1, 10, 0.04569),
+        ((0, 500, 100, 12, 0.15), 5, 12, 0.04566),
+    ],
+)
+def test_spectra_have_the_rank_of_their_peaks(arguments, n_batches, rank, rss):
+    X, y = smooth.spectra(*arguments)
+    for model in (SweepOLSRegressor().fit(X, y), streamed(X, y, n_batches)):
+        assert model.rank_ == rank
+        assert_allclose([model.rss_, rss_of(model, X, y)], rss, atol=5e-6)
+        assert any("strongest first" in note for note in model.summary().notes)
+
+
+@pytest.mark.parametrize(("shape", "theirs"), [((560, 500, 3), 2.483), ((1000, 400, 6), 8.93)])
+def test_radial_bases(shape, theirs):
+    X, y = smooth.radial_basis(0, *shape)
+    model = SweepOLSRegressor().fit(X, y)
+    assert model.rss_ <= theirs
+    assert_allclose(model.rss_, rss_of(model, X, y), 1e-4)
+
+
+@pytest.mark.parametrize("seed", [10, 22, 40])
+def test_the_columns_that_are_kept_have_ten_digits(seed):
+    X, y = smooth.draw(seed)
+    model = SweepOLSRegressor(on_alias="drop").fit(X, y)
+    kept = ~model.aliased_mask_
+    exact = exact_fit(X[:, kept], y)
+    assert digits(model.coef_[kept], exact.parameters[1:], exact.errors[1:]) >= 10
+    assert digits(model.stderr_[kept], exact.errors[1:]) >= 10
+
+
+def tall_designs():
+    designs = (smooth.draw(seed) for seed in range(60))
+    tall = [(X, y) for X, y in designs if X.shape[1] <= min(61, len(y) / 2)]
+    X, y = smooth.spectra(0, 300, 60, 10, 0.1)
+    return [*tall, smooth.spectra(0, 300, 60, 20, 0.08), (X.astype("f4"), y)]
+
+
+@pytest.mark.parametrize(("X", "y"), tall_designs())
+def test_searches_anova_and_positive_follow_the_regressor(X, y):
+    model = SweepOLSRegressor().fit(X, y)
+    backward = SweepFeatureSelector(method="backward").fit(X, y)
+    assert backward.path_["rank"][0] == model.rank_ + 1
+    assert_allclose(backward.path_["rss"][0], model.rss_, 1e-6)
+
+    for options in ({"criterion": "cv"}, {"n_features_to_select": 1.0}):
+        selector = SweepFeatureSelector(method="forward", **options).fit(X, y)
+        refit = SweepOLSRegressor().fit(X[:, selector.support_], y)
+        statistics = selector.summary().statistics
+        assert statistics.df_model == selector.path_["rank"][-1] - 1 == refit.rank_
+        assert_allclose([statistics.rss, selector.path_["rss"][-1]], refit.rss_, 1e-4)
+
+    for groups in (None, {"odd": range(1, X.shape[1], 2), "even": range(0, X.shape[1], 2)}):
+        table = model.summary(feature_groups=groups).anova()
+        assert table.df.sum() == len(y) - 1
+        assert_allclose(table.sum_sq.sum(), len(y) * y.var(), 1e-6)
+
+    positive = SweepOLSRegressor(positive=True).fit(X, y)
+    assert positive.rank_ == model.rank_
+    assert_allclose(positive.rss_, rss_of(positive, X, y), 1e-4)
+
+
+def test_smooth_columns_leave_an_unrelated_one_identified():
+    X, y = smooth.spectra(0, 300, 60, 10, 0.1)
+    age = np.random.default_rng(1).normal(size=300)
+    report = SweepOLSRegressor().fit(np.c_[X, age], y + age).summary()
+    assert report.identified.index[report.identified].tolist() == ["intercept", "x60"]
