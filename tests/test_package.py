@@ -49,6 +49,22 @@ def test_imports_run_one_way():
     TopologicalSorter(dict(imports())).prepare()
 
 
+def test_a_folder_is_entered_only_by_its_front_door():
+    for path in (ROOT / "sweepreg").rglob("*.py"):
+        own = path.relative_to(ROOT / "sweepreg").parts[0]
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            module = getattr(node, "module", None) or ""
+            if module.startswith("sweepreg.") and layer(module) != own:
+                assert module.count(".") == 1 or module.endswith("tolerances"), (path, module)
+
+
+def test_the_arithmetic_needs_only_numpy_and_scipy():
+    for module, imported in imports():
+        if layer(module) in ("_solve", "_reduce", "_inference", "_selection"):
+            packages = {name.split(".")[0] for name in imported} - sys.stdlib_module_names
+            assert packages <= {"numpy", "scipy", "sweepreg"}, module
+
+
 @pytest.mark.parametrize(
     "name", ["SweepOLSRegressor", "SweepFeatureSelector", "SweepOLSRegressorCV"]
 )

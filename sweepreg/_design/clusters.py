@@ -9,8 +9,8 @@ import pandas as pd
 from sweepreg._design.tables import as_frame, refuse_dask
 from sweepreg._design.terms import as_list
 from sweepreg._design.training import warn_if_reordered
-from sweepreg._numerics.arrays import Indices
-from sweepreg._reduce.rows import Rows
+from sweepreg._numerics import Indices
+from sweepreg._reduce import Rows
 
 
 def cluster_codes(clusters: Any, X: Any, rows: Rows) -> list[Indices]:

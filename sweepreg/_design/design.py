@@ -15,8 +15,8 @@ from sklearn.utils.validation import validate_data
 from sweepreg._design.tables import Numeric, read_table, refuse_dask
 from sweepreg._design.terms import FeatureGroups, columns_by_term, term_labels
 from sweepreg._design.training import read_targets, read_weights, warn_if_reordered
-from sweepreg._numerics.arrays import Array, Indices
-from sweepreg._reduce.rows import Layout, Names, Rows, feature_name
+from sweepreg._numerics import Array, Indices
+from sweepreg._reduce import Layout, Names, Rows, feature_name
 
 
 @dataclass(frozen=True, eq=False)

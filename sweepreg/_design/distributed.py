@@ -21,10 +21,9 @@ from dask.delayed import delayed
 from sweepreg._design.design import Design, read_training
 from sweepreg._design.tables import Numeric, is_dask, read_table
 from sweepreg._design.training import is_scalar, read_targets, zero_weights_error
-from sweepreg._numerics.arrays import Array
-from sweepreg._numerics.threads import one_blas_thread
-from sweepreg._reduce.products import CrossProducts, refuse_if_too_large
-from sweepreg._solve.solver import reduce_batch
+from sweepreg._numerics import Array, one_blas_thread
+from sweepreg._reduce import CrossProducts, refuse_if_too_large
+from sweepreg._solve import reduce_batch
 from sweepreg._warning import warn
 
 _MERGED_AT_ONCE = 8

@@ -1,7 +1,5 @@
 """The names of the columns that leave a chain of transformers, and where each came from."""
 
-from __future__ import annotations
-
 import copy
 import itertools
 import re
@@ -18,7 +16,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from sweepreg._design.design import Design, HasDesign
-from sweepreg._reduce.rows import feature_name
+from sweepreg._reduce import feature_name
 
 _TAG = re.compile("\0(\\d+)\0")
 

@@ -14,8 +14,8 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sweepreg._numerics.arrays import EPSILON, Array, Indices
-from sweepreg._reduce.rows import Table, feature_name
+from sweepreg._numerics import EPSILON, Array, Indices
+from sweepreg._reduce import Table, feature_name
 
 _NUMERIC = "fiub"
 _FLOAT64 = np.dtype(np.float64)

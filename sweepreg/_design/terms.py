@@ -1,15 +1,13 @@
 """Terms: columns that belong together, such as the dummies of one variable."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Indices
-from sweepreg._reduce.rows import Names
+from sweepreg._numerics import Indices
+from sweepreg._reduce import Names
 
 FeatureGroups: TypeAlias = Mapping[Any, Any] | Callable[[str], Hashable] | None
 

@@ -1,7 +1,5 @@
 """What comes with X: targets and weights."""
 
-from __future__ import annotations
-
 import numbers
 from typing import Any
 
@@ -10,8 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from sweepreg._design.tables import as_frame, is_dask, read_table, refuse_dask
-from sweepreg._numerics.arrays import Array
-from sweepreg._reduce.rows import dense
+from sweepreg._numerics import Array
+from sweepreg._reduce import dense
 from sweepreg._warning import warn
 
 

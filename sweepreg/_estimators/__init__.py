@@ -1,1 +1,5 @@
 """scikit-learn's conventions."""
+
+from sweepreg._estimators.regressor import SweepOLSRegressor
+from sweepreg._estimators.regressor_cv import SweepOLSRegressorCV
+from sweepreg._estimators.selector import SweepFeatureSelector

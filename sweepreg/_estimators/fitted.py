@@ -1,7 +1,5 @@
 """How an estimator holds its model. These are functions, since the regressor's bases are fixed."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
@@ -9,9 +7,8 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from sweepreg._model.model import FittedModel
-from sweepreg._model.prediction import Line
-from sweepreg._numerics.arrays import Array
+from sweepreg._model import FittedModel, Line
+from sweepreg._numerics import Array
 
 Value = TypeVar("Value")
 

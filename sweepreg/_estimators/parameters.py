@@ -1,15 +1,13 @@
 """Checks of the constructor parameters that the estimators share."""
 
-from __future__ import annotations
-
 import numbers
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from sweepreg._design.training import check_choice
-from sweepreg._model.fit import Settings
+from sweepreg._design import check_choice
+from sweepreg._model import Settings
 
 _CHOICES = {
     "on_alias": ("auto", "drop", "min_norm", "raise"),

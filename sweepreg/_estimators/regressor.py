@@ -9,17 +9,22 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils import Tags
 
-from sweepreg._design.design import Design
+from sweepreg._design import Design, r2_score
 from sweepreg._estimators import fitted
 from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.parameters import read_settings
-from sweepreg._model import prediction, saving
-from sweepreg._model.fit import Estimates
-from sweepreg._model.model import FittedModel, add_batch, fit_model, merge_models
-from sweepreg._numerics.arrays import Array, Mask
-from sweepreg._reduce.rows import feature_name
-from sweepreg._report.summarise import summary
-from sweepreg._report.summary import Summary
+from sweepreg._model import (
+    Estimates,
+    FittedModel,
+    add_batch,
+    fit_model,
+    merge_models,
+    prediction,
+    saving,
+)
+from sweepreg._numerics import Array, Mask
+from sweepreg._reduce import feature_name
+from sweepreg._report import Summary, summary
 
 
 def _by_target(pick: Callable[[Estimates], Array]) -> FittedAttribute[Any]:
@@ -279,7 +284,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         -------
         float
         """
-        return prediction.score(self.predict, X, y, sample_weight)
+        return r2_score(self.predict, X, y, sample_weight)
 
     def is_estimable(self, X: Any) -> Mask:
         """Tell which rows obey every alias that held in training.

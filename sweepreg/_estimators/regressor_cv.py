@@ -1,17 +1,15 @@
 """The regressor that chooses its own number of features."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
-from sweepreg._design.terms import FeatureGroups
+from sweepreg._design import FeatureGroups, r2_score
 from sweepreg._estimators import fitted
 from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.searching import SearchEstimator
 from sweepreg._model import prediction
-from sweepreg._numerics.arrays import Array, Mask
+from sweepreg._numerics import Array, Mask
 
 
 class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
@@ -137,7 +135,7 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         -------
         float
         """
-        return prediction.score(self.predict, X, y, sample_weight)
+        return r2_score(self.predict, X, y, sample_weight)
 
     def is_estimable(self, X: Any) -> Mask:
         """Tell which rows obey every alias among the selected features.

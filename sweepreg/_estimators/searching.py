@@ -1,7 +1,5 @@
 """What the selector and the cross-validated regressor share."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -15,23 +13,14 @@ from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, metadata_routing
 
-from sweepreg._design.design import Design
-from sweepreg._design.tables import is_dask
-from sweepreg._design.terms import ColumnFinder, FeatureGroups, as_list
-from sweepreg._design.training import check_choice
+from sweepreg._design import ColumnFinder, Design, FeatureGroups, as_list, check_choice, is_dask
 from sweepreg._estimators import fitted
 from sweepreg._estimators.parameters import check_count, read_settings
-from sweepreg._model import saving
-from sweepreg._model.fit import Fit
-from sweepreg._model.model import FittedModel, Selection, fit_model
-from sweepreg._numerics.arrays import Array, Indices, Mask
-from sweepreg._reduce.products import CrossProducts
-from sweepreg._reduce.rows import Rows
-from sweepreg._report.path_plot import plot_path
-from sweepreg._report.summarise import summary
-from sweepreg._report.summary import Summary
-from sweepreg._selection.folds import SCORINGS, Folds
-from sweepreg._selection.searches import METHODS, Outcome, Search
+from sweepreg._model import Fit, FittedModel, Selection, fit_model, saving
+from sweepreg._numerics import Array, Indices, Mask
+from sweepreg._reduce import CrossProducts, Rows
+from sweepreg._report import Summary, plot_path, summary
+from sweepreg._selection import METHODS, SCORINGS, Folds, Outcome, Search
 from sweepreg._warning import warn
 
 

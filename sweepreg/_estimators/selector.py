@@ -1,7 +1,5 @@
 """The feature selector."""
 
-from __future__ import annotations
-
 import numbers
 from typing import Any, Self
 
@@ -9,17 +7,12 @@ import numpy as np
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, TransformerTags
 
-from sweepreg._design.tables import is_dask
-from sweepreg._design.terms import FeatureGroups
-from sweepreg._design.training import check_choice
+from sweepreg._design import FeatureGroups, check_choice, check_collection, is_dask
 from sweepreg._estimators.parameters import check_count
 from sweepreg._estimators.searching import SearchEstimator
-from sweepreg._model.fit import Fit
-from sweepreg._numerics.arrays import Mask
-from sweepreg._selection import criteria
-from sweepreg._selection.criteria import Criterion
-from sweepreg._selection.folds import Folds
-from sweepreg._selection.searches import Outcome, saturated_error
+from sweepreg._model import Fit
+from sweepreg._numerics import Mask
+from sweepreg._selection import Criterion, Folds, Outcome, criteria, saturated_error
 from sweepreg._warning import warn
 
 
@@ -41,9 +34,7 @@ class _LazyOnDask:
         design = self._fitted_design()
         if not is_dask(X):
             return SelectorMixin.transform(self, X)
-        from sweepreg._design.distributed import read_empty
-
-        design.check(X.shape[1], read_empty(X).names)
+        check_collection(X, design)
         kept = np.flatnonzero(self.support_)
         return X[X.columns[kept].tolist()] if hasattr(X, "columns") else X[:, kept]
 

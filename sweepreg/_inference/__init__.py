@@ -3,3 +3,8 @@
 All of it works in the solution's orthonormal coordinates, where nothing is ill-conditioned.
 A quadratic form in a rounded inverse of X'X would lose the digits that the fit has kept.
 """
+
+from sweepreg._inference.collinearity import Dependence
+from sweepreg._inference.covariance import Covariance
+from sweepreg._inference.influence import influence_measures, place, standardized_errors
+from sweepreg._inference.observations import blocks_of, not_training_rows

@@ -1,18 +1,14 @@
 """Why columns are aliased, and which others nearly are."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices, reciprocal, row_squares
+from sweepreg._numerics import Array, Indices, reciprocal, row_squares
 from sweepreg._numerics.tolerances import DOUBTFUL, NEARLY_ALIASED, RESOLUTION
-from sweepreg._reduce.rows import Rows
-from sweepreg._solve.aliases import without_noise
-from sweepreg._solve.solution import Solution, residual_df
-from sweepreg._solve.solver import solve_rows
+from sweepreg._reduce import Rows
+from sweepreg._solve import Solution, residual_df, solve_rows, without_noise
 
 
 class Dependence(NamedTuple):

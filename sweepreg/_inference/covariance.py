@@ -1,7 +1,5 @@
 """The covariance of the fit's coordinates: classical, or a sandwich summed over row blocks."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,11 +11,10 @@ from sweepreg._inference.observations import (
     is_training_tally,
     not_training_rows,
 )
-from sweepreg._model.fit import Fit
-from sweepreg._numerics.arrays import EPSILON, Array, Indices, Mask, reciprocal, row_squares
-from sweepreg._numerics.threads import sum_over
+from sweepreg._model import Fit
+from sweepreg._numerics import EPSILON, Array, Indices, Mask, reciprocal, row_squares, sum_over
 from sweepreg._numerics.tolerances import RESOLUTION, RESOLVED
-from sweepreg._reduce.rows import Rows
+from sweepreg._reduce import Rows
 
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 

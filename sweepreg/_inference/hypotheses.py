@@ -1,7 +1,5 @@
 """Wald tests of linear hypotheses, and analysis of variance as a series of them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,12 +8,10 @@ import numpy as np
 from scipy import linalg, special
 
 from sweepreg._inference.covariance import Covariance
-from sweepreg._model.fit import Fit
-from sweepreg._numerics.arrays import Array, Indices, Mask, ratio, reciprocal
+from sweepreg._model import Fit
+from sweepreg._numerics import Array, Indices, Mask, ratio, reciprocal
 from sweepreg._numerics.tolerances import AGREEMENT, RESOLVED
-from sweepreg._solve.left_to_right import keep_leftmost
-from sweepreg._solve.noise import Noise
-from sweepreg._solve.solution import Solution
+from sweepreg._solve import Noise, Solution, keep_leftmost
 
 
 class FTest(NamedTuple):

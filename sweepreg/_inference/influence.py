@@ -1,22 +1,14 @@
 """What each row does to the fit, in closed form."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._design.tables import Numeric
-from sweepreg._inference.observations import (
-    Observations,
-    blocks_of,
-    is_training_tally,
-)
-from sweepreg._model.fit import Fit
-from sweepreg._model.prediction import fitted_values
-from sweepreg._numerics.arrays import Array, ratio
-from sweepreg._numerics.threads import sum_over
-from sweepreg._reduce.rows import Rows
+from sweepreg._design import Numeric
+from sweepreg._inference.observations import Observations, blocks_of, is_training_tally
+from sweepreg._model import Fit, fitted_values
+from sweepreg._numerics import Array, ratio, sum_over
+from sweepreg._reduce import Rows
 
 
 class Placement(NamedTuple):

@@ -1,14 +1,11 @@
 """Rows as inference sees them: coordinates, residuals and weights."""
 
-from __future__ import annotations
-
 import numpy as np
 
-from sweepreg._model.fit import Fit
-from sweepreg._numerics.arrays import Array, Indices, row_squares
+from sweepreg._model import Fit
+from sweepreg._numerics import Array, Indices, row_squares
 from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION, RESOLVED, SAME_ROWS
-from sweepreg._reduce.rows import Rows, row_blocks
-from sweepreg._reduce.survey import raise_if_not_finite
+from sweepreg._reduce import Rows, raise_if_not_finite, row_blocks
 
 
 class Observations:

@@ -1,11 +1,9 @@
 """Linear equations between columns, as text."""
 
-from __future__ import annotations
-
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices
-from sweepreg._reduce.rows import Layout, Names, feature_name
+from sweepreg._numerics import Array, Indices
+from sweepreg._reduce import Layout, Names, feature_name
 
 
 def equation(column: int, coefs: Array, sources: Indices, names: Names, layout: Layout) -> str:

@@ -10,15 +10,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from sweepreg._numerics.arrays import Array, Mask, mask_of, ratio, row_squares
+from sweepreg._numerics import Array, Mask, mask_of, ratio, row_squares
 from sweepreg._numerics.tolerances import DOUBTFUL, ERROR_BUDGET
-from sweepreg._reduce.products import CrossProducts
-from sweepreg._reduce.rows import Layout, Rows
-from sweepreg._solve.min_norm import minimum_norm_fit
-from sweepreg._solve.nonnegative import nonnegative_fit
-from sweepreg._solve.solution import Solution, residual_df
-from sweepreg._solve.solver import solve_products, solve_rows
-from sweepreg._solve.wide import WideProducts, WideSolution
+from sweepreg._reduce import CrossProducts, Layout, Rows
+from sweepreg._solve import (
+    Solution,
+    WideProducts,
+    WideSolution,
+    minimum_norm_fit,
+    nonnegative_fit,
+    residual_df,
+    solve_products,
+    solve_rows,
+)
 
 
 class Settings(NamedTuple):

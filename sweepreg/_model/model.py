@@ -1,22 +1,16 @@
 """The fitted model. Estimators build one; reports, prediction and saving read one."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweepreg._design.design import Design, read_training
-from sweepreg._design.routes import reduce_data
-from sweepreg._design.tables import is_dask
-from sweepreg._design.training import zero_weights_error
+from sweepreg._design import Design, is_dask, read_training, reduce_data, zero_weights_error
 from sweepreg._model.equations import equation
 from sweepreg._model.fit import Fit, Settings
-from sweepreg._numerics.arrays import Array
-from sweepreg._reduce.products import CrossProducts
-from sweepreg._reduce.rows import Layout, Rows
+from sweepreg._numerics import Array
+from sweepreg._reduce import CrossProducts, Layout, Rows
 
 _MOST_EQUATIONS = 10
 

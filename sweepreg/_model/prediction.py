@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.metrics import r2_score
 
-from sweepreg._design.design import Design
-from sweepreg._design.tables import Numeric, is_dask, refuse_dask
-from sweepreg._design.training import read_targets, read_weights
+from sweepreg._design import Design, Numeric, is_dask, map_lazily
 from sweepreg._model.fit import Fit
 from sweepreg._model.model import FittedModel
-from sweepreg._numerics.arrays import Array, Mask
-from sweepreg._numerics.threads import sum_over
-from sweepreg._reduce.rows import Rows, Scratch, row_blocks
-from sweepreg._reduce.survey import raise_if_not_finite
+from sweepreg._numerics import Array, Mask, sum_over
+from sweepreg._reduce import Rows, Scratch, raise_if_not_finite, row_blocks
 from sweepreg._warning import warn
 
 _BLOCK_CELLS = 2**19
@@ -63,7 +57,8 @@ def predict(model: FittedModel, X: Any, by_hand: Line | None = None) -> Array:
     model.raise_if_aliased()
     line = by_hand or Line.of(model, fit.estimates.parameters)
     if is_dask(X):
-        return _lazily(partial(predict, model, by_hand=by_hand), design, X, line.coef.shape[:-1])
+        like: Array = np.empty((0, *line.coef.shape[:-1]), design.dtype)
+        return map_lazily(partial(predict, model, by_hand=by_hand), X, design, like)
 
     inputs = design.inputs(X, to_predict=True)
     dtype = design.dtype if inputs.is_float32 else np.float64
@@ -82,27 +77,14 @@ def predict(model: FittedModel, X: Any, by_hand: Line | None = None) -> Array:
 def predict_by_hand(design: Design, X: Any, line: Line) -> Array:
     """Predict from coefficients that were set on an estimator which was never fitted."""
     if is_dask(X):
-        return _lazily(partial(predict_by_hand, design, line=line), design, X, line.coef.shape[:-1])
+        like = np.empty((0, *line.coef.shape[:-1]))
+        return map_lazily(partial(predict_by_hand, design, line=line), X, design, like)
     return linear_combination(design.inputs(X, to_predict=True), line, np.float64)
-
-
-def score(predict: Callable[[Any], Array], X: Any, y: Any, sample_weight: Any) -> float:
-    if is_dask(X):
-        from sweepreg._design.distributed import r2_of
-
-        return r2_of(predict, X, y, sample_weight)
-    refuse_dask(y=y, sample_weight=sample_weight)
-    predictions = predict(X)
-    targets, _ = read_targets(y, len(predictions))
-    weights = read_weights(sample_weight, len(predictions))
-    return float(r2_score(targets, predictions, sample_weight=weights))
 
 
 def is_estimable(model: FittedModel, X: Any) -> Mask:
     if is_dask(X):
-        from sweepreg._design.distributed import map_rows
-
-        return map_rows(partial(is_estimable, model), X, np.empty(0, dtype=bool))
+        return map_lazily(partial(is_estimable, model), X, model.design, np.empty(0, dtype=bool))
     inputs = model.design.inputs(X, to_predict=True)
     raise_if_not_finite(as_rows(inputs))
     return estimable(model.fit, model.design.columns(inputs))
@@ -150,11 +132,3 @@ def as_rows(inputs: Numeric, n_targets: int = 1, intercept: bool = True) -> Rows
     """Return rows whose targets are all zero."""
     zeros = np.broadcast_to(0.0, (inputs.table.shape[0], n_targets))
     return Rows(inputs.table, zeros, None, intercept, inputs.epsilon, inputs.names)
-
-
-def _lazily(function: Callable[[Any], Array], design: Design, X: Any, shape: Any) -> Array:
-    from sweepreg._design.distributed import map_rows, read_empty
-
-    empty = read_empty(X)
-    design.check(X.shape[1], empty.names)
-    return map_rows(function, X, np.empty((0, *shape), design.dtype if empty.is_float32 else float))

@@ -4,26 +4,18 @@ Nothing here names a class of the package, so classes can change while saved mod
 opening. A change to these keys needs a new number, and a migration from the old one.
 """
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
-from sweepreg._design.design import Design
+from sweepreg._design import Design
 from sweepreg._model.fit import Estimates, Fit, Recorded, Settings
 from sweepreg._model.migrations import State, from_format_1
 from sweepreg._model.model import FittedModel, Selection
-from sweepreg._numerics.double_double import DoubleDouble
-from sweepreg._reduce.basis import Basis
-from sweepreg._reduce.gram import Gram
-from sweepreg._reduce.moments import Moments, WeightSummary
-from sweepreg._reduce.products import CrossProducts
-from sweepreg._reduce.rows import Layout
-from sweepreg._solve.factorization import Pivoting
-from sweepreg._solve.solver import restore
-from sweepreg._solve.wide import WideProducts
+from sweepreg._numerics import DoubleDouble
+from sweepreg._reduce import Basis, CrossProducts, Gram, Layout, Moments, WeightSummary
+from sweepreg._solve import Pivoting, WideProducts, restore
 
 FORMAT = 2
 

@@ -1,7 +1,5 @@
 """The fitted model inside an estimator, a pipeline or a search."""
 
-from __future__ import annotations
-
 import copy
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
@@ -11,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from sweepreg._design.lineage import design_after
+from sweepreg._design import design_after
 from sweepreg._model.model import FittedModel
 
 

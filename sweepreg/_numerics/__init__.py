@@ -1,1 +1,31 @@
 """Arithmetic that knows nothing of regression."""
+
+from sweepreg._numerics.arrays import (
+    EPSILON,
+    Array,
+    Indices,
+    Mask,
+    mask_of,
+    panels,
+    power_of_two_above,
+    ratio,
+    reciprocal,
+    row_squares,
+)
+from sweepreg._numerics.double_double import (
+    FULL_DEPTH,
+    DoubleDouble,
+    Sliced,
+    compensated_sum,
+    product_terms,
+    product_tiles,
+    slice_bits,
+    two_sum,
+)
+from sweepreg._numerics.lapack import (
+    count_positive_pivots,
+    invert_lower,
+    pivoted_cholesky,
+    pivoted_qr,
+)
+from sweepreg._numerics.threads import one_blas_thread, sum_over

@@ -1,7 +1,5 @@
 """Work on blocks of rows in threads, with BLAS held to one thread meanwhile."""
 
-from __future__ import annotations
-
 import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence

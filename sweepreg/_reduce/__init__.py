@@ -1,1 +1,25 @@
 """From rows to cross-products."""
+
+from sweepreg._reduce.basis import Basis
+from sweepreg._reduce.blocks import SparseBlock, block_type
+from sweepreg._reduce.gram import Gram, diagonal, extended_gram, rounded
+from sweepreg._reduce.moments import Moments, WeightSummary
+from sweepreg._reduce.passes import (
+    reduce_exactly,
+    reduce_exactly_in_basis,
+    reduce_in_basis,
+    reduce_plainly,
+)
+from sweepreg._reduce.products import CrossProducts, refuse_if_too_large
+from sweepreg._reduce.residuals import ExactResiduals
+from sweepreg._reduce.rows import (
+    Layout,
+    Names,
+    Rows,
+    Scratch,
+    Table,
+    dense,
+    feature_name,
+    row_blocks,
+)
+from sweepreg._reduce.survey import check_squares, counted_rows, raise_if_not_finite, survey

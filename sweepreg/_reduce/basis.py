@@ -7,8 +7,15 @@ from functools import cached_property
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices, Mask, power_of_two_above, reciprocal
-from sweepreg._numerics.double_double import DoubleDouble, product_tiles
+from sweepreg._numerics import (
+    Array,
+    DoubleDouble,
+    Indices,
+    Mask,
+    power_of_two_above,
+    product_tiles,
+    reciprocal,
+)
 from sweepreg._reduce.gram import Gram
 
 

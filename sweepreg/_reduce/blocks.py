@@ -1,14 +1,12 @@
 """Shifted, weighted blocks of rows and their float64 inner products, dense or sparse."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from sweepreg._numerics.arrays import Array, row_squares
+from sweepreg._numerics import Array, row_squares
 from sweepreg._reduce.basis import Basis
 from sweepreg._reduce.gram import Gram
 from sweepreg._reduce.rows import Rows, Scratch, row_blocks

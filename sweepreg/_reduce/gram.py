@@ -7,8 +7,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array
-from sweepreg._numerics.double_double import DoubleDouble, product_tiles
+from sweepreg._numerics import Array, DoubleDouble, product_tiles
 
 Matrix = TypeVar("Matrix", Array, DoubleDouble)
 

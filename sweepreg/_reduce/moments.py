@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices, power_of_two_above
+from sweepreg._numerics import Array, Indices, power_of_two_above
 
 
 class WeightSummary(NamedTuple):

@@ -1,12 +1,16 @@
 """Passes over the rows. Each ends in cross-products."""
 
-from __future__ import annotations
-
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices, row_squares
-from sweepreg._numerics.double_double import FULL_DEPTH, DoubleDouble, two_sum
-from sweepreg._numerics.threads import sum_over
+from sweepreg._numerics import (
+    FULL_DEPTH,
+    Array,
+    DoubleDouble,
+    Indices,
+    row_squares,
+    sum_over,
+    two_sum,
+)
 from sweepreg._reduce.basis import Basis
 from sweepreg._reduce.blocks import block_type
 from sweepreg._reduce.gram import Gram, extended_gram, rounded

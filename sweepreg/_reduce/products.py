@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices
-from sweepreg._numerics.double_double import DoubleDouble, two_sum
+from sweepreg._numerics import Array, DoubleDouble, Indices, two_sum
 from sweepreg._reduce.basis import Basis, subtract
 from sweepreg._reduce.gram import Gram, diagonal, rounded
 from sweepreg._reduce.moments import Moments, WeightSummary, coarsened

@@ -1,11 +1,17 @@
 """A basis's replaced columns for any rows, with no digits lost to cancellation."""
 
-from __future__ import annotations
-
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices, panels, power_of_two_above
-from sweepreg._numerics.double_double import DoubleDouble, Sliced, compensated_sum, product_terms
+from sweepreg._numerics import (
+    Array,
+    DoubleDouble,
+    Indices,
+    Sliced,
+    compensated_sum,
+    panels,
+    power_of_two_above,
+    product_terms,
+)
 from sweepreg._reduce.basis import Basis
 from sweepreg._reduce.products import CrossProducts
 from sweepreg._reduce.rows import Rows, row_blocks

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from sweepreg._numerics.arrays import Array, Indices
+from sweepreg._numerics import Array, Indices
 
 Names: TypeAlias = Sequence[str] | Array | None
 

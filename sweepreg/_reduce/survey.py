@@ -1,12 +1,10 @@
 """What is learnt about the columns apart from their products: shift, rounding, bad values."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np
 
-from sweepreg._numerics.arrays import EPSILON, Array, Indices, power_of_two_above
+from sweepreg._numerics import EPSILON, Array, Indices, power_of_two_above
 from sweepreg._reduce.moments import Moments, WeightSummary, coarsened
 from sweepreg._reduce.rows import Rows, dense, feature_name, row_blocks
 

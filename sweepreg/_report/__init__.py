@@ -1,1 +1,7 @@
 """Tables and plots for people, with the names that the columns had before the pipeline."""
+
+from sweepreg._report.display import DiagnosticsDisplay
+from sweepreg._report.influence import influence
+from sweepreg._report.path_plot import plot_path
+from sweepreg._report.summarise import summary
+from sweepreg._report.summary import Summary

@@ -1,7 +1,5 @@
 """The diagnostic plots."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -9,13 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from sweepreg._design.tables import index_of
-from sweepreg._design.terms import as_list
-from sweepreg._design.training import check_choice
-from sweepreg._inference.influence import influence_measures, place, standardized_errors
-from sweepreg._inference.observations import not_training_rows
-from sweepreg._model.wrappers import model_of
-from sweepreg._numerics.arrays import Array, Indices
+from sweepreg._design import as_list, check_choice, index_of
+from sweepreg._inference import influence_measures, not_training_rows, place, standardized_errors
+from sweepreg._model import model_of
+from sweepreg._numerics import Array, Indices
 from sweepreg._report.plotting import pyplot
 from sweepreg._warning import warn
 

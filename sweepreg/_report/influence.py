@@ -1,15 +1,12 @@
 """The `influence` function."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pandas as pd
 
-from sweepreg._design.tables import index_of
-from sweepreg._inference.influence import influence_measures, place
-from sweepreg._inference.observations import not_training_rows
-from sweepreg._model.wrappers import model_of
+from sweepreg._design import index_of
+from sweepreg._inference import influence_measures, not_training_rows, place
+from sweepreg._model import model_of
 
 
 def influence(

@@ -1,13 +1,11 @@
 """The plot of a search's path."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 
-from sweepreg._model.model import FittedModel
-from sweepreg._numerics.arrays import mask_of
+from sweepreg._model import FittedModel
+from sweepreg._numerics import mask_of
 from sweepreg._report.plotting import pyplot
 
 _MOST_LABELS = 45

@@ -1,7 +1,5 @@
 """A summary as text for an 80-column terminal, and as HTML. Nothing is computed here."""
 
-from __future__ import annotations
-
 import html
 import textwrap
 from collections.abc import Iterator

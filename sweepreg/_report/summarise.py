@@ -1,24 +1,15 @@
 """The `summary` function: it settles the covariance once, and the `Summary` follows it."""
 
-from __future__ import annotations
-
 import numbers
 from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
 
-from sweepreg._design.clusters import cluster_codes
-from sweepreg._design.lineage import selects_by_target
-from sweepreg._design.terms import FeatureGroups
-from sweepreg._design.training import check_choice
-from sweepreg._inference import covariance
-from sweepreg._inference.covariance import Covariance
-from sweepreg._inference.influence import place
-from sweepreg._model.fit import Fit
-from sweepreg._model.model import FittedModel
-from sweepreg._model.wrappers import model_of
-from sweepreg._reduce.rows import Rows
+from sweepreg._design import FeatureGroups, check_choice, cluster_codes, selects_by_target
+from sweepreg._inference import Covariance, covariance, place
+from sweepreg._model import Fit, FittedModel, model_of
+from sweepreg._reduce import Rows
 from sweepreg._report.summary import Summary
 from sweepreg._warning import warn
 

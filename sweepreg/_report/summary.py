@@ -11,19 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from sweepreg._design.tables import index_of
-from sweepreg._design.terms import ColumnFinder
-from sweepreg._design.training import check_choice, read_weights
-from sweepreg._inference import collinearity, hypotheses
-from sweepreg._inference.collinearity import Dependence
-from sweepreg._inference.covariance import Covariance
-from sweepreg._inference.observations import blocks_of
-from sweepreg._model.equations import equation
-from sweepreg._model.fit import Fit, two_sided
-from sweepreg._model.model import FittedModel
-from sweepreg._model.prediction import as_rows, estimable, fitted_values
-from sweepreg._numerics.arrays import Array, Indices, ratio
-from sweepreg._reduce.products import refuse_if_too_large
+from sweepreg._design import ColumnFinder, check_choice, index_of, read_weights
+from sweepreg._inference import Covariance, Dependence, blocks_of, collinearity, hypotheses
+from sweepreg._model import Fit, FittedModel, as_rows, equation, estimable, fitted_values, two_sided
+from sweepreg._numerics import Array, Indices, ratio
+from sweepreg._reduce import refuse_if_too_large
 from sweepreg._report import rendering
 
 _MOST_EQUATIONS_SHOWN = 50

@@ -4,15 +4,13 @@ Terms that are awkward, being wide, aliased or nearly so, are decided one at a t
 tableaux. Whatever is then left is plain, and goes to the much faster dropping tree.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices, Mask
+from sweepreg._numerics import Array, Indices, Mask
 from sweepreg._numerics.tolerances import TIE
 from sweepreg._selection import dropping_tree
 from sweepreg._selection.criteria import Criterion

@@ -4,17 +4,14 @@ A *loss* is lower for a better model, and is a logarithm, so that one absolute m
 tells a tie from a difference whatever the units of y.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 
-from sweepreg._model.fit import Fit
-from sweepreg._numerics.arrays import EPSILON, Array, ratio
+from sweepreg._model import Fit
+from sweepreg._numerics import EPSILON, Array, ratio
 from sweepreg._numerics.tolerances import TIE
 from sweepreg._selection.folds import Folds
-from sweepreg._solve.solution import residual_df
-from sweepreg._solve.tableau import Errors
+from sweepreg._solve import Errors, residual_df
 
 CRITERIA = ("bic", "aic", "cp", "adj_r2", "pvalue", "cv")
 

@@ -7,14 +7,12 @@ first. Child k drops the k-th, leaves the cheaper ones free, and keeps the deare
 So the children with the most descendants have the worst RSS, and are the first to be cut.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices, Mask, reciprocal
+from sweepreg._numerics import Array, Indices, Mask, reciprocal
 
 _BATCH_CELLS, _MOST_PADDING = 2**18, 2**15
 

@@ -6,20 +6,17 @@ holds them and a training set can be had by subtraction. A training set for whic
 fails, such as one without a rare level, is solved from its own rows.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._model.fit import Fit
-from sweepreg._numerics.arrays import EPSILON, Array, Indices
+from sweepreg._model import Fit
+from sweepreg._numerics import EPSILON, Array, Indices
 from sweepreg._numerics.tolerances import ERROR_BUDGET
-from sweepreg._reduce.rows import Rows, row_blocks
-from sweepreg._solve.solver import solve_rows
-from sweepreg._solve.tableau import Limits, Tableau, vectors_of
+from sweepreg._reduce import Rows, row_blocks
+from sweepreg._solve import Limits, Tableau, solve_rows, vectors_of
 
 SCORINGS = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 

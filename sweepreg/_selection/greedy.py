@@ -1,17 +1,15 @@
 """Forward, backward and stepwise search."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices, Mask
+from sweepreg._numerics import Array, Indices, Mask
 from sweepreg._numerics.tolerances import TIE
 from sweepreg._selection.criteria import Criterion
 from sweepreg._selection.model import Searchable
-from sweepreg._solve.tableau import Errors
+from sweepreg._solve import Errors
 
 
 class Step(NamedTuple):

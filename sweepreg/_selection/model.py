@@ -9,9 +9,8 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices, Mask
-from sweepreg._solve.solution import Solution
-from sweepreg._solve.tableau import Errors, Tableau
+from sweepreg._numerics import Array, Indices, Mask
+from sweepreg._solve import Errors, Solution, Tableau
 
 # Rounding from an ill-conditioned state lingers, so start afresh after this much improvement.
 _STALE = 1e6

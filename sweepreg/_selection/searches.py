@@ -1,22 +1,20 @@
 """The two questions that the estimators ask: which terms, and, by cross-validation, how many."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._model.fit import Fit
-from sweepreg._numerics.arrays import Array, Indices, Mask
+from sweepreg._model import Fit
+from sweepreg._numerics import Array, Indices, Mask
 from sweepreg._numerics.tolerances import TIE
 from sweepreg._selection.best_subset import BestSubsets, Goal
 from sweepreg._selection.criteria import BIC, Criterion, CrossValidation
 from sweepreg._selection.folds import Folds
 from sweepreg._selection.greedy import GreedySearch, Step
 from sweepreg._selection.model import BatchedModel, Model, Searchable, Terms
-from sweepreg._solve.tableau import Errors, Tableau
+from sweepreg._solve import Errors, Tableau
 
 METHODS = ("stepwise", "forward", "backward", "best_subset")
 

@@ -1,16 +1,12 @@
 """The equations that aliased columns obey, and which new rows obey them too."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
-from sweepreg._numerics.arrays import EPSILON, Array, Indices, Mask, row_squares
-from sweepreg._numerics.lapack import invert_lower
+from sweepreg._numerics import EPSILON, Array, Indices, Mask, invert_lower, row_squares
 from sweepreg._numerics.tolerances import AGREEMENT
-from sweepreg._reduce.moments import Moments
-from sweepreg._reduce.rows import Layout, Table, dense, row_blocks
+from sweepreg._reduce import Layout, Moments, Table, dense, row_blocks
 from sweepreg._solve.noise import Noise
 
 _ALIASES_AT_ONCE = 256

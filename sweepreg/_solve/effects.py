@@ -4,13 +4,10 @@ By size alone, rounding cannot be told from tiny units or tiny differences. So t
 columns are all added to the model, and thinned out by backward elimination.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 
-from sweepreg._numerics.arrays import Array, Indices, Mask, row_squares
-from sweepreg._numerics.lapack import invert_lower
+from sweepreg._numerics import Array, Indices, Mask, invert_lower, row_squares
 from sweepreg._numerics.tolerances import (
     EFFECT_P_VALUE,
     EFFECT_SHARE,

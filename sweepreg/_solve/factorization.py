@@ -1,25 +1,23 @@
 """One sweep of the cross-products in some basis: every column regressed on the kept ones."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics.arrays import (
+from sweepreg._numerics import (
     EPSILON,
     Array,
     Indices,
+    invert_lower,
     mask_of,
     panels,
+    pivoted_cholesky,
     row_squares,
 )
-from sweepreg._numerics.lapack import invert_lower, pivoted_cholesky
 from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLVED
-from sweepreg._reduce.basis import Basis
-from sweepreg._reduce.gram import Gram, diagonal
+from sweepreg._reduce import Basis, Gram, diagonal
 from sweepreg._solve.noise import alias_floor, count_independent, inherited_noise
 from sweepreg._solve.sweeping import Triangle, sweep_in_order
 

@@ -5,14 +5,11 @@ aliased columns. Each vector carries its coefficients on the kept columns, times
 levels, so that its floor is at hand.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices, Mask, row_squares
-from sweepreg._numerics.lapack import invert_lower
+from sweepreg._numerics import Array, Indices, Mask, invert_lower, row_squares
 from sweepreg._solve.noise import Noise, alias_floor, count_independent
 
 _PANEL = 32

@@ -1,12 +1,10 @@
 """Of all coefficients that fit equally well, the shortest. Finding it is a regression too."""
 
-from __future__ import annotations
-
 import numpy as np
 
-from sweepreg._numerics.arrays import EPSILON, Array, reciprocal, row_squares
+from sweepreg._numerics import EPSILON, Array, reciprocal, row_squares
 from sweepreg._numerics.tolerances import ERROR_BUDGET, SAME_ROWS
-from sweepreg._reduce.rows import Rows
+from sweepreg._reduce import Rows
 from sweepreg._solve.solution import Solution
 from sweepreg._solve.solver import solve_rows
 

@@ -13,8 +13,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from sweepreg._numerics.arrays import EPSILON, Array, Indices, Mask, row_squares
-from sweepreg._numerics.lapack import count_positive_pivots
+from sweepreg._numerics import EPSILON, Array, Indices, Mask, count_positive_pivots, row_squares
 from sweepreg._numerics.tolerances import (
     CLEAR_CUT,
     DOUBTFUL,
@@ -23,8 +22,7 @@ from sweepreg._numerics.tolerances import (
     RESOLUTION,
     RESOLVED,
 )
-from sweepreg._reduce.moments import Moments
-from sweepreg._reduce.rows import Layout
+from sweepreg._reduce import Layout, Moments
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,9 @@
 """Non-negative least squares: SciPy's active set (Lawson and Hanson, 1974) on the square root."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.optimize import nnls
 
-from sweepreg._numerics.arrays import Array, reciprocal
+from sweepreg._numerics import Array, reciprocal
 from sweepreg._solve.noise import inherited_noise, perfect_floor
 from sweepreg._solve.solution import Solution
 

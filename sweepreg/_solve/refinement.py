@@ -6,21 +6,22 @@ digits on them. One mechanism so confirms aliases, refines coefficients and cope
 conditioning. See Fukaya, Kannan, Nakatsukasa, Yamamoto and Yanagisawa (2020).
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
 
-from sweepreg._numerics.arrays import EPSILON, Array, Indices, Mask, mask_of
-from sweepreg._numerics.double_double import FULL_DEPTH, slice_bits
+from sweepreg._numerics import EPSILON, FULL_DEPTH, Array, Indices, Mask, mask_of, slice_bits
 from sweepreg._numerics.tolerances import ERROR_BUDGET, RESOLUTION, RESOLVED
-from sweepreg._reduce.basis import Basis
-from sweepreg._reduce.blocks import SparseBlock, block_type
-from sweepreg._reduce.gram import Gram
-from sweepreg._reduce.passes import reduce_exactly_in_basis, reduce_in_basis
-from sweepreg._reduce.products import CrossProducts
-from sweepreg._reduce.rows import Rows
+from sweepreg._reduce import (
+    Basis,
+    CrossProducts,
+    Gram,
+    Rows,
+    SparseBlock,
+    block_type,
+    reduce_exactly_in_basis,
+    reduce_in_basis,
+)
 from sweepreg._solve.factorization import (
     PIVOT_ERROR,
     Factorization,

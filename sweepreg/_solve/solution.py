@@ -1,18 +1,13 @@
 """A refined factorization, and the questions that it answers."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices, Mask, mask_of, row_squares
+from sweepreg._numerics import Array, Indices, Mask, mask_of, row_squares
 from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION
-from sweepreg._reduce.gram import rounded
-from sweepreg._reduce.products import CrossProducts
-from sweepreg._reduce.residuals import ExactResiduals
-from sweepreg._reduce.rows import Rows
+from sweepreg._reduce import CrossProducts, ExactResiduals, Rows, rounded
 from sweepreg._solve.aliases import Aliases, without_noise
 from sweepreg._solve.factorization import Factorization, Pivoting
 from sweepreg._solve.noise import Noise, inherited_noise, perfect_floor

@@ -1,24 +1,21 @@
 """From rows or cross-products to a solution: choose the columns, and then refine."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Mask, row_squares
+from sweepreg._numerics import Array, Mask, row_squares
 from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION
-from sweepreg._reduce.passes import reduce_exactly, reduce_plainly
-from sweepreg._reduce.products import CrossProducts, refuse_if_too_large
-from sweepreg._reduce.rows import Rows
-from sweepreg._reduce.survey import counted_rows
-from sweepreg._solve.effects import columns_to_trust, rounding_costs_fit
-from sweepreg._solve.factorization import (
-    LEAST_PIVOT,
-    Factorization,
-    Pivoting,
-    factorize,
+from sweepreg._reduce import (
+    CrossProducts,
+    Rows,
+    counted_rows,
+    reduce_exactly,
+    reduce_plainly,
+    refuse_if_too_large,
 )
+from sweepreg._solve.effects import columns_to_trust, rounding_costs_fit
+from sweepreg._solve.factorization import LEAST_PIVOT, Factorization, Pivoting, factorize
 from sweepreg._solve.noise import Noise
 from sweepreg._solve.refinement import Refiner
 from sweepreg._solve.solution import Solution

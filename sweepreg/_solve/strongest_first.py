@@ -5,21 +5,23 @@ hide real later ones. Column pivoting (Businger and Golub, 1965) keeps the multi
 column's strength is its residual over its noise level.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices, mask_of, reciprocal, row_squares
-from sweepreg._numerics.lapack import invert_lower, pivoted_cholesky, pivoted_qr
-from sweepreg._numerics.tolerances import CLEAR_CUT
-from sweepreg._reduce.rows import Layout
-from sweepreg._solve.factorization import (
-    LEAST_PIVOT,
-    Factorization,
-    Pivoting,
+from sweepreg._numerics import (
+    Array,
+    Indices,
+    invert_lower,
+    mask_of,
+    pivoted_cholesky,
+    pivoted_qr,
+    reciprocal,
+    row_squares,
 )
+from sweepreg._numerics.tolerances import CLEAR_CUT
+from sweepreg._reduce import Layout
+from sweepreg._solve.factorization import LEAST_PIVOT, Factorization, Pivoting
 from sweepreg._solve.left_to_right import keep_leftmost
 from sweepreg._solve.noise import Noise, count_independent
 from sweepreg._solve.refinement import MOST_ROUNDS, Refiner

@@ -14,15 +14,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sweepreg._numerics.arrays import (
+from sweepreg._numerics import (
     EPSILON,
     Array,
     Indices,
     Mask,
+    invert_lower,
     power_of_two_above,
     row_squares,
 )
-from sweepreg._numerics.lapack import invert_lower
 from sweepreg._numerics.tolerances import AGREEMENT, RESOLVED
 
 _PANEL = 32

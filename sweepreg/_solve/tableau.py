@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics.arrays import EPSILON, Array, Indices, Mask, reciprocal, row_squares
+from sweepreg._numerics import EPSILON, Array, Indices, Mask, reciprocal, row_squares
 from sweepreg._solve.noise import alias_floor, inherited_noise, perfect_floor
 from sweepreg._solve.solution import Solution
 

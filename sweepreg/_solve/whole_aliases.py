@@ -4,17 +4,11 @@ Their coefficients are whole numbers, so their residuals are exactly zero even i
 Checking that takes one thin product with the rows as they lie, and no second sweep.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, Indices, panels
-from sweepreg._numerics.threads import sum_over
+from sweepreg._numerics import Array, Indices, panels, sum_over
 from sweepreg._numerics.tolerances import ERROR_BUDGET
-from sweepreg._reduce.basis import Basis
-from sweepreg._reduce.blocks import block_type
-from sweepreg._reduce.products import CrossProducts
-from sweepreg._reduce.rows import Rows
+from sweepreg._reduce import Basis, CrossProducts, Rows, block_type
 from sweepreg._solve.factorization import PIVOT_ERROR, Factorization
 
 

@@ -13,14 +13,20 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse
 
-from sweepreg._numerics.arrays import EPSILON, Array, Indices, row_squares
-from sweepreg._numerics.double_double import DoubleDouble
-from sweepreg._reduce.gram import extended_gram
-from sweepreg._reduce.moments import Moments
-from sweepreg._reduce.passes import reduce_plainly
-from sweepreg._reduce.products import CrossProducts, refuse_if_too_large
-from sweepreg._reduce.rows import Layout, Rows, dense
-from sweepreg._reduce.survey import check_squares, counted_rows, survey
+from sweepreg._numerics import EPSILON, Array, DoubleDouble, Indices, row_squares
+from sweepreg._reduce import (
+    CrossProducts,
+    Layout,
+    Moments,
+    Rows,
+    check_squares,
+    counted_rows,
+    dense,
+    extended_gram,
+    reduce_plainly,
+    refuse_if_too_large,
+    survey,
+)
 from sweepreg._solve.factorization import Factorization
 from sweepreg._solve.noise import Noise
 from sweepreg._solve.refinement import Refiner
