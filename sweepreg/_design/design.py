@@ -84,8 +84,8 @@ class Design:
             estimator.feature_names_in_ = self.given_names
 
     def inputs(self, X: Any, to_predict: bool = False) -> Numeric:
-        refuse_dask(X=X)
         for step in self.steps:
+            refuse_dask(X=X)
             X = step.transform(X)
         inputs = read_table(X, to_predict=to_predict)
         self.check(inputs.table.shape[1], inputs.names)

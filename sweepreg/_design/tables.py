@@ -22,6 +22,11 @@ _FLOAT64 = np.dtype(np.float64)
 # A frame that is smaller, or less tall, is cheaper to copy than to read column by column.
 _LARGE_FRAME_CELLS = 200_000
 _TALL_FRAME_RATIO = 20
+# Any mixture of these Polars dtypes has a common dtype that NumPy knows.
+_POLARS_DTYPES = {"Boolean": np.dtype(bool)} | {
+    name: np.dtype(name.lower())
+    for name in ("Float64", "Float32", "Int64", "Int32", "Int16", "Int8", "UInt32", "UInt8")
+}
 
 
 class Numeric(NamedTuple):
@@ -65,18 +70,19 @@ def read_table(data: Any, role: str = "X", min_rows: int = 1, to_predict: bool =
         numeric = _read_array(data, role)
     elif isinstance(data, pd.DataFrame):
         numeric = _read_pandas(data, role)
-    elif hasattr(data, "collect"):
-        raise TypeError(f"{role} is a lazy frame. Call .collect() on it first.")
-    elif (frame := as_frame(data)) is not None:
-        numeric = _read_frame(frame, role)
+    elif nw.dependencies.is_polars_dataframe(data):
+        numeric = _read_polars(data, role)
     else:
         refuse_dask(**{role: data})
-        numeric = _read_array(data, role)
+        if hasattr(data, "collect"):
+            raise TypeError(f"{role} is a lazy frame. Call .collect() on it first.")
+        frame = as_frame(data)
+        numeric = _read_array(data, role) if frame is None else _read_frame(frame, role)
     if isinstance(table := numeric.table, sparse.csr_array):
-        # A prediction adds up duplicate entries by itself, though always in 64 bits.
-        is_added_later = to_predict and table.dtype.itemsize == 8
-        if not (is_added_later or table.has_canonical_format):
-            table = table.copy()  # SciPy sorts and adds in place
+        # The product in `predict` sums duplicate entries itself, but only as a 64-bit dtype would.
+        is_summed_later = to_predict and table.dtype.itemsize == 8
+        if not (is_summed_later or table.has_canonical_format):
+            table = table.copy()  # SciPy sorts and sums in place
             table.sum_duplicates()
             numeric = numeric._replace(table=table)
     shape = numeric.table.shape
@@ -153,6 +159,15 @@ def _read_pandas(frame: pd.DataFrame, role: str) -> Numeric:
     else:
         table = frame.to_numpy(_FLOAT64, na_value=np.nan)
     return _described(table, numpy_dtypes, names)
+
+
+def _read_polars(frame: Any, role: str) -> Numeric:
+    """Convert a small numeric frame in one call: narwhals would double the time of `predict`."""
+    dtypes = [_POLARS_DTYPES.get(type(dtype).__name__) for dtype in frame.dtypes]
+    if _is_large(frame.shape) or not dtypes or any(dtype is None for dtype in dtypes):
+        return _read_frame(nw.from_native(frame), role)
+    table = frame.to_numpy().astype(_FLOAT64, copy=False)
+    return _described(table, dtypes, column_names(frame.columns) if role == "X" else None)
 
 
 def _read_frame(frame: nw.DataFrame[Any], role: str) -> Numeric:

@@ -83,11 +83,21 @@ def _line(model: FittedModel) -> Line:
 
 def set_by_hand(estimator: Any) -> Line | None:
     """Return `coef_` and `intercept_` if the user has changed them, and otherwise None."""
+    attributes = vars(estimator)
+    if "coef_" not in attributes and "intercept_" not in attributes:
+        return None
     model = fitted_model(estimator)
+    line = _line(model)
     changes = {}
-    for field in Line._fields:
-        if (shown := vars(estimator).get(f"{field}_")) is not None:
-            exact = getattr(_line(model), field)
-            if not np.array_equal(shown, exact.astype(model.design.dtype)):
-                changes[field] = np.asarray(shown)
-    return _line(model)._replace(**changes) if changes else None
+    for field, exact in zip(line._fields, line, strict=True):
+        shown = attributes.get(f"{field}_")
+        if shown is not None and not _equal(shown, np.asarray(exact, model.design.dtype)):
+            changes[field] = np.asarray(shown)
+    return line._replace(**changes) if changes else None
+
+
+def _equal(shown: Any, exact: Array) -> bool:
+    """Try the bytes first, since `np.array_equal` takes a quarter of a one-row prediction."""
+    shown = np.asarray(shown)
+    same_bytes = shown.shape == exact.shape and shown.tobytes() == exact.tobytes()
+    return same_bytes or np.array_equal(shown, exact)

@@ -51,6 +51,7 @@ FORMS = {
     "one sparse column": lambda X: X.astype({"flag": pd.SparseDtype(bool)}),
     "polars": pl.from_pandas,
     "polars in chunks": lambda X: pl.concat(map(pl.from_pandas, (X[:9], X[9:])), rechunk=False),
+    "polars unsigned": lambda X: pl.from_pandas(X).cast({"count": pl.UInt64}),
     "polars decimals": lambda X: pl.from_pandas(X).cast({"count": pl.Decimal(9, 2)}),
     "arrow table": pa.Table.from_pandas,
     "arrow in chunks": lambda X: pa.concat_tables(map(pa.table, (X[:9], X[9:]))),
