@@ -3,5 +3,5 @@
 from sweepreg._report.display import DiagnosticsDisplay
 from sweepreg._report.influence import influence
 from sweepreg._report.path_plot import plot_path
-from sweepreg._report.summarise import summary
-from sweepreg._report.summary import Summary
+from sweepreg._report.results import Summary
+from sweepreg._report.summary import summary

@@ -1,430 +1,143 @@
-"""The `Summary`: inference results as tables with names."""
+"""The `summary` function: it settles the covariance once, and the `Summary` follows it."""
 
-from __future__ import annotations
-
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+import numbers
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import pandas as pd
-from scipy import special
+import narwhals.stable.v2 as nw
 
-from sweepreg._design import ColumnFinder, check_choice, index_of, read_weights
-from sweepreg._inference import Covariance, Dependence, blocks_of, collinearity, hypotheses
-from sweepreg._model import Fit, FittedModel, as_rows, equation, estimable, fitted_values, two_sided
-from sweepreg._numerics import Array, Indices, ratio
-from sweepreg._reduce import refuse_if_too_large
-from sweepreg._report import rendering
-
-_MOST_EQUATIONS_SHOWN = 50
+from sweepreg._design import FeatureGroups, check_choice, cluster_codes, selects_by_target
+from sweepreg._inference import Covariance, covariance, place
+from sweepreg._model import Fit, FittedModel, model_of
+from sweepreg._reduce import Rows
+from sweepreg._report.results import Summary
+from sweepreg._warning import warn
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Summary:
-    """The results of a fit, under one covariance. Made by :func:`summary`.
+def summary(
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    cov: str = "classical",
+    clusters: Any = None,
+    lags: int | None = None,
+    level: float = 0.95,
+    feature_groups: FeatureGroups = None,
+) -> Summary | list[Summary]:
+    """Summarise a fitted model: coefficients, fit statistics, aliases, tests and intervals.
 
-    It prints as a table, and renders as HTML in a notebook. Each table is a new object, so
-    changing one does not change the summary.
+    Parameters
+    ----------
+    model : estimator
+        A fitted sweepreg estimator, or a ``Pipeline`` or search that ends in one. Column names
+        and terms are then recovered from the earlier steps.
+    X, y, sample_weight : array-like, default=None
+        The training data, as passed to ``model.fit``. Only robust covariances need them.
+    cov : {"classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, default="classical"
+        The covariance that all tests and intervals follow. ``"cluster"`` has the correction
+        G/(G-1)·(n-1)/(n-k), and t on G-1 degrees of freedom. ``"HAC"`` has Bartlett weights,
+        no prewhitening and no small-sample factor, and takes the rows to be in time order.
+    clusters : array-like of shape (n_samples,) or (n_samples, 2), default=None
+        Labels for ``cov="cluster"``, or the names of one or two columns of X. Two-way
+        clustering takes its degrees of freedom from the smaller G.
+    lags : int, default=None
+        The last lag with any weight, for ``cov="HAC"``.
+    level : float, default=0.95
+        The coverage of the intervals.
+    feature_groups : mapping or callable, default=None
+        Terms named by hand: a mapping from term to columns (names or positions, as they reach
+        the estimator), or a function from a column's name to its term.
+
+    Returns
+    -------
+    Summary
+        Or a list of them, if the model has several targets.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sweepreg import SweepOLSRegressor, summary
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = SweepOLSRegressor().fit(X, y)
+    >>> table = summary(model, X, y, cov="HC3").coefficients
+    >>> table.loc["bmi", ["estimate", "std_error"]].tolist()  # doctest: +NUMBER
+    [519.8, 68.5]
     """
+    check_choice("cov", cov, ("classical", *covariance.LEVERAGE_POWERS, "cluster", "HAC"))
+    for name, value, needs in (("clusters", clusters, "cluster"), ("lags", lags, "HAC")):
+        if (value is None) == (cov == needs):
+            raise ValueError(f"{name} and cov={needs!r} go together: pass both or neither.")
+    if not (isinstance(level, numbers.Real) and 0 < level < 1):
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, but is {level!r}.")
+    fitted = model_of(model)
+    fit = fitted.fit
+    fitted = replace(
+        fitted, design=fitted.design.grouped(feature_groups, fitted.design.input_names)
+    )
+    notes = _notes_on(fitted)
 
-    _model: FittedModel
-    _notes: list[str]
-    _target: int
-    _covariance: Covariance
-    cov_type: str
-    """The covariance that the tests and intervals follow."""
-    level: float
-    """The coverage of the intervals."""
+    if cov == "classical":
+        covariances = covariance.classical(fit)
+        if (
+            X is not None
+            and y is not None
+            and not place(fit, fitted.rows(X, y, sample_weight)).are_training_rows
+        ):
+            notes.append(
+                "X, y and sample_weight are not the data that the model was fitted on. The summary "
+                "describes the training data, and makes no use of these rows."
+            )
+            warn(notes[-1])
+    else:
+        fit.require_least_squares("A robust covariance")
+        if X is None or y is None:
+            raise ValueError(
+                f"cov={cov!r} needs the training rows, which a model does not keep: pass X and y."
+            )
+        if cov == "cluster" and nw.dependencies.is_pyarrow_table(X):
+            X = X.combine_chunks()  # or Arrow would join them anew for each block of scattered rows
+        covariances, cov = _robust(fit, fitted.rows(X, y, sample_weight), X, cov, clusters, lags)
 
-    @property
-    def coefficients(self) -> pd.DataFrame:
-        """By name: ``estimate, std_error, t, p_value, ci_low, ci_high, vif, aliased``.
+    summaries = [Summary(fitted, notes, k, one, cov, level) for k, one in enumerate(covariances)]
+    if note := summaries[0]._full_leverage_note():
+        warn(note)
+    return summaries if len(summaries) > 1 else summaries[0]
 
-        The first row is ``intercept``, or ``(intercept)`` if a feature has that name.
-        """
-        estimates, errors = self._fit.estimates.parameters[self._target], self._errors
-        t, margins = ratio(estimates, errors), self._quantile * errors
-        inflation = collinearity.variance_inflation(self._fit.solution)
-        if self._fit.departs_from_sweep:
-            inflation[~self.identified.to_numpy()] = np.nan
-        columns = {
-            "estimate": estimates,
-            "std_error": errors,
-            "t": t,
-            "p_value": two_sided(t, self._covariance.df),
-            "ci_low": estimates - margins,
-            "ci_high": estimates + margins,
-            "vif": inflation,
-            "aliased": self._fit.estimates.aliased,
-        }
-        return pd.DataFrame(columns, index=self._names)
 
-    @property
-    def statistics(self) -> pd.Series[float]:
-        """Figures for the whole fit. AIC and BIC count sigma as a parameter, as R's do.
-
-        They are ``n, df_model, df_resid, rss, sigma, r2, adj_r2, f, f_p_value,
-        log_likelihood, aic, bic, condition_number``.
-        """
-        return pd.Series(self._statistics, dtype=float)
-
-    @property
-    def covariance(self) -> pd.DataFrame:
-        """The covariance of the coefficients: NaN wherever their standard errors are."""
-        solution, count = self._fit.solution, len(self._names)
-        refuse_if_too_large(count - 1)
-        matrix = np.full((count, count), np.nan)
-        matrix[np.ix_(solution.kept, solution.kept)] = self._covariance.between(
-            solution.inverse_root.T
+def _notes_on(model: FittedModel) -> list[str]:
+    design = model.design
+    notes = []
+    if design.steps and design.given_names is None and design.traced_names is None:
+        notes.append(
+            "The column names could not be recovered from the pipeline, so they are x0, x1, ... "
+            "Give each step a get_feature_names_out (for a FunctionTransformer, "
+            "feature_names_out='one-to-one')."
         )
-        matrix[np.isnan(self._errors)] = matrix[:, np.isnan(self._errors)] = np.nan
-        return pd.DataFrame(matrix, index=self._names, columns=self._names)
-
-    @property
-    def aliases(self) -> pd.DataFrame:
-        """By aliased feature: its ``equation``, and its ``kind``.
-
-        ``"intrinsic"`` is a dummy trap: the column follows from the constant and from earlier
-        columns of its own term. ``"extrinsic"`` is any other, and so a finding about the data.
-        The kind is ``"unknown"`` where the terms are. ``"rounding"`` is a column that is only
-        what rounding left of a zero.
-        """
-        return self._equations(self._aliases).assign(kind=[alias.kind for alias in self._aliases])
-
-    @property
-    def near_aliases(self) -> pd.DataFrame:
-        """By kept feature that earlier ones all but explain: ``equation`` and ``residual``.
-
-        The residual is a share of the column's centred norm, and below 0.001.
-        """
-        near = collinearity.near_aliases(self._fit.solution)
-        return self._equations(near).assign(residual=[alias.share for alias in near])
-
-    @property
-    def identified(self) -> pd.Series[bool]:
-        """By coefficient: False where its value depends on which aliased column was dropped."""
-        return pd.Series(~self._fit.solution.aliases.involved, index=self._names)
-
-    @property
-    def notes(self) -> list[str]:
-        """What a reader should know before relying on the figures."""
-        fit, statistics, notes = self._fit, self._statistics, list(self._notes)
-        if not fit.settings.fit_intercept:
-            notes.append(
-                "There is no intercept, but the columns span the constant, so R² and F are centred."
-                if fit.solution.spans_constant
-                else "There is no intercept, so R² and F are uncentred: they compare with y = 0."
-            )
-        if fit.solution.rank < fit.layout.n_parameters and fit.solution.aliases.is_dust.any():
-            notes.append(
-                "Columns that are only rounding are tiny beside the others, and have no clear "
-                "effect. If they are real, rescale them or pass tol=0."
-            )
-        if fit.settings.positive:
-            notes.append(
-                "The coefficients are constrained by positive=True. Classical inference does not "
-                "hold under constraints, so there are no standard errors, tests or intervals."
-            )
-        elif statistics["df_resid"] <= 0:
-            notes.append("There are no residual degrees of freedom, and so no inference.")
-        elif statistics["rss"] == 0:
-            notes.append("The fit is perfect: the residuals are no more than rounding.")
-        elif self._covariance.matrix is not None:
-            notes.append(
-                f"Tests and intervals follow the {self.cov_type} covariance, on "
-                f"{self._covariance.df:,g} degrees of freedom. Sums of squares stay classical."
-            )
-            if note := self._full_leverage_note():
-                notes.append(note)
-            elif statistics["df_model"] > self._covariance.df:
-                notes.append(
-                    f"There are too few clusters to test more than {self._covariance.df:g} "
-                    "restrictions at once. The overall F is NaN; the t tests are unaffected."
-                )
-            elif np.isnan([statistics["f"], *self._errors[self.identified.to_numpy()]]).any():
-                notes.append("Where this covariance has no positive variance, results are NaN.")
-        return notes
-
-    def anova(self, kind: str = "sequential") -> pd.DataFrame:
-        """Test each term.
-
-        Parameters
-        ----------
-        kind : {"sequential", "drop_one"}, default="sequential"
-            Test each term against those before it, or against all others. Dropping a term
-            lets aliased columns back in, so it has only the degrees of freedom that it adds.
-
-        Returns
-        -------
-        DataFrame
-            By term, and then ``residual``: ``df, sum_sq, f, p_value``. Under a robust
-            covariance F is a Wald test, and the name of the columns' axis says so.
-        """
-        check_choice("kind", kind, ("sequential", "drop_one"))
-        self._fit.require_least_squares("Analysis of variance")
-        terms = self._terms
-        tests = self._tester.sequential if kind == "sequential" else self._tester.drop_one
-        estimates = self._fit.estimates
-        residual = hypotheses.FTest(estimates.df_resid[0], estimates.rss[self._target])
-        table = pd.DataFrame([*tests(list(terms.values())), residual])
-        table.index = pd.Index([*terms, _unused("residual", terms)], tupleize_cols=False)
-        if self._covariance.matrix is not None:
-            table.columns.name = f"classical sum_sq; {self.cov_type} f"
-        return table
-
-    def test(self, L: Any, value: Any = 0) -> pd.Series[float]:
-        """Test the hypothesis ``L @ coefficients == value``.
-
-        Parameters
-        ----------
-        L : mapping, list of mappings, or array-like of shape (n_restrictions, n_coefficients)
-            A mapping goes from a coefficient's name to its weight. The columns of an array are
-            the rows of `coefficients`, with the intercept first.
-        value : float or array-like of shape (n_restrictions,), default=0
-            The right-hand side.
-
-        Returns
-        -------
-        Series
-            ``f, df, df_resid, p_value``; for a single restriction, also the ``estimate`` of
-            its left-hand side and that estimate's ``std_error``.
-
-        Raises
-        ------
-        ValueError
-            If the hypothesis is not estimable.
-        """
-        self._fit.require_least_squares("The F test")
-        weights = self._restrictions(L)
-        values = np.asarray(value, dtype=np.float64).ravel()
-        if len(values) not in (1, len(weights)) or not np.isfinite([*values, weights.sum()]).all():
-            raise ValueError(f"L and value must be finite, with 1 or {len(weights)} values.")
-        if not (estimable := hypotheses.estimable(self._fit.solution, weights)).all():
-            raise ValueError(
-                f"Restriction {estimable.argmin()} is not estimable: its value depends on which "
-                "aliased column was dropped. It must respect the equations in .aliases, as a "
-                "difference between two levels of a variable does."
-            )
-        values = np.broadcast_to(values, len(weights))
-        chosen = hypotheses.independent_restrictions(weights, values)
-        test = self._tester.linear(weights[chosen], values[chosen])
-        result = {
-            "f": test.f,
-            "df": test.df,
-            "df_resid": self._covariance.df,
-            "p_value": test.p_value,
-        }
-        if len(weights) == 1:
-            direction, estimate = self._tester.evaluate(weights)
-            result |= {
-                "estimate": estimate[0],
-                "std_error": self._covariance.variances(direction)[0] ** 0.5,
-            }
-        return pd.Series(result, dtype=float)
-
-    def predict(
-        self, X: Any, interval: str = "prediction", sample_weight: Any = None
-    ) -> pd.DataFrame:
-        """Predict with intervals.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            New rows, raw if the model is a pipeline.
-        interval : {"prediction", "confidence"}, default="prediction"
-            For a new observation, or for the mean. The first needs the classical covariance.
-        sample_weight : float or array-like of shape (n_samples,), default=None
-            The new rows' precisions, which a prediction interval needs after a fit with
-            precision weights.
-
-        Returns
-        -------
-        DataFrame
-            By row: ``prediction, std_error, low, high, estimable``. The standard error is that
-            of the fitted mean, for either interval. Rows that are not estimable have neither.
-        """
-        check_choice("interval", interval, ("prediction", "confidence"))
-        fit = self._fit
-        design = self._model.design
-        features = design.columns(design.inputs(X))
-        rows = as_rows(features, fit.layout.n_targets, fit.layout.intercept)
-        noise = self._noise(sample_weight, len(rows)) if interval == "prediction" else 0.0
-        predictions = fitted_values(fit, features, fit.estimates.parameters)[:, self._target]
-        variances = np.empty(len(rows))
-        for index in blocks_of(len(rows), fit):
-            coordinates, residuals = fit.solution.locate(rows, index)
-            variances[index] = self._covariance.variances(coordinates)
-            if not fit.departs_from_sweep:
-                predictions[index] = -residuals[:, self._target]
-        obeyed = estimable(fit, features)
-        if not obeyed.all():
-            predictions[~obeyed] = fitted_values(fit, features, fit.predicting)[
-                ~obeyed, self._target
-            ]
-        variances[~obeyed] = np.nan
-        margins = self._quantile * np.sqrt(variances + noise)
-        columns = {
-            "prediction": predictions,
-            "std_error": np.sqrt(variances),
-            "low": predictions - margins,
-            "high": predictions + margins,
-            "estimable": obeyed,
-        }
-        return pd.DataFrame(columns, index=index_of(X))
-
-    def __repr__(self) -> str:
-        return rendering.as_text(self._page())
-
-    def _repr_html_(self) -> str:
-        return rendering.as_html(self._page())
-
-    @property
-    def _fit(self) -> Fit:
-        return self._model.fit
-
-    @property
-    def _terms(self) -> dict[Hashable, Indices]:
-        """Each term's parameters."""
-        first = self._fit.layout.features.start
-        return {term: columns + first for term, columns in self._model.design.terms.items()}
-
-    @property
-    def _tester(self) -> hypotheses.Tester:
-        return hypotheses.Tester(self._fit, self._target, self._covariance)
-
-    @property
-    def _quantile(self) -> float:
-        return -float(special.stdtrit(self._covariance.df, (1 - self.level) / 2))
-
-    @cached_property
-    def _names(self) -> list[str]:
-        names = self._model.design.column_names
-        return [_unused("intercept", names), *names] if self._fit.settings.fit_intercept else names
-
-    @cached_property
-    def _errors(self) -> Array:
-        errors: Array = self._fit.estimates.std_errors[self._target].copy()
-        if self._covariance.matrix is not None:
-            solution = self._fit.solution
-            robust = np.sqrt(self._covariance.variances(solution.inverse_root.T))
-            errors[solution.kept] = np.where(np.isnan(errors[solution.kept]), np.nan, robust)
-        return errors
-
-    @cached_property
-    def _aliases(self) -> list[Dependence]:
-        terms = None if self._model.design.labels is None else list(self._terms.values())
-        return collinearity.aliases(self._fit.solution, terms)
-
-    @cached_property
-    def _statistics(self) -> dict[str, float]:
-        fit, k, estimates = self._fit, self._target, self._fit.estimates
-        n, df_resid, rss, r2 = fit.n, estimates.df_resid[k], estimates.rss[k], estimates.r2[k]
-        constant, test = int(fit.solution.spans_constant), self._tester.overall()
-        rank = n - df_resid if fit.settings.positive else fit.solution.rank
-        log_likelihood, aic, bic = map(float, fit.information_criteria(rss, np.array(rank)))
-        return {
-            "n": n,
-            "df_model": max(rank - constant, 0),
-            "df_resid": df_resid,
-            "rss": rss,
-            "sigma": estimates.sigma2[k] ** 0.5,
-            "r2": r2,
-            "adj_r2": 1 - (1 - r2) * (n - constant) / df_resid if df_resid else np.nan,
-            "f": test.f,
-            "f_p_value": test.p_value,
-            "log_likelihood": log_likelihood,
-            "aic": aic,
-            "bic": bic,
-            "condition_number": collinearity.condition_number(fit.solution),
-        }
-
-    def _full_leverage_note(self) -> str | None:
-        unknown = self._covariance.unknown
-        if unknown is None or not len(unknown):
-            return None
-        count = self._covariance.rests_on_unknown(self._fit.solution.inverse_root.T).sum()
-        return (
-            f"{len(unknown):,} row(s) have leverage 1: their residual is 0 whatever their "
-            f"variance. The {count:,} coefficient(s) that depend on them have no {self.cov_type} "
-            "standard error."
+    if model.selection is not None or any(map(selects_by_target, design.steps)):
+        notes.append(
+            "The features were selected using y. The p-values and intervals take no account "
+            "of the selection, and so overstate the evidence."
         )
-
-    def _noise(self, sample_weight: Any, count: int) -> Array | float:
-        """Return the variance of new observations about their mean."""
-        fit, products = self._fit, self._fit.solution.products
-        if self.cov_type != "classical":
-            raise ValueError(
-                "A prediction interval needs the classical covariance, since a robust one has no "
-                "model of a new row's variance. Use interval='confidence'."
-            )
-        if fit.settings.weight_type == "frequency":
-            return self._covariance.sigma2
-        if (weights := read_weights(sample_weight, count)) is not None:
-            return ratio(self._covariance.sigma2, weights)
-        if products.moments.weights.log_sum or products.moments.total_weight != products.n_rows:
-            raise ValueError(
-                "After a fit with precision weights, a prediction interval needs the new rows' "
-                "weights. Pass sample_weight."
-            )
-        return self._covariance.sigma2
-
-    def _restrictions(self, L: Any) -> Array:
-        if isinstance(L, pd.DataFrame):
-            L = L.to_dict("records")
-        rows = [L] if isinstance(L, Mapping | pd.Series) else list(L)
-        if rows and all(isinstance(row, Mapping | pd.Series) for row in rows):
-            weights, find = (
-                np.zeros((len(rows), len(self._names))),
-                ColumnFinder(self._names, len(self._names), "L"),
-            )
-            for out, row in zip(weights, rows, strict=True):
-                out[find(row.keys())] = [row[name] for name in row.keys()]  # noqa: SIM118
-            return weights
-        if any(isinstance(row, str) for row in rows):
-            raise TypeError(
-                "L takes weights, not text: {'a': 1, 'b': -1} tests a = b, and "
-                "[{'a': 1}, {'b': 1}] tests that both are 0."
-            )
-        weights = np.atleast_2d(np.asarray(L, dtype=np.float64))
-        if weights.ndim != 2 or weights.shape[1] != len(self._names):
-            raise ValueError(
-                f"L must have a column for each of the {len(self._names)} coefficients, any "
-                f"intercept first, but has shape {weights.shape}."
-            )
-        return weights
-
-    def _equations(self, found: list[Dependence]) -> pd.DataFrame:
-        names, layout = self._model.design.column_names, self._fit.layout
-        texts = [equation(one.column, one.coefs, one.sources, names, layout) for one in found]
-        index = [self._names[one.column] for one in found]
-        return pd.DataFrame({"equation": texts}, index=index, dtype=object)
-
-    def _page(self) -> rendering.Page:
-        near = [one._replace(kind="near") for one in collinearity.near_aliases(self._fit.solution)]
-        sections = []
-        for kind in rendering.ALIAS_HEADINGS:
-            found = [one for one in self._aliases + near if one.kind == kind]
-            shown = found[:_MOST_EQUATIONS_SHOWN]
-            equations = zip(
-                self._equations(shown).equation, (one.share for one in shown), strict=True
-            )
-            sections.append(
-                rendering.Aliases(kind, [self._names[one.column] for one in found], list(equations))
-            )
-        return rendering.Page(
-            self.cov_type,
-            self.level,
-            self._statistics,
-            self.coefficients.assign(identified=self.identified),
-            self._fit.departs_from_sweep,
-            [section for section in sections if section.names],
-            self.notes,
+    if design.target_steps:
+        notes.append("All figures are on the scale of the transformed target.")
+    if model.fit.solution.reordered:
+        notes.append(
+            "The rank is not clear-cut from left to right, so the columns were taken strongest "
+            "first. An aliased column may depend on later ones."
         )
+    return notes
 
 
-def _unused(label: str, taken: Any) -> str:
-    while label in taken:
-        label = f"({label})"
-    return label
+def _robust(
+    fit: Fit, rows: Rows, X: Any, cov: str, clusters: Any, lags: Any
+) -> tuple[list[Covariance], str]:
+    if cov == "cluster":
+        codes = cluster_codes(clusters, X, rows)
+        return covariance.clustered(fit, rows, codes), "two-way cluster" if codes[1:] else cov
+    if cov == "HAC":
+        if not (isinstance(lags, numbers.Integral) and 0 <= int(lags) < fit.n):
+            raise ValueError(f"lags must be a whole number from 0 to n - 1, but is {lags!r}.")
+        return covariance.autocorrelated(fit, rows, int(lags)), f"HAC, {lags} lags"
+    return covariance.heteroskedastic(fit, rows, cov), cov
