@@ -6,18 +6,18 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from sweepreg._design.arguments import as_list
 from sweepreg._design.tables import as_frame, refuse_dask
-from sweepreg._design.terms import as_list
 from sweepreg._design.training import warn_if_reordered
 from sweepreg._numerics import Indices
 from sweepreg._reduce import Rows
 
 
 def cluster_codes(clusters: Any, X: Any, rows: Rows) -> list[Indices]:
+    """Return codes for each of one or two clusterings, given as labels or as columns of X."""
     refuse_dask(clusters=clusters)
-    if isinstance(clusters, str) or (
-        len(clusters) <= 2 < len(rows) and isinstance(clusters, list | tuple)
-    ):
+    is_short_list = isinstance(clusters, list | tuple) and len(clusters) <= 2 < len(rows)
+    if isinstance(clusters, str) or is_short_list:
         names = as_list(clusters)
         frame = as_frame(X)
         known = getattr(X if frame is None else frame, "columns", ())

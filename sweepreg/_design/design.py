@@ -21,7 +21,7 @@ from sweepreg._reduce import Layout, Names, Rows, feature_name
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """*Inputs* are the columns that reach the estimator. The model's are those in `support`."""
+    """*Inputs* are the columns that reach the estimator; the model uses those in `support`."""
 
     n_inputs: int
     given_names: Array | None
@@ -32,8 +32,9 @@ class Design:
     owner: str = "SweepOLSRegressor"
     """The estimator's class, for messages."""
     labels: list[Hashable] | None = None
-    """Each input's term, if anything tells."""
+    """Each input's term, if `feature_groups` or a pipeline gives it."""
     support: Indices | None = None
+    """The positions of the selected inputs. None stands for all."""
     traced_names: Names = None
     """The names that a pipeline's lineage gives the inputs."""
     steps: tuple[Any, ...] = ()
@@ -54,36 +55,32 @@ class Design:
 
     @cached_property
     def terms(self) -> dict[Hashable, Indices]:
-        """The positions of each term's columns. Unless something tells, each is its own."""
+        """The positions of each term's columns. Without `labels`, each column is a term."""
         return columns_by_term(self._selected(self.labels or self.input_names))
 
     def grouped(self, groups: FeatureGroups, names: Names = None) -> Design:
-        """Return the design with these terms in place of those that it had for their columns."""
+        """Return the design with these groups as terms. Other columns keep their terms."""
         if groups is None:
             return self
         names = self._known_names if names is None else names
         return replace(self, labels=term_labels(groups, names, self.labels or self.input_names))
 
     def check(self, n_inputs: int, names: Array | None) -> None:
-        """Leave it to scikit-learn to word a mismatch: that check is too slow to run always."""
+        """Compare with the training inputs. scikit-learn's slow check only words a mismatch."""
         known = self.given_names
         same = names is known or (names is not None and np.array_equal(names, known))  # type: ignore[arg-type]
         if same and n_inputs == self.n_inputs:
             return
         estimator = type(self.owner, (BaseEstimator,), {})()
-        self.describe(estimator)
+        estimator.n_features_in_ = self.n_inputs
+        if known is not None:
+            estimator.feature_names_in_ = known
         shape_only = np.empty((1, n_inputs))
         stand_in = shape_only if names is None else pd.DataFrame(shape_only, columns=names)
         validate_data(estimator, stand_in, reset=False, skip_check_array=True)
 
-    def describe(self, estimator: Any) -> None:
-        """Set the attributes by which scikit-learn knows an estimator's input."""
-        estimator.n_features_in_ = self.n_inputs
-        vars(estimator).pop("feature_names_in_", None)
-        if self.given_names is not None:
-            estimator.feature_names_in_ = self.given_names
-
     def inputs(self, X: Any, to_predict: bool = False) -> Numeric:
+        """Pass raw data through the pipeline's steps, and read and check the result."""
         for step in self.steps:
             refuse_dask(X=X)
             X = step.transform(X)
@@ -95,7 +92,7 @@ class Design:
         return inputs if self.support is None else inputs.select(self.support)
 
     def rows(self, X: Any, y: Any, sample_weight: Any, layout: Layout) -> Rows:
-        """Return raw data as the fit saw its own."""
+        """Turn raw data into rows of the model's columns, as in training."""
         columns = self.columns(self.inputs(X))
         targets, _ = read_targets(y, columns.table.shape[0])
         weights = read_weights(sample_weight, len(targets))

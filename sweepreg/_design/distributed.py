@@ -1,4 +1,4 @@
-"""Dask collections: blocks reduce where they lie, and only cross-products travel.
+"""Dask collections: each worker reduces its blocks to cross-products, which merge in a tree.
 
 This module imports Dask, so it is itself imported only once a collection has been passed.
 """
@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import dask.array as da
 import numpy as np
@@ -19,7 +19,7 @@ from dask.base import compute
 from dask.delayed import delayed
 
 from sweepreg._design.design import Design, read_training
-from sweepreg._design.tables import Numeric, is_dask, read_table
+from sweepreg._design.tables import is_dask, read_table
 from sweepreg._design.training import is_scalar, read_targets, zero_weights_error
 from sweepreg._numerics import Array, one_blas_thread
 from sweepreg._reduce import CrossProducts, refuse_if_too_large
@@ -36,7 +36,7 @@ _PAIRING_ADVICE = (
 
 
 class _Reduced(NamedTuple):
-    """What the tasks report of some blocks."""
+    """The result of a task: the reduction of one block, or of several merged."""
 
     products: CrossProducts | None
     aligned: bool
@@ -45,19 +45,17 @@ class _Reduced(NamedTuple):
     """For each input whose index differs from X's, its sum of label hashes less that of X."""
 
 
-def read_empty(X: Any) -> Numeric:
+def read_design(X: Any, y: Any) -> Design:
     """Learn the names and dtypes of a collection's columns, without computing any."""
     if X.ndim != 2:
         raise ValueError(f"Expected X with two dimensions, but it has {X.ndim}. Reshape your data.")
     if _is_frame(X):
-        return read_table(pd.DataFrame(columns=X.columns).astype(X.dtypes), min_rows=0)
-    if np.isnan(X.shape[1]):
+        no_rows: Any = pd.DataFrame(columns=X.columns).astype(X.dtypes)
+    elif np.isnan(X.shape[1]):
         raise ValueError("The number of columns of X is unknown. Call X.compute_chunk_sizes().")
-    return read_table(np.empty((0, X.shape[1]), X.dtype), min_rows=0)
-
-
-def read_design(X: Any, y: Any) -> Design:
-    empty = read_empty(X)
+    else:
+        no_rows = np.empty((0, X.shape[1]), X.dtype)
+    empty = read_table(no_rows, min_rows=0)
     is_vector = (y.ndim if is_dask(y) else np.ndim(y)) == 1
     return Design(X.shape[1], empty.names, empty.is_float32, is_vector)
 
@@ -83,12 +81,11 @@ def map_rows(function: Callable[[Any], Array], X: Any, like: Array) -> Array:
         da.from_delayed(apply(task, block, like), (length, *like.shape[1:]), meta=like)
         for block, length in zip(*_blocks(X), strict=True)
     ]
-    lazy: Array = da.concatenate(blocks)
-    return lazy
+    return cast(Array, da.concatenate(blocks))
 
 
 def r2_of(predict: Callable[[Any], Array], X: Any, y: Any, sample_weight: Any) -> float:
-    """Score as `r2_score` does, from the moments of y and of the errors."""
+    """Score as `r2_score` does, from the moments of y and of the residuals."""
 
     def reduce_block(X: Any, y: Any, sample_weight: Any) -> CrossProducts | None:
         predictions = predict(X).reshape(X.shape[0], -1)
@@ -103,21 +100,22 @@ def r2_of(predict: Callable[[Any], Array], X: Any, y: Any, sample_weight: Any) -
     if products is None:
         raise zero_weights_error()
     moments = products.moments
-    errors = np.split(moments.raw_norms[1:] ** 2, 2)[0]
+    rss = np.split(moments.raw_norms[1:] ** 2, 2)[0]
     totals = np.split(moments.centred_squares[1:], 2)[1]
-    unexplained = np.divide(errors, totals, out=(errors > 0) * 1.0, where=totals > 0)
+    unexplained = np.divide(rss, totals, out=(rss > 0) * 1.0, where=totals > 0)
     return float(1 - unexplained.mean())
 
 
 def _map_reduce(
     work: Callable[..., CrossProducts | None], X: Any, y: Any, sample_weight: Any
 ) -> CrossProducts | None:
+    """Pair each block of X with its rows of y and the weights, apply `work`, and merge."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     blocks, lengths = _blocks(X)
     others = {"y": y, "sample_weight": sample_weight}
     for name, other in others.items():
-        if not _is_scalar(other) and _shuffles(other) != _shuffles(X):
+        if not _is_scalar(other) and _shuffle_tasks(other) != _shuffle_tasks(X):
             warn(
                 f"X and {name} do not come from the same run of a Dask shuffle (as in set_index "
                 f"or merge), so their rows may be in different orders. {_PAIRING_ADVICE}"
@@ -126,7 +124,7 @@ def _map_reduce(
     def run(paired: list[Sequence[Any]]) -> _Reduced:
         task = delayed(work, traverse=False)
         tasks = [
-            delayed(_on_block)(task, number, block, **dict(zip(others, parts, strict=True)))
+            delayed(_reduce_paired)(task, number, block, **dict(zip(others, parts, strict=True)))
             for number, (block, *parts) in enumerate(zip(blocks, *paired, strict=True))
         ]
         while len(tasks) > 1:
@@ -138,13 +136,13 @@ def _map_reduce(
         return result
 
     result = None
-    # Counting rows costs a pass over the data, so first try the blocks as they come.
+    # Counting rows costs a pass over the data, so first assume that the blocks line up.
     if any(is_dask(data) and np.isnan(_blocks(data)[1]).any() for data in (X, y, sample_weight)):
-        paired = [_as_they_come(other, len(blocks)) for other in others.values()]
+        paired = [_own_blocks(other, len(blocks)) for other in others.values()]
         if all(len(parts) == len(blocks) for parts in paired):
             result = run(paired)
     if result is None or not result.aligned:
-        counts = _counted(blocks, lengths)
+        counts = _known_lengths(blocks, lengths)
         result = run([_cut_like(other, counts, name) for name, other in others.items()])
     if not result.aligned:
         raise ValueError("The Dask blocks changed length between two passes. Persist the data.")
@@ -156,7 +154,7 @@ def _map_reduce(
     return result.products
 
 
-def _shuffles(data: Any) -> set[Any]:
+def _shuffle_tasks(data: Any) -> set[Any]:
     graph = data.__dask_graph__() if is_dask(data) else ()
     names = {key[0] for key in graph if isinstance(key, tuple)}
     return set(filter(_SHUFFLE_TASK.match, names))
@@ -182,13 +180,13 @@ def _is_scalar(other: Any) -> bool:
     return other is None or is_scalar(other)
 
 
-def _as_they_come(other: Any, count: int) -> Sequence[Any]:
+def _own_blocks(other: Any, count: int) -> Sequence[Any]:
     if _is_scalar(other):
         return [other] * count
     return _blocks(other)[0] if is_dask(other) else []
 
 
-def _counted(blocks: list[Any], lengths: list[float]) -> list[int]:
+def _known_lengths(blocks: list[Any], lengths: list[float]) -> list[int]:
     if np.isnan(lengths).any():
         lengths = list(compute(*(delayed(_length)(block) for block in blocks)))
     return [int(length) for length in lengths]
@@ -205,7 +203,7 @@ def _cut_like(other: Any, counts: list[int], name: str) -> Sequence[Any]:
         rows = other.iloc if isinstance(other, pd.Series | pd.DataFrame) else values
         return [rows[start:stop] for start, stop in spans]
     blocks, lengths = _blocks(other)
-    own = _counted(blocks, lengths)
+    own = _known_lengths(blocks, lengths)
     if sum(own) != sum(counts):
         raise ValueError(
             "Found input variables with inconsistent numbers of samples: X has "
@@ -235,7 +233,7 @@ def _join(part: slice, *blocks: Any) -> Any:
     return np.ma.concatenate(blocks)[part]  # type: ignore[no-untyped-call]
 
 
-def _on_block(
+def _reduce_paired(
     work: Callable[..., CrossProducts | None], number: int, X: Any, **others: Any
 ) -> _Reduced:
     gaps: Counter[str] = Counter()

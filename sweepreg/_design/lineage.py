@@ -25,11 +25,11 @@ class Column(NamedTuple):
     name: str | None = None
     """None where a step hid it."""
     sources: tuple[str, ...] = ()
-    """The raw columns that it is made of; none, if it is a term of its own."""
+    """The raw columns that it is made of. Empty if it is a term of its own."""
 
 
 def design_after(steps: Sequence[Any], design: Design) -> Design:
-    """Return an estimator's design as it looks from the raw data of its pipeline."""
+    """Return an estimator's design with its pipeline's steps, and the names and terms they give."""
     design = replace(design, steps=tuple(steps))
     columns = trace(steps) or []
     if len(columns) != design.n_inputs:
@@ -47,12 +47,10 @@ def trace(steps: Sequence[Any], columns: list[Column] | None = None) -> list[Col
     is_raw = columns is None
     for step in steps:
         step = step.estimator if isinstance(step, FrozenEstimator) else step
-        if isinstance(step, Pipeline) and is_raw:
-            columns = trace(list(_parts(step)))
-        elif isinstance(step, Pipeline):
-            columns = trace(list(_parts(step)), columns or [])
+        if isinstance(step, Pipeline):
+            columns = trace(_parts(step), None if is_raw else columns or [])
         elif not _changes_nothing(step):
-            columns = _through(step, _arriving(step, columns, is_raw))
+            columns = _columns_out(step, _columns_in(step, columns, is_raw))
         is_raw = is_raw and columns is None and _changes_nothing(step)
     return columns
 
@@ -65,10 +63,10 @@ def selects_by_target(step: Any) -> bool:
     return isinstance(step, SelectorMixin) and not isinstance(step, VarianceThreshold)
 
 
-def _arriving(step: Any, columns: list[Column] | None, is_raw: bool) -> list[Column]:
+def _columns_in(step: Any, columns: list[Column] | None, is_raw: bool) -> list[Column]:
     """Name a step's input. After a step that hid the names, a DataFrame brings them back."""
-    names, count = getattr(step, "feature_names_in_", None), getattr(step, "n_features_in_", 0)
-    columns = columns or [Column()] * count
+    names = getattr(step, "feature_names_in_", None)
+    columns = columns or [Column()] * getattr(step, "n_features_in_", 0)
     if names is None and not is_raw:
         return columns
     return [
@@ -77,25 +75,24 @@ def _arriving(step: Any, columns: list[Column] | None, is_raw: bool) -> list[Col
     ]
 
 
-def _through(step: Any, columns: list[Column]) -> list[Column] | None:
+def _columns_out(step: Any, columns: list[Column]) -> list[Column] | None:
     names = _names_out(step, [column.name or f"x{j}" for j, column in enumerate(columns)] or None)
     traced: list[Column] = []
     if isinstance(step, ColumnTransformer):
         for name, part, used in _branches(step, len(columns)):
-            span, given = step.output_indices_[name], [columns[j] for j in used]
+            span = step.output_indices_[name]
+            given = [columns[j] for j in used]
             hidden = Column(None, given[0].sources if len(given) == 1 else ())
             traced += trace([part], given) or [hidden] * (span.stop - span.start)
+        if names is None:
+            return [Column(None, column.sources) for column in traced]
+    elif names is None:
+        return None
     elif isinstance(step, FeatureUnion):
         for part in _parts(step):
             traced += [] if part == "drop" else trace([part], columns) or []
-    elif names is not None:
+    else:
         traced = [Column(None, sources) for sources in _sources(step, columns, names)]
-    if names is None:
-        return (
-            [Column(None, column.sources) for column in traced]
-            if isinstance(step, ColumnTransformer)
-            else None
-        )
     known = all(column.name for column in columns)
     traced = traced if len(traced) == len(names) else [Column()] * len(names)
     return [
@@ -133,31 +130,27 @@ def _sources(step: Any, columns: list[Column], names: list[str]) -> list[tuple[s
 
 
 def _branches(step: ColumnTransformer, count: int) -> Iterator[tuple[str, Any, list[int]]]:
+    """Yield each transformer that has any output: its name, itself and its inputs' positions."""
     positions = pd.Series(range(count), index=getattr(step, "feature_names_in_", None))
     remaining = set(range(count))
     for name, part, selection in step.transformers_:
         if name == "remainder":
             used = sorted(remaining)
         else:
-            ends = (
-                [selection.start, selection.stop]
-                if isinstance(selection, slice)
-                else np.ravel(selection)
-            )
-            by_name = any(isinstance(end, str) for end in ends)
             key = selection if isinstance(selection, slice) else np.ravel(selection)
+            ends = [key.start, key.stop] if isinstance(key, slice) else key
+            by_name = any(isinstance(end, str) for end in ends)
             used = (positions.loc[key] if by_name else positions.iloc[key]).tolist()
         remaining.difference_update(used)
         if used and part != "drop":
             yield name, part, used
 
 
-def _parts(step: Pipeline | ColumnTransformer | FeatureUnion) -> Iterator[Any]:
+def _parts(step: Pipeline | ColumnTransformer | FeatureUnion) -> list[Any]:
     if isinstance(step, ColumnTransformer):
-        return (entry[1] for entry in step.transformers_)
-    return (
-        entry[1] for entry in (step.steps if isinstance(step, Pipeline) else step.transformer_list)
-    )
+        return [part for _, part, _ in step.transformers_]
+    entries = step.steps if isinstance(step, Pipeline) else step.transformer_list
+    return [part for _, part in entries]
 
 
 def _changes_nothing(step: Any) -> bool:

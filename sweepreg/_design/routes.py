@@ -1,4 +1,4 @@
-"""One door for data in memory and data in Dask."""
+"""Operations that take one route for data in memory, and another for Dask collections."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -18,7 +18,7 @@ from sweepreg._solve import reduce_batch
 def reduce_data(
     X: Any, y: Any, sample_weight: Any, intercept: bool, n_jobs: int | None, so_far: Design | None
 ) -> tuple[CrossProducts | None, Design]:
-    """Reduce a batch that others may join. None stands for no row of positive weight."""
+    """Reduce a batch with the columns of `so_far`. None stands for no row of positive weight."""
     if is_dask(X):
         design = _distributed().read_design(X, y)
         if so_far is not None:
@@ -31,7 +31,7 @@ def reduce_data(
 
 
 def map_lazily(function: Callable[[Any], Array], X: Any, design: Design, like: Array) -> Array:
-    """Apply a function to a collection's blocks. `like` is its result for no float32 rows."""
+    """Apply a function to a collection's blocks. `like` is its empty result for float32 X."""
     if not check_collection(X, design).is_float32 and like.dtype == np.float32:
         like = like.astype(np.float64)
     return cast(Array, _distributed().map_rows(function, X, like))

@@ -30,6 +30,8 @@ _POLARS_DTYPES = {"Boolean": np.dtype(bool)} | {
 
 
 class Numeric(NamedTuple):
+    """A table of numbers, with what its original dtypes and labels told."""
+
     table: Table
     epsilon: Array
     """The machine epsilon of each column's own dtype."""
@@ -65,7 +67,7 @@ def as_frame(data: Any) -> nw.DataFrame[Any] | None:
 
 
 def read_table(data: Any, role: str = "X", min_rows: int = 1, to_predict: bool = False) -> Numeric:
-    """Check the shape and the dtypes. NaN and infinity show later, in the products."""
+    """Check the shape and the dtypes. NaN and infinity are found later, in the cross-products."""
     if isinstance(data, np.ndarray):
         numeric = _read_array(data, role)
     elif isinstance(data, pd.DataFrame):
@@ -94,7 +96,7 @@ def read_table(data: Any, role: str = "X", min_rows: int = 1, to_predict: bool =
     return numeric
 
 
-def column_names(labels: Sequence[object]) -> Array | None:
+def _feature_names(labels: Sequence[object]) -> Array | None:
     """Return the labels if they are names, which by scikit-learn's rule means all strings."""
     is_text = [isinstance(label, str) for label in labels]
     if not any(is_text):
@@ -127,8 +129,7 @@ def _read_array(data: Any, role: str) -> Numeric:
     if not isinstance(data, np.ndarray):
         data = sparse.csr_array(data)
     elif data.dtype.kind not in _NUMERIC:
-        labels = (_label(role, feature_name(None, j)) for j in range(data.shape[1]))
-        columns = [_parse(pd.Series(c), name) for c, name in zip(data.T, labels, strict=True)]
+        columns = [_parse(pd.Series(c), role, feature_name(None, j)) for j, c in enumerate(data.T)]
         data = np.array(columns).reshape(data.shape[::-1]).T
     epsilon = np.full(data.shape[1], _epsilon(data.dtype))
     return Numeric(data, epsilon, None, data.dtype == np.float32)
@@ -138,27 +139,27 @@ def _read_pandas(frame: pd.DataFrame, role: str) -> Numeric:
     """Read pandas directly: narwhals is too slow for one row, and knows no sparse dtypes."""
     labels = frame.columns.tolist()
     dtypes = frame.dtypes.tolist()
-    names = column_names(labels) if role == "X" else None
-    kinds = {dtype: _numpy_dtype(dtype) for dtype in set(dtypes)}
-    if any(kind is None for kind in kinds.values()):
+    names = _feature_names(labels) if role == "X" else None
+    plain = {dtype: _numpy_dtype(dtype) for dtype in set(dtypes)}
+    if any(dtype is None for dtype in plain.values()):
         frame = frame.copy(deep=False)
         for j, dtype in enumerate(dtypes):
-            if kinds[dtype] is None:
-                frame.isetitem(j, _parse(frame.iloc[:, j], _label(role, labels[j])))
-    numpy_dtypes = [_FLOAT64 if kinds[dtype] is None else kinds[dtype] for dtype in dtypes]
+            if plain[dtype] is None:
+                frame.isetitem(j, _parse(frame.iloc[:, j], role, labels[j]))
+    numpy_dtypes = [_FLOAT64 if plain[dtype] is None else plain[dtype] for dtype in dtypes]
 
     table: Table
-    if kinds and all(map(_is_sparse, kinds)):
+    if plain and all(map(_is_sparse, plain)):
         # pandas would mix booleans with numbers as objects, which SciPy refuses.
-        alike = frame if len(kinds) == 1 else frame.astype(pd.SparseDtype(_FLOAT64, 0))
+        alike = frame if len(plain) == 1 else frame.astype(pd.SparseDtype(_FLOAT64, 0))
         table = sparse.csr_array(alike.sparse.to_coo())  # type: ignore[attr-defined]
     elif _is_large(frame.shape) and not _is_one_array(frame):
         table = _Columns([_pandas_column(column) for _, column in frame.items()], frame.shape)
-    elif all(isinstance(dtype, np.dtype) for dtype in kinds):
-        table = frame.to_numpy(None if len(kinds) == 1 else _FLOAT64)
+    elif all(isinstance(dtype, np.dtype) for dtype in plain):
+        table = frame.to_numpy(None if len(plain) == 1 else _FLOAT64)
     else:
         table = frame.to_numpy(_FLOAT64, na_value=np.nan)
-    return _described(table, numpy_dtypes, names)
+    return _with_precision(table, numpy_dtypes, names)
 
 
 def _read_polars(frame: Any, role: str) -> Numeric:
@@ -167,15 +168,15 @@ def _read_polars(frame: Any, role: str) -> Numeric:
     if _is_large(frame.shape) or not dtypes or any(dtype is None for dtype in dtypes):
         return _read_frame(nw.from_native(frame), role)
     table = frame.to_numpy().astype(_FLOAT64, copy=False)
-    return _described(table, dtypes, column_names(frame.columns) if role == "X" else None)
+    return _with_precision(table, dtypes, _feature_names(frame.columns) if role == "X" else None)
 
 
 def _read_frame(frame: nw.DataFrame[Any], role: str) -> Numeric:
     columns = [_frame_column(column, role) for column in frame.iter_columns()]
     dtypes = [(c[:0].to_numpy() if isinstance(c, nw.Series) else c).dtype for c in columns]
     table = _Columns(columns, frame.shape)
-    names = column_names(frame.columns) if role == "X" else None
-    return _described(table if _is_large(frame.shape) else table[:], dtypes, names)
+    names = _feature_names(frame.columns) if role == "X" else None
+    return _with_precision(table if _is_large(frame.shape) else table[:], dtypes, names)
 
 
 class _Columns:
@@ -203,7 +204,7 @@ class _Columns:
         return block.T
 
 
-def _described(table: Table, dtypes: list[Any], names: Array | None) -> Numeric:
+def _with_precision(table: Table, dtypes: list[Any], names: Array | None) -> Numeric:
     epsilons = {dtype: _epsilon(dtype) for dtype in set(dtypes)}
     is_float32 = bool(dtypes) and np.result_type(*epsilons) == np.float32
     return Numeric(table, np.array([epsilons[dtype] for dtype in dtypes]), names, is_float32)
@@ -220,10 +221,10 @@ def _is_one_array(frame: pd.DataFrame) -> bool:
 
 
 def _frame_column(column: Any, role: str) -> Any:
-    """Return an array, or the column itself if that would join its chunks into a copy."""
+    """Return an array, or the column itself if it has several chunks, which NumPy would copy."""
     dtype = column.dtype
     if not (dtype.is_numeric() or dtype == nw.Boolean):
-        return _parse(pd.Series(column.to_list()), _label(role, column.name))
+        return _parse(pd.Series(column.to_list()), role, column.name)
     if dtype.base_type() in (nw.Decimal, nw.Int128, nw.UInt128):  # NumPy has none of these
         column = column.cast(nw.Float64)
     native = column.to_native()
@@ -254,12 +255,9 @@ def _epsilon(dtype: np.dtype[Any]) -> float:
     return max(float(np.finfo(dtype).eps), EPSILON) if dtype.kind == "f" else EPSILON
 
 
-def _label(role: str, name: object) -> str:
-    return f"Column {name!r} of X" if role == "X" else f"Input {role}"
-
-
-def _parse(column: pd.Series[Any], label: str) -> Array:
+def _parse(column: pd.Series[Any], role: str, name: object) -> Array:
     """Convert numbers held as objects or text, and refuse anything else."""
+    label = f"Column {name!r} of X" if role == "X" else f"Input {role}"
     values = column.to_numpy(object, na_value=np.nan)
     kind = pd.api.types.infer_dtype(values)
     if column.dtype.kind in "mM" or kind.startswith(("date", "time", "period")):

@@ -77,8 +77,3 @@ def warn_if_reordered(X: Any, **others: Any) -> None:
                     f"X and {name} have the same index labels in a different order. Rows are "
                     f"paired by position; to pair them by label, pass {name}.loc[X.index].",
                 )
-
-
-def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
-    if not (isinstance(value, str) and value in choices):
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

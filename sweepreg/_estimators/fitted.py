@@ -29,15 +29,20 @@ class FittedAttribute(Generic[Value]):
         if estimator is None:
             return self  # type: ignore[return-value]
         # A copy, so that writing to one attribute changes no other.
-        value = vars(estimator)[self._name] = copy.copy(self._compute(fitted_model(estimator)))
+        value = copy.copy(self._compute(fitted_model(estimator)))
+        vars(estimator)[self._name] = value
         return value
 
 
 def adopt(estimator: Any, model: FittedModel) -> None:
+    """Replace the model, and set the attributes by which scikit-learn knows its input."""
     for name in vars(estimator).keys() & FittedAttribute.names:
         delattr(estimator, name)
     estimator._model = model
-    model.design.describe(estimator)
+    estimator.n_features_in_ = model.design.n_inputs
+    vars(estimator).pop("feature_names_in_", None)
+    if model.design.given_names is not None:
+        estimator.feature_names_in_ = model.design.given_names
 
 
 def is_fitted(estimator: Any) -> bool:
@@ -62,7 +67,8 @@ def shallow_copy(estimator: Any) -> Any:
 
 
 def deep_copy(estimator: Any, memo: dict[int, Any]) -> Any:
-    twin = memo[id(estimator)] = shallow_copy(estimator)
+    twin = shallow_copy(estimator)
+    memo[id(estimator)] = twin
     for name, value in vars(estimator).items():
         # The model is frozen, and so can be shared.
         vars(twin)[name] = value if name == "_model" else copy.deepcopy(value, memo)

@@ -16,7 +16,6 @@ _CHOICES = {
 
 
 def read_settings(estimator: BaseEstimator) -> Settings:
-    """Check the parameters that the estimators share."""
     given = {name: getattr(estimator, name) for name in Settings._fields if name in vars(estimator)}
     for name, value in given.items():
         if name in _CHOICES:

@@ -1,4 +1,4 @@
-"""The scikit-learn estimator."""
+"""`SweepOLSRegressor`: least squares on all the features."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils import Tags
 
-from sweepreg._design import Design, r2_score
-from sweepreg._estimators import fitted
+from sweepreg._design import Design
+from sweepreg._estimators import fitted, methods
 from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.parameters import read_settings
 from sweepreg._model import (
@@ -24,7 +24,6 @@ from sweepreg._model import (
 )
 from sweepreg._numerics import Array, Mask
 from sweepreg._reduce import feature_name
-from sweepreg._report import Summary, summary
 
 
 def _by_target(pick: Callable[[Estimates], Array]) -> FittedAttribute[Any]:
@@ -36,8 +35,8 @@ def _by_feature(pick: Callable[[Estimates], Array]) -> FittedAttribute[Array]:
 
 
 def _intercept_stderr(model: FittedModel) -> Any:
-    errors = model.fit.estimates.std_errors[:, 0] + (0 if model.fit.layout.intercept else np.nan)
-    return errors[0] if model.design.is_vector else errors
+    stderr = model.fit.estimates.std_errors[:, 0] + (0 if model.fit.layout.intercept else np.nan)
+    return stderr[0] if model.design.is_vector else stderr
 
 
 def _aliased_mask(model: FittedModel) -> Mask:
@@ -66,10 +65,11 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
     fit_intercept : bool, default=True
         Whether the model has an intercept.
     tol : float, default=None
-        A column is always aliased if what the others leave of it is only rounding. With None,
-        one that has less than 1e-10 of its spread left, or that looks like the rounding of a
-        zero, is kept only if it has an unmistakable effect on y. A number is a hard threshold
-        in place of 1e-10, with no look at y.
+        A column is always aliased if its residual on the kept columns is within rounding. With
+        None, a column whose residual is below 1e-10 of its centred norm, or that looks like the
+        rounding of a zero, is kept only if it has an unmistakable effect on y (a partial R² of
+        0.02 or more, with p below 1e-6). A number is a hard threshold in place of 1e-10, with no
+        look at y.
     on_alias : {"auto", "drop", "min_norm", "raise"}, default="auto"
         ``"drop"`` gives an aliased column the coefficient 0 and NaN statistics.
         ``"min_norm"`` gives the shortest coefficients, as ``LinearRegression`` does, with NaN
@@ -78,7 +78,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         alias as ``"min_norm"`` does. With at least as many columns as rows, it is ``"min_norm"``.
     weight_type : {"precision", "frequency"}, default="precision"
         Precision weights are inverse variances, as in R's ``lm``, and n counts the rows of
-        positive weight. With frequency weights, all equals the fit on repeated rows.
+        positive weight. Frequency weights give the results of repeating each row.
     positive : bool, default=False
         Keep the coefficients non-negative. Aliased columns are listed but stay candidates.
         Classical inference does not hold, so the standard errors, t and p are NaN.
@@ -121,6 +121,9 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
 
     Notes
     -----
+    After a `fit` with at least as many columns as rows, a saved model holds only its predictions
+    and fitted attributes, since anything more would give the training rows away.
+
     ``RegressorMixin`` comes before ``BaseEstimator`` among the bases because scikit-learn's
     checks refuse the other order, under which ``is_regressor`` turns False.
 
@@ -180,7 +183,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model. If that fails, the estimator stays as it was.
+        """Fit the model and return the estimator, which stays as it was if the fit fails.
 
         Parameters
         ----------
@@ -190,10 +193,6 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
             The targets.
         sample_weight : float or array-like of shape (n_samples,), default=None
             Non-negative weights. A row of weight 0 counts nowhere.
-
-        Returns
-        -------
-        self
         """
         owner = type(self).__name__
         model, _ = fit_model(X, y, sample_weight, read_settings(self), owner, self.n_jobs)
@@ -205,21 +204,9 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a batch of rows. The result is that of one `fit` on all rows so far.
 
-        Nothing is solved until a result is read, so ``on_alias="raise"`` raises from
-        `predict` and `summary`. A rejected batch leaves the model as it was.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Dask collection of shape (n_samples, n_features)
-            The features.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
-        sample_weight : float or array-like of shape (n_samples,), default=None
-            Non-negative weights.
-
-        Returns
-        -------
-        self
+        The arguments are those of :meth:`fit`. Nothing is solved until a result is read, so
+        ``on_alias="raise"`` raises from `predict` and `summary`. A rejected batch leaves the
+        model as it was.
         """
         so_far = self._fitted_model() if fitted.is_fitted(self) else None
         settings = read_settings(self)
@@ -234,10 +221,6 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         ----------
         *others : SweepOLSRegressor
             Fitted models with the same columns, targets and settings.
-
-        Returns
-        -------
-        SweepOLSRegressor
         """
         for other in others:
             if not isinstance(other, SweepOLSRegressor):
@@ -268,55 +251,9 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         design = Design(line.coef.shape[-1], vars(self).get("feature_names_in_"))
         return prediction.predict_by_hand(design, X, line)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return scikit-learn's R² of the predictions.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Dask collection of shape (n_samples, n_features)
-            New rows.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            Their targets.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Their weights.
-
-        Returns
-        -------
-        float
-        """
-        return r2_score(self.predict, X, y, sample_weight)
-
-    def is_estimable(self, X: Any) -> Mask:
-        """Tell which rows obey every alias that held in training.
-
-        Only for those is the prediction the same whichever aliased column is dropped.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Dask collection of shape (n_samples, n_features)
-            New rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-        """
-        return prediction.is_estimable(self._fitted_model(), X)
-
-    def summary(self, X: Any = None, y: Any = None, **options: Any) -> Summary | list[Summary]:
-        """Return :func:`sweepreg.summary` of this model.
-
-        Parameters
-        ----------
-        X, y : array-like, default=None
-            The training rows, which only robust covariances need.
-        **options
-            As for :func:`sweepreg.summary`.
-
-        Returns
-        -------
-        Summary, or a list of them for several targets
-        """
-        return summary(self, X, y, **options)
+    score = methods.score
+    is_estimable = methods.is_estimable
+    summary = methods.summary
 
     def __sklearn_tags__(self) -> Tags:
         tags: Tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]

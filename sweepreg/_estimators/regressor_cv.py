@@ -4,12 +4,12 @@ from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
-from sweepreg._design import FeatureGroups, r2_score
-from sweepreg._estimators import fitted
+from sweepreg._design import FeatureGroups
+from sweepreg._estimators import fitted, methods
 from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.searching import SearchEstimator
 from sweepreg._model import prediction
-from sweepreg._numerics import Array, Mask
+from sweepreg._numerics import Array
 
 
 class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
@@ -91,62 +91,18 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
     ) -> Self:
         """Choose the size, and fit the model of that size.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            The features.
-        y, sample_weight, groups, **params
-            As for :meth:`SweepFeatureSelector.fit`.
-
-        Returns
-        -------
-        self
+        The arguments are those of :meth:`SweepFeatureSelector.fit`, but X cannot be in Dask.
         """
         full, rows = self._fit_all_features(X, y, sample_weight, needs_folds=True)
         folds = self._folds(X, full.fit, rows, params | {"groups": groups})
         with self._search(full) as search:
             outcome = search.cross_validate(folds)
-        self._adopt(outcome, full, rows, folds.score_name)
+        self._adopt_selection(outcome, full, rows, folds.score_name)
         return self
 
     def predict(self, X: Any) -> Array:
-        """Predict, as :meth:`SweepOLSRegressor.predict` does.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Dask collection of shape (n_samples, n_features)
-            New rows, with all their columns.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-        """
+        """Predict as :meth:`SweepOLSRegressor.predict` does, from rows with all their columns."""
         return prediction.predict(self._fitted_model(), X, fitted.set_by_hand(self))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return scikit-learn's R² of the predictions.
-
-        Parameters
-        ----------
-        X, y, sample_weight : array-like
-            As for :meth:`SweepOLSRegressor.score`.
-
-        Returns
-        -------
-        float
-        """
-        return r2_score(self.predict, X, y, sample_weight)
-
-    def is_estimable(self, X: Any) -> Mask:
-        """Tell which rows obey every alias among the selected features.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Dask collection of shape (n_samples, n_features)
-            New rows, with all their columns.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-        """
-        return prediction.is_estimable(self._fitted_model(), X)
+    score = methods.score
+    is_estimable = methods.is_estimable

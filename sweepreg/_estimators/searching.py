@@ -1,9 +1,8 @@
 """What the selector and the cross-validated regressor share."""
 
-from collections.abc import Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,12 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, metadata_routing
 
 from sweepreg._design import ColumnFinder, Design, FeatureGroups, as_list, check_choice, is_dask
-from sweepreg._estimators import fitted
+from sweepreg._estimators import fitted, methods
 from sweepreg._estimators.parameters import check_count, read_settings
 from sweepreg._model import Fit, FittedModel, Selection, fit_model, saving
 from sweepreg._numerics import Array, Indices, Mask
 from sweepreg._reduce import CrossProducts, Rows
-from sweepreg._report import Summary, plot_path, summary
+from sweepreg._report import plot_path
 from sweepreg._selection import METHODS, SCORINGS, Folds, Outcome, Search
 from sweepreg._warning import warn
 
@@ -44,21 +43,7 @@ class SearchEstimator(BaseEstimator):
     __getstate__ = saving.get_state
     __setstate__ = saving.set_state
 
-    def summary(self, X: Any = None, y: Any = None, **options: Any) -> Summary | list[Summary]:
-        """Return :func:`sweepreg.summary` of the fit on the selected features.
-
-        Parameters
-        ----------
-        X, y : array-like, default=None
-            The training rows, with all their columns. Only robust covariances need them.
-        **options
-            As for :func:`sweepreg.summary`.
-
-        Returns
-        -------
-        Summary
-        """
-        return summary(self, X, y, **options)
+    summary = methods.summary
 
     def plot_path(self, ax: Any = None) -> Any:
         """Plot the score along `path_`, with what entered or left and the choice marked.
@@ -75,21 +60,16 @@ class SearchEstimator(BaseEstimator):
         return plot_path(self._fitted_model(), ax)
 
     def get_metadata_routing(self) -> Any:
-        """Route metadata, such as `groups`, to the splitter.
-
-        Returns
-        -------
-        MetadataRouter
-        """
+        """Route metadata, such as `groups`, to the splitter."""
         mapping = metadata_routing.MethodMapping().add(caller="fit", callee="split")
         router = metadata_routing.MetadataRouter(owner=type(self).__name__).add_self_request(self)
-        return router.add(
-            splitter=self.cv if hasattr(self.cv, "split") else None, method_mapping=mapping
-        )
+        splitter = self.cv if hasattr(self.cv, "split") else None
+        return router.add(splitter=splitter, method_mapping=mapping)
 
     def __sklearn_tags__(self) -> Tags:
         tags: Tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
-        tags.input_tags.sparse = tags.target_tags.required = True
+        tags.input_tags.sparse = True
+        tags.target_tags.required = True
         return tags
 
     def _fitted_design(self) -> Design:
@@ -125,9 +105,8 @@ class SearchEstimator(BaseEstimator):
             metadata = metadata_routing.process_routing(self, "fit", **metadata).splitter.split
         elif unknown := metadata.keys() - {"groups"}:
             raise ValueError(f"Passing {sorted(unknown)} needs enable_metadata_routing=True.")
-        splits = check_cv(self.cv).split(
-            X if hasattr(X, "shape") else rows.X, rows.Y[:, 0], **metadata
-        )
+        features = X if hasattr(X, "shape") else rows.X
+        splits = check_cv(self.cv).split(features, rows.Y[:, 0], **metadata)
         return Folds(rows, fit, splits, self.scoring or "r2")
 
     @contextmanager
@@ -144,19 +123,24 @@ class SearchEstimator(BaseEstimator):
         check_count("min_features_to_select", minimum, 0, len(terms))
         columns = [members + full.fit.layout.features.start for members in terms.values()]
         is_fixed = np.array([term in fixed for term in terms])
-        with ExitStack() as stack:
-            search = partial(
-                Search, full.fit, columns, is_fixed, self.method, minimum, self.max_nodes
-            )
-            if not self.verbose:
-                yield search(lambda _: None)
-                return
-            from tqdm.auto import tqdm
+        with self._progress() as advance:
+            yield Search(full.fit, columns, is_fixed, self.method, minimum, self.max_nodes, advance)
 
-            unit = " nodes" if self.method == "best_subset" else " steps"
-            yield search(stack.enter_context(tqdm(desc=self.method, unit=unit)).update)
+    @contextmanager
+    def _progress(self) -> Iterator[Callable[[int], Any]]:
+        if not self.verbose:
+            yield lambda _: None
+            return
+        from tqdm.auto import tqdm
 
-    def _adopt(self, outcome: Outcome, full: FittedModel, rows: Rows | None, name: str) -> None:
+        unit = " nodes" if self.method == "best_subset" else " steps"
+        with tqdm(desc=self.method, unit=unit) as bar:
+            yield bar.update
+
+    def _adopt_selection(
+        self, outcome: Outcome, full: FittedModel, rows: Rows | None, score_name: str
+    ) -> None:
+        """Fit the chosen terms, and make that the estimator's model."""
         if outcome.out_of_budget:
             warn(
                 f"Best subset search used up max_nodes={self.max_nodes:,}. The model is the best "
@@ -164,35 +148,35 @@ class SearchEstimator(BaseEstimator):
                 ConvergenceWarning,
             )
         terms = full.design.terms
-        owners = np.empty(full.design.n_inputs, dtype=np.intp)
+        term_of = np.empty(full.design.n_inputs, dtype=np.intp)
         widths = [len(columns) for columns in terms.values()]
-        owners[np.concatenate(list(terms.values()))] = np.arange(len(terms)).repeat(widths)
-        selected = outcome.chosen.selected[owners]
+        term_of[np.concatenate(list(terms.values()))] = np.arange(len(terms)).repeat(widths)
+        selected = outcome.chosen.selected[term_of]
         support = np.flatnonzero(selected)
         if rows is None or isinstance(full.fit.stored, CrossProducts):
             fit = Fit.of_products(full.fit.all_products().select(support), full.fit.settings)
         else:
             fit = Fit.of_rows(rows.select(support), full.fit.settings)
-        selection = Selection(_path_table(outcome, list(terms), owners), name)
+        selection = Selection(_path_table(outcome, list(terms), term_of), score_name)
         fitted.adopt(self, FittedModel(replace(full.design, support=support), fit, selection))
         self.support_: Mask = selected
         self.terms_ = terms
         self.path_ = selection.path
 
 
-def _path_table(outcome: Outcome, labels: list[Hashable], owners: Indices) -> dict[str, Array]:
+def _path_table(outcome: Outcome, labels: list[Hashable], term_of: Indices) -> dict[str, Array]:
     selected = np.array([step.selected for step in outcome.path])
     changes = np.diff(selected.astype(np.int8), axis=0, prepend=selected[:1])
 
-    def listed(sign: int) -> Array:
+    def changed_terms(sign: int) -> Array:
         texts = [", ".join(str(labels[t]) for t in np.flatnonzero(row)) for row in changes == sign]
         return np.array(texts, dtype=object)
 
     table = {
         "n_features": selected.sum(axis=1),
-        "entered": listed(1),
-        "left": listed(-1),
-        "support": selected[:, owners],
+        "entered": changed_terms(1),
+        "left": changed_terms(-1),
+        "support": selected[:, term_of],
         "rank": np.array([step.errors.rank[0] for step in outcome.path]),
         "rss": np.array([step.errors.rss[0] for step in outcome.path]),
         "score": outcome.scores,

@@ -17,20 +17,10 @@ from sweepreg._warning import warn
 
 
 class _LazyOnDask:
-    """Comes before `set_output`'s wrapper, which would pull a collection into memory."""
+    """A base that bypasses the wrapper of `set_output`, which would compute a Dask collection."""
 
     def transform(self: Any, X: Any) -> Any:
-        """Keep the selected columns. A Dask collection stays lazy.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Dask collection of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        array-like of shape (n_samples, n_selected_features)
-        """
+        """Keep the selected columns of X. A Dask collection stays lazy."""
         design = self._fitted_design()
         if not is_dask(X):
             return SelectorMixin.transform(self, X)
@@ -39,17 +29,7 @@ class _LazyOnDask:
         return X[X.columns[kept].tolist()] if hasattr(X, "columns") else X[:, kept]
 
     def fit_transform(self: Any, X: Any, y: Any = None, **params: Any) -> Any:
-        """Fit, and then transform X.
-
-        Parameters
-        ----------
-        X, y, **params
-            As for :meth:`fit`.
-
-        Returns
-        -------
-        array-like of shape (n_samples, n_selected_features)
-        """
+        """Call :meth:`fit` with these arguments, and then transform X."""
         return self.fit(X, y, **params).transform(X)
 
 
@@ -70,7 +50,7 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
         A count or a fraction of the terms, the fixed ones included. With ``"auto"`` the
         criterion decides, and a greedy search stops at the first step that does not improve.
     min_features_to_select : int, default=1
-        The least that ``"auto"`` keeps, so that a pipeline never gets zero columns.
+        The fewest terms that ``"auto"`` keeps, so that a pipeline never gets zero columns.
     feature_groups : mapping or callable, default=None
         A mapping from term to columns (names or positions), or a function from a column's name
         to its term. Any other column is a term of its own.
@@ -83,7 +63,7 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
     scoring : {"r2", "neg_mean_squared_error", "neg_root_mean_squared_error"}, default=None
         The held-out score, for ``criterion="cv"``. None is R².
     max_nodes : int, default=20_000_000
-        Best subset's budget. When it runs out, the best model found is kept, with a warning.
+        The most nodes that best subset visits. It then keeps the best model found, and warns.
     fit_intercept, tol, weight_type
         As for :class:`SweepOLSRegressor`.
     verbose : int, default=0
@@ -150,7 +130,7 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **params: Any
     ) -> Self:
-        """Select the features.
+        """Select the features, and return the estimator.
 
         Parameters
         ----------
@@ -164,10 +144,6 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
             Labels for the splitter.
         **params
             Other metadata for the splitter, when metadata routing is enabled.
-
-        Returns
-        -------
-        self
         """
         check_choice("criterion", self.criterion, criteria.CRITERIA)
         if self.criterion == "pvalue" and self.method == "best_subset":
@@ -181,8 +157,8 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
         criterion = self._criterion(full.fit, folds)
         with self._search(full) as search:
             size = self._size(len(search.fixed), int(search.fixed.sum()))
-            outcome = self._checked(search.select(criterion, size, folds), size)
-        self._adopt(outcome, full, rows, criterion.name)
+            outcome = self._enforce_size(search.select(criterion, size, folds), size)
+        self._adopt_selection(outcome, full, rows, criterion.name)
         return self
 
     def __sklearn_tags__(self) -> Tags:
@@ -198,11 +174,8 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
             return criteria.CrossValidation(fit, folds)
         if self.criterion == "pvalue":
             alpha = np.asarray(self.alpha)
-            if (
-                alpha.shape != (2,)
-                or alpha.dtype.kind not in "fi"
-                or not 0 < alpha[0] <= alpha[1] <= 1
-            ):
+            is_pair = alpha.shape == (2,) and alpha.dtype.kind in "fi"
+            if not (is_pair and 0 < alpha[0] <= alpha[1] <= 1):
                 raise ValueError(
                     "alpha must be the p-values to enter and to leave, with 0 < enter <= leave "
                     f"<= 1, but is {self.alpha!r}."
@@ -218,18 +191,16 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
         if isinstance(wanted, str):
             check_choice("n_features_to_select", wanted, ("auto",))
             return None
-        if (
-            not isinstance(wanted, numbers.Integral)
-            and isinstance(wanted, numbers.Real)
-            and 0 < float(wanted) <= 1
-        ):
+        is_fraction = isinstance(wanted, numbers.Real) and not isinstance(wanted, numbers.Integral)
+        if is_fraction and 0 < wanted <= 1:
             return max(int(n_terms * float(wanted)), n_fixed, 1)
         check_count("n_features_to_select", wanted, n_fixed)
         return int(wanted)
 
-    def _checked(self, outcome: Outcome, size: int | None) -> Outcome:
-        """Say when the size is not the one that was asked for, or that the criterion chose."""
-        chosen, wanted = outcome.chosen, self.min_features_to_select if size is None else size
+    def _enforce_size(self, outcome: Outcome, size: int | None) -> Outcome:
+        """Warn if the rank or the minimum decided the size. Keep one term if any is wanted."""
+        chosen = outcome.chosen
+        wanted = self.min_features_to_select if size is None else size
         if chosen.size < wanted:
             warn(
                 f"Only {chosen.size} of the {wanted} terms asked for add to the rank and leave "
