@@ -17,8 +17,9 @@ from sweepreg._warning import warn
 KINDS = ("observed", "residuals", "qq", "scale_location", "leverage")
 
 _MOST_POINTS = 5000
-_GRID = 160
-_LABELLED = 3
+_GRID_SIDE = 160
+_MOST_LABELS = 3
+_CONTOUR_END = 0.999  # the leverage at which the contours of Cook's distance stop
 _GUIDE: dict[str, Any] = {"color": "0.35", "linewidth": 1, "linestyle": "--"}
 
 
@@ -61,8 +62,12 @@ class DiagnosticsDisplay:
         labels: Any = None,
         target_name: str = "y",
     ) -> None:
-        self.fitted, self.residuals, self.standardized = fitted, residuals, standardized
-        self.leverage, self.cooks_distance, self.rank = leverage, cooks_distance, rank
+        self.fitted = fitted
+        self.residuals = residuals
+        self.standardized = standardized
+        self.leverage = leverage
+        self.cooks_distance = cooks_distance
+        self.rank = rank
         self.labels = pd.RangeIndex(len(fitted)) if labels is None else pd.Index(labels)
         self.target_name = target_name
 
@@ -96,13 +101,12 @@ class DiagnosticsDisplay:
         -------
         DiagnosticsDisplay
         """
-        pyplot()
-        fitted = model_of(model)
-        fit = fitted.fit
-        rows = fitted.rows(X, y, sample_weight)
-        if target not in range(count := rows.layout.n_targets) and (
-            count > 1 or target is not None
-        ):
+        pyplot()  # a missing matplotlib should fail before the pass over the rows
+        model = model_of(model)
+        fit = model.fit
+        rows = model.rows(X, y, sample_weight)
+        count = rows.layout.n_targets
+        if target not in range(count) and (count > 1 or target is not None):
             raise ValueError(
                 f"The model has {count} target(s). Pass target, from 0 to {count - 1}."
             )
@@ -114,19 +118,18 @@ class DiagnosticsDisplay:
             measures = {"standardized": standardized_errors(fit, placement, k)}
             if kind == "all" and not placement.are_training_rows:
                 warn("These are not the training rows, so there is no plot of leverage.")
-        counted, index = placement.precisions > 0, index_of(X, y)
+        counted = placement.precisions > 0
+        index = index_of(X, y)
+        plotted = measures.keys() & {"standardized", "leverage", "cooks_distance"}
         residuals = placement.residuals[:, k]
         name = y.columns[k] if isinstance(y, pd.DataFrame) else getattr(y, "name", None)
         display = cls(
             fitted=(rows.Y[:, k] - residuals)[counted],
             residuals=residuals[counted],
-            **{
-                key: measures[key][counted]
-                for key in measures.keys() & {"standardized", "leverage", "cooks_distance"}
-            },
+            **{key: measures[key][counted] for key in plotted},
             rank=fit.solution.rank,
             labels=np.flatnonzero(counted) if index is None else index[counted],
-            target_name=f"{name or 'y'}{' (transformed)' if fitted.design.target_steps else ''}",
+            target_name=f"{name or 'y'}{' (transformed)' if model.design.target_steps else ''}",
         )
         return display.plot(kind, ax=ax)
 
@@ -154,7 +157,8 @@ class DiagnosticsDisplay:
         axes = _new_axes(len(kinds)) if ax is None else np.ravel(ax).tolist()
         if len(axes) != len(kinds):
             raise ValueError(f"There are {len(kinds)} plots to draw, but ax has {len(axes)} axes.")
-        self.axes_, self.figure_ = dict(zip(kinds, axes, strict=True)), axes[0].figure
+        self.axes_ = dict(zip(kinds, axes, strict=True))
+        self.figure_ = axes[0].figure
         for one, axis in self.axes_.items():
             getattr(self, f"_draw_{one}")(axis)
         return self
@@ -163,54 +167,55 @@ class DiagnosticsDisplay:
         self._scatter(ax, self.fitted, self.fitted + self.residuals, np.abs(self.residuals))
         ax.axline((self.fitted[0],) * 2, slope=1, **_GUIDE)
         name = self.target_name
-        _describe(ax, "Observed against predicted", f"Predicted {name}", f"Observed {name}")
+        _set_titles(ax, "Observed against predicted", f"Predicted {name}", f"Observed {name}")
 
     def _draw_residuals(self, ax: Any) -> None:
         self._scatter(ax, self.fitted, self.residuals, np.abs(self.residuals))
         ax.axhline(0, **_GUIDE)
         _trend(ax, self.fitted, self.residuals)
-        _describe(ax, "Residuals against fitted", f"Fitted {self.target_name}", "Residual")
+        _set_titles(ax, "Residuals against fitted", f"Fitted {self.target_name}", "Residual")
 
     def _draw_qq(self, ax: Any) -> None:
         count = int(np.isfinite(self.standardized).sum())
         quantiles = np.full(len(self.standardized), np.nan)
-        quantiles[np.argsort(self.standardized)[:count]] = special.ndtri(
-            (np.arange(count) + 0.5) / count
-        )
+        order = np.argsort(self.standardized)[:count]
+        quantiles[order] = special.ndtri((np.arange(count) + 0.5) / count)
         self._scatter(ax, quantiles, self.standardized, np.abs(self.standardized))
         ax.axline((0, 0), slope=1, **_GUIDE)
-        _describe(ax, "Normal Q-Q", "Normal quantile", "Standardized residual")
+        _set_titles(ax, "Normal Q-Q", "Normal quantile", "Standardized residual")
 
     def _draw_scale_location(self, ax: Any) -> None:
         roots = np.sqrt(np.abs(self.standardized))
         self._scatter(ax, self.fitted, roots, roots)
         _trend(ax, self.fitted, roots)
-        _describe(ax, "Scale-location", f"Fitted {self.target_name}", "√|standardized residual|")
+        _set_titles(ax, "Scale-location", f"Fitted {self.target_name}", "√|standardized residual|")
 
     def _draw_leverage(self, ax: Any) -> None:
-        leverage, distances = np.asarray(self.leverage), np.asarray(self.cooks_distance)
+        leverage = np.asarray(self.leverage)
+        distances = np.asarray(self.cooks_distance)
         self._scatter(ax, leverage, self.standardized, distances)
         if full := int((leverage == 1).sum()):
             ax.plot(1, 0, "x", color="C3")
         ax.axhline(0, **_GUIDE)
         ax.set(xlim=(0, ax.get_xlim()[1]), ylim=ax.get_ylim())
-        grid = np.linspace(0, min(ax.get_xlim()[1], 0.999), 200)[1:]
+        grid = np.linspace(0, min(ax.get_xlim()[1], _CONTOUR_END), 200)[1:]
         for distance, style in ((0.5, ":"), (1, "--")):
             bound = np.sqrt(distance * self.rank * (1 - grid) / grid)
             if bound[-1] < np.abs(ax.get_ylim()).max():
-                x, y = np.r_[grid, np.nan, grid], np.r_[bound, np.nan, -bound]
+                x = np.r_[grid, np.nan, grid]
+                y = np.r_[bound, np.nan, -bound]
                 ax.plot(x, y, style, color="C3", linewidth=1, label=f"Cook's distance {distance}")
                 ax.legend(loc="lower right", fontsize="small", framealpha=0.3)
         largest = np.max(distances, where=np.isfinite(distances), initial=0)
         title = f"Leverage (Cook's distance up to {largest:.2g})"
         label = f"Leverage (×: {full:,} at 1, with no residual)" if full else "Leverage"
-        _describe(ax, title, label, "Standardized residual")
+        _set_titles(ax, title, label, "Standardized residual")
 
     def _scatter(self, ax: Any, x: Array, y: Array, extremity: Array) -> None:
         shown = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
         if len(shown) <= _MOST_POINTS:
-            size, alpha = (22, 0.8) if len(shown) < 200 else (9, 0.45)
-            ax.scatter(x[shown], y[shown], s=size, alpha=alpha, linewidths=0)
+            style = {"s": 22, "alpha": 0.8} if len(shown) < 200 else {"s": 9, "alpha": 0.45}
+            ax.scatter(x[shown], y[shown], linewidths=0, **style)
         else:
             chosen, counts = _one_per_cell(x[shown], y[shown])
             shade = np.log(counts) / np.log(max(counts.max(), 2))
@@ -222,10 +227,11 @@ class DiagnosticsDisplay:
     def _label_extremes(
         self, ax: Any, x: Array, y: Array, shown: Indices, extremity: Array
     ) -> None:
-        cut = max(len(shown) - _LABELLED, 0)
+        cut = max(len(shown) - _MOST_LABELS, 0)
         rows = shown[np.argpartition(extremity[shown], cut)[cut:]]
         rows = rows[np.argsort(-extremity[rows])]
-        across, up = ((v[rows] - v[shown].min()) / (np.ptp(v[shown]) or 1) for v in (x, y))
+        across = (x[rows] - x[shown].min()) / (np.ptp(x[shown]) or 1)
+        up = (y[rows] - y[shown].min()) / (np.ptp(y[shown]) or 1)
         for i, row in enumerate(rows):
             covers = (np.abs(across[:i] - across[i]) < 0.15) & (np.abs(up[:i] - up[i]) < 0.04)
             if not covers.any():
@@ -249,22 +255,23 @@ def _new_axes(count: int) -> list[Any]:
     return [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 
-def _describe(ax: Any, title: str, x: str, y: str) -> None:
+def _set_titles(ax: Any, title: str, x: str, y: str) -> None:
     ax.set_title(title)
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
 
 
 def _cells(values: Array, count: int) -> Indices:
-    low, span = values.min(), np.ptp(values)
-    cells: Indices = np.minimum((values - low) * (count / (span or 1)), count - 1).astype(np.intp)
+    scaled = (values - values.min()) * (count / (np.ptp(values) or 1))
+    cells: Indices = np.minimum(scaled, count - 1).astype(np.intp)
     return cells
 
 
 def _one_per_cell(x: Array, y: Array) -> tuple[Indices, Indices]:
     """Pick a point from every occupied cell of a fine grid, and count the cell's points."""
-    cells = _cells(x, _GRID) * _GRID + _cells(y, _GRID)
-    counts, chosen = np.bincount(cells), np.zeros(_GRID**2, dtype=np.intp)
+    cells = _cells(x, _GRID_SIDE) * _GRID_SIDE + _cells(y, _GRID_SIDE)
+    counts = np.bincount(cells)
+    chosen = np.zeros(len(counts), dtype=np.intp)
     chosen[cells] = np.arange(len(cells))
     occupied = np.flatnonzero(counts)
     occupied = occupied[np.argsort(counts[occupied], kind="stable")]
@@ -274,7 +281,8 @@ def _one_per_cell(x: Array, y: Array) -> tuple[Indices, Indices]:
 def _trend(ax: Any, x: Array, y: Array) -> None:
     """Join the means of bins that hold equal numbers of rows."""
     known = np.isfinite(y)
-    x, y = x[known], y[known]
+    x = x[known]
+    y = y[known]
     if (bins := min(int(len(x) ** 0.5 / 2), 20)) >= 3:
         edges = np.quantile(x[:: len(x) // 20_000 + 1], np.linspace(0, 1, bins + 1)[1:-1])
         which = edges.searchsorted(x)

@@ -14,7 +14,7 @@ _MOST_LABELS = 45
 def plot_path(model: FittedModel, ax: Any) -> Any:
     assert model.selection is not None
     assert model.design.support is not None
-    path, score_name = model.selection
+    path = model.selection.path
     support = mask_of(model.design.support, model.design.n_inputs)
     scores = path["score"]
     count = len(scores)
@@ -24,10 +24,8 @@ def plot_path(model: FittedModel, ax: Any) -> Any:
     steps = np.arange(count)
     ax.plot(steps, scores, marker="o", markersize=4)
     if "score_std" in path:
-        spread = path["score_std"]
-        ax.fill_between(
-            steps, scores - spread, scores + spread, alpha=0.15, label="± 1 sd of folds"
-        )
+        std = path["score_std"]
+        ax.fill_between(steps, scores - std, scores + std, alpha=0.15, label="± 1 sd of folds")
     for chosen in np.flatnonzero((path["support"] == support).all(axis=1))[-1:]:
         ax.axvline(chosen, color="C3", linestyle="--", linewidth=1, label="selected")
         ax.legend()
@@ -42,7 +40,7 @@ def plot_path(model: FittedModel, ax: Any) -> Any:
         fontsize="small",
         parse_math=False,
     )
-    ax.set(xlabel="Change (terms in the model)", ylabel=score_name)
+    ax.set(xlabel="Change (terms in the model)", ylabel=model.selection.score_name)
     return ax
 
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from sweepreg._numerics.tolerances import RESOLVED
+
 ALIAS_HEADINGS = {
     "extrinsic": "Aliases found in the data",
     "intrinsic": "Dummy traps, which are routine",
@@ -19,8 +21,6 @@ ALIAS_HEADINGS = {
 _WIDTH = 80
 _MOST_ROWS = 500
 _LONGEST_EQUATION = 220
-# Residuals of less than this share of a column are rounding, and not worth a mention.
-_EXACT = 1e-12
 
 _STYLE = """
 .sweepreg {font-size: 13px; max-width: 62em; line-height: 1.4}
@@ -44,12 +44,14 @@ _STYLE = """
 class Aliases(NamedTuple):
     kind: str
     names: list[str]
-    equations: list[tuple[str, float]]
-    """Of the first few, each with its residual as a share of the column."""
+    equations: list[str]
+    """Of the first few columns."""
+    shares: list[float]
+    """Each equation's residual, as a share of its column's norm."""
 
     @property
     def is_routine(self) -> bool:
-        """Whether the equations would only bury what matters."""
+        """Whether these are so many dummy traps that their equations would bury the rest."""
         return self.kind == "intrinsic" and len(self.names) > 5
 
 
@@ -119,9 +121,8 @@ def as_html(page: Page) -> str:
     for section in page.aliases:
         items = "".join(f"<li>{_tag('code', line)}</li>" for line in _equation_lines(section))
         heading = _tag("summary", _heading(section))
-        parts.append(
-            f"<details{'' if section.is_routine else ' open'}>{heading}<ul>{items}</ul></details>"
-        )
+        state = "" if section.is_routine else " open"
+        parts.append(f"<details{state}>{heading}<ul>{items}</ul></details>")
     return "".join([*parts, *(_tag("p", note) for note in page.notes), "</div>"])
 
 
@@ -150,9 +151,8 @@ def _figures(page: Page) -> list[tuple[str, str]]:
 def _table(page: Page) -> list[list[str]]:
     tail = 50 * (1 - page.level)
     table = [["", "estimate", "std error", "t", "p", f"{tail:.4g}%", f"{100 - tail:.4g}%", "VIF"]]
-    for name, row in zip(
-        page.coefficients.index[:_MOST_ROWS], page.coefficients.to_dict("records"), strict=False
-    ):
+    shown = page.coefficients[:_MOST_ROWS]
+    for name, row in zip(shown.index, shown.to_dict("records"), strict=True):
         if row["aliased"] and not page.aliased_have_estimates:
             table.append([name, "aliased ", *[""] * 6])
             continue
@@ -165,7 +165,7 @@ def _table(page: Page) -> list[list[str]]:
                 _p_value(row["p_value"]),
                 _estimate(row["ci_low"]),
                 _estimate(row["ci_high"]),
-                _inflation(row["vif"]),
+                _vif(row["vif"]),
             ]
         )
     return table
@@ -186,11 +186,11 @@ def _heading(section: Aliases) -> str:
 
 
 def _equation_lines(section: Aliases) -> Iterator[str]:
-    for text, share in section.equations:
+    for text, share in zip(section.equations, section.shares, strict=True):
         if len(text) > _LONGEST_EQUATION:
             end = max(text.rfind(sign, 0, _LONGEST_EQUATION) for sign in (" + ", " - "))
             text = f"{text[: end + 3 if end > 0 else _LONGEST_EQUATION]}..."
-        yield text + (f"  (but for {share:.0e} of its norm)" if share > _EXACT else "")
+        yield text + (f"  (but for {share:.0e} of its norm)" if share > RESOLVED else "")
     if (hidden := len(section.names) - len(section.equations)) > 0:
         yield f"and {hidden:,} more in .{'near_aliases' if section.kind == 'near' else 'aliases'}"
 
@@ -200,18 +200,18 @@ def _number(value: float, style: str) -> str:
 
 
 def _estimate(value: float) -> str:
-    size = abs(value)
-    if size == 0:
+    magnitude = abs(value)
+    if magnitude == 0:
         return "0"
-    if not 1e-3 <= size < 1e7:
+    if not 1e-3 <= magnitude < 1e7:
         return _number(value, ".2e")
-    return f"{value:.{min(max(4 - int(np.floor(np.log10(size))), 0), 5)}f}"
+    return f"{value:.{min(max(4 - int(np.floor(np.log10(magnitude))), 0), 5)}f}"
 
 
-def _inflation(factor: float) -> str:
-    if np.isnan(factor):
+def _vif(vif: float) -> str:
+    if np.isnan(vif):
         return ""
-    return format(factor, ".1f" if factor < 1e3 else ".0f" if factor < 1e5 else ".0e")
+    return format(vif, ".1f" if vif < 1e3 else ".0f" if vif < 1e5 else ".0e")
 
 
 def _p_value(p: float) -> str:

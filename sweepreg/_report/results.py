@@ -16,7 +16,8 @@ from sweepreg._inference import Covariance, Dependence, blocks_of, collinearity,
 from sweepreg._model import Fit, FittedModel, as_rows, equation, estimable, fitted_values, two_sided
 from sweepreg._numerics import Array, Indices, ratio
 from sweepreg._reduce import refuse_if_too_large
-from sweepreg._report import rendering
+from sweepreg._report import notes, rendering
+from sweepreg._solve import residual_df
 
 _MOST_EQUATIONS_SHOWN = 50
 
@@ -44,14 +45,15 @@ class Summary:
 
         The first row is ``intercept``, or ``(intercept)`` if a feature has that name.
         """
-        estimates, errors = self._fit.estimates.parameters[self._target], self._errors
-        t, margins = ratio(estimates, errors), self._quantile * errors
+        estimates = self._fit.estimates.parameters[self._target]
+        t = ratio(estimates, self._std_errors)
+        margins = self._critical_t * self._std_errors
         inflation = collinearity.variance_inflation(self._fit.solution)
         if self._fit.departs_from_sweep:
             inflation[~self.identified.to_numpy()] = np.nan
         columns = {
             "estimate": estimates,
-            "std_error": errors,
+            "std_error": self._std_errors,
             "t": t,
             "p_value": two_sided(t, self._covariance.df),
             "ci_low": estimates - margins,
@@ -73,13 +75,16 @@ class Summary:
     @property
     def covariance(self) -> pd.DataFrame:
         """The covariance of the coefficients: NaN wherever their standard errors are."""
-        solution, count = self._fit.solution, len(self._names)
+        solution = self._fit.solution
+        count = len(self._names)
         refuse_if_too_large(count - 1)
         matrix = np.full((count, count), np.nan)
         matrix[np.ix_(solution.kept, solution.kept)] = self._covariance.between(
             solution.inverse_root.T
         )
-        matrix[np.isnan(self._errors)] = matrix[:, np.isnan(self._errors)] = np.nan
+        undefined = np.isnan(self._std_errors)
+        matrix[undefined] = np.nan
+        matrix[:, undefined] = np.nan
         return pd.DataFrame(matrix, index=self._names, columns=self._names)
 
     @property
@@ -88,14 +93,14 @@ class Summary:
 
         ``"intrinsic"`` is a dummy trap: the column follows from the constant and from earlier
         columns of its own term. ``"extrinsic"`` is any other, and so a finding about the data.
-        The kind is ``"unknown"`` where the terms are. ``"rounding"`` is a column that is only
-        what rounding left of a zero.
+        Without terms, from a pipeline or `feature_groups`, the kind is ``"unknown"``.
+        ``"rounding"`` is a column that is only what rounding left of a zero.
         """
         return self._equations(self._aliases).assign(kind=[alias.kind for alias in self._aliases])
 
     @property
     def near_aliases(self) -> pd.DataFrame:
-        """By kept feature that earlier ones all but explain: ``equation`` and ``residual``.
+        """By kept feature that earlier ones nearly explain: ``equation`` and ``residual``.
 
         The residual is a share of the column's centred norm, and below 0.001.
         """
@@ -110,42 +115,10 @@ class Summary:
     @property
     def notes(self) -> list[str]:
         """What a reader should know before relying on the figures."""
-        fit, statistics, notes = self._fit, self._statistics, list(self._notes)
-        if not fit.settings.fit_intercept:
-            notes.append(
-                "There is no intercept, but the columns span the constant, so R² and F are centred."
-                if fit.solution.spans_constant
-                else "There is no intercept, so R² and F are uncentred: they compare with y = 0."
-            )
-        if fit.solution.rank < fit.layout.n_parameters and fit.solution.aliases.is_dust.any():
-            notes.append(
-                "Columns that are only rounding are tiny beside the others, and have no clear "
-                "effect. If they are real, rescale them or pass tol=0."
-            )
-        if fit.settings.positive:
-            notes.append(
-                "The coefficients are constrained by positive=True. Classical inference does not "
-                "hold under constraints, so there are no standard errors, tests or intervals."
-            )
-        elif statistics["df_resid"] <= 0:
-            notes.append("There are no residual degrees of freedom, and so no inference.")
-        elif statistics["rss"] == 0:
-            notes.append("The fit is perfect: the residuals are no more than rounding.")
-        elif self._covariance.matrix is not None:
-            notes.append(
-                f"Tests and intervals follow the {self.cov_type} covariance, on "
-                f"{self._covariance.df:,g} degrees of freedom. Sums of squares stay classical."
-            )
-            if note := self._full_leverage_note():
-                notes.append(note)
-            elif statistics["df_model"] > self._covariance.df:
-                notes.append(
-                    f"There are too few clusters to test more than {self._covariance.df:g} "
-                    "restrictions at once. The overall F is NaN; the t tests are unaffected."
-                )
-            elif np.isnan([statistics["f"], *self._errors[self.identified.to_numpy()]]).any():
-                notes.append("Where this covariance has no positive variance, results are NaN.")
-        return notes
+        on_inference = notes.on_inference(
+            self._fit, self._covariance, self.cov_type, self._statistics, self._std_errors
+        )
+        return [*self._notes, *notes.on_fit(self._fit), *on_inference]
 
     def anova(self, kind: str = "sequential") -> pd.DataFrame:
         """Test each term.
@@ -201,27 +174,21 @@ class Summary:
         values = np.asarray(value, dtype=np.float64).ravel()
         if len(values) not in (1, len(weights)) or not np.isfinite([*values, weights.sum()]).all():
             raise ValueError(f"L and value must be finite, with 1 or {len(weights)} values.")
-        if not (estimable := hypotheses.estimable(self._fit.solution, weights)).all():
+        if not (is_estimable := hypotheses.estimable(self._fit.solution, weights)).all():
             raise ValueError(
-                f"Restriction {estimable.argmin()} is not estimable: its value depends on which "
+                f"Restriction {is_estimable.argmin()} is not estimable: its value depends on which "
                 "aliased column was dropped. It must respect the equations in .aliases, as a "
                 "difference between two levels of a variable does."
             )
         values = np.broadcast_to(values, len(weights))
         chosen = hypotheses.independent_restrictions(weights, values)
         test = self._tester.linear(weights[chosen], values[chosen])
-        result = {
-            "f": test.f,
-            "df": test.df,
-            "df_resid": self._covariance.df,
-            "p_value": test.p_value,
-        }
+        df_resid = self._covariance.df
+        result = {"f": test.f, "df": test.df, "df_resid": df_resid, "p_value": test.p_value}
         if len(weights) == 1:
             direction, estimate = self._tester.evaluate(weights)
-            result |= {
-                "estimate": estimate[0],
-                "std_error": self._covariance.variances(direction)[0] ** 0.5,
-            }
+            result["estimate"] = estimate[0]
+            result["std_error"] = self._covariance.variances(direction)[0] ** 0.5
         return pd.Series(result, dtype=float)
 
     def predict(
@@ -250,7 +217,7 @@ class Summary:
         design = self._model.design
         features = design.columns(design.inputs(X))
         rows = as_rows(features, fit.layout.n_targets, fit.layout.intercept)
-        noise = self._noise(sample_weight, len(rows)) if interval == "prediction" else 0.0
+        noise = self._error_variance(sample_weight, len(rows)) if interval == "prediction" else 0.0
         predictions = fitted_values(fit, features, fit.estimates.parameters)[:, self._target]
         variances = np.empty(len(rows))
         for index in blocks_of(len(rows), fit):
@@ -260,11 +227,10 @@ class Summary:
                 predictions[index] = -residuals[:, self._target]
         obeyed = estimable(fit, features)
         if not obeyed.all():
-            predictions[~obeyed] = fitted_values(fit, features, fit.predicting)[
-                ~obeyed, self._target
-            ]
+            fallback = fitted_values(fit, features, fit.predicting)
+            predictions[~obeyed] = fallback[~obeyed, self._target]
         variances[~obeyed] = np.nan
-        margins = self._quantile * np.sqrt(variances + noise)
+        margins = self._critical_t * np.sqrt(variances + noise)
         columns = {
             "prediction": predictions,
             "std_error": np.sqrt(variances),
@@ -295,7 +261,7 @@ class Summary:
         return hypotheses.Tester(self._fit, self._target, self._covariance)
 
     @property
-    def _quantile(self) -> float:
+    def _critical_t(self) -> float:
         return -float(special.stdtrit(self._covariance.df, (1 - self.level) / 2))
 
     @cached_property
@@ -304,13 +270,13 @@ class Summary:
         return [_unused("intercept", names), *names] if self._fit.settings.fit_intercept else names
 
     @cached_property
-    def _errors(self) -> Array:
-        errors: Array = self._fit.estimates.std_errors[self._target].copy()
+    def _std_errors(self) -> Array:
+        stderr: Array = self._fit.estimates.std_errors[self._target].copy()
         if self._covariance.matrix is not None:
             solution = self._fit.solution
             robust = np.sqrt(self._covariance.variances(solution.inverse_root.T))
-            errors[solution.kept] = np.where(np.isnan(errors[solution.kept]), np.nan, robust)
-        return errors
+            stderr[solution.kept] = np.where(np.isnan(stderr[solution.kept]), np.nan, robust)
+        return stderr
 
     @cached_property
     def _aliases(self) -> list[Dependence]:
@@ -319,19 +285,25 @@ class Summary:
 
     @cached_property
     def _statistics(self) -> dict[str, float]:
-        fit, k, estimates = self._fit, self._target, self._fit.estimates
-        n, df_resid, rss, r2 = fit.n, estimates.df_resid[k], estimates.rss[k], estimates.r2[k]
-        constant, test = int(fit.solution.spans_constant), self._tester.overall()
-        rank = n - df_resid if fit.settings.positive else fit.solution.rank
+        fit = self._fit
+        estimates = fit.estimates
+        df_resid = estimates.df_resid[self._target]
+        rss = estimates.rss[self._target]
+        r2 = estimates.r2[self._target]
+        rank = fit.n - df_resid if fit.settings.positive else fit.solution.rank
+        null_rank = int(fit.solution.spans_constant)
+        test = self._tester.overall()
         log_likelihood, aic, bic = map(float, fit.information_criteria(rss, np.array(rank)))
         return {
-            "n": n,
-            "df_model": max(rank - constant, 0),
+            "n": fit.n,
+            "df_model": max(rank - null_rank, 0),
             "df_resid": df_resid,
             "rss": rss,
-            "sigma": estimates.sigma2[k] ** 0.5,
+            "sigma": estimates.sigma2[self._target] ** 0.5,
             "r2": r2,
-            "adj_r2": 1 - (1 - r2) * (n - constant) / df_resid if df_resid else np.nan,
+            "adj_r2": 1 - (1 - r2) * residual_df(fit.n, null_rank) / df_resid
+            if df_resid
+            else np.nan,
             "f": test.f,
             "f_p_value": test.p_value,
             "log_likelihood": log_likelihood,
@@ -340,26 +312,15 @@ class Summary:
             "condition_number": collinearity.condition_number(fit.solution),
         }
 
-    def _full_leverage_note(self) -> str | None:
-        unknown = self._covariance.unknown
-        if unknown is None or not len(unknown):
-            return None
-        count = self._covariance.rests_on_unknown(self._fit.solution.inverse_root.T).sum()
-        return (
-            f"{len(unknown):,} row(s) have leverage 1: their residual is 0 whatever their "
-            f"variance. The {count:,} coefficient(s) that depend on them have no {self.cov_type} "
-            "standard error."
-        )
-
-    def _noise(self, sample_weight: Any, count: int) -> Array | float:
+    def _error_variance(self, sample_weight: Any, count: int) -> Array | float:
         """Return the variance of new observations about their mean."""
-        fit, products = self._fit, self._fit.solution.products
+        products = self._fit.solution.products
         if self.cov_type != "classical":
             raise ValueError(
                 "A prediction interval needs the classical covariance, since a robust one has no "
                 "model of a new row's variance. Use interval='confidence'."
             )
-        if fit.settings.weight_type == "frequency":
+        if self._fit.settings.weight_type == "frequency":
             return self._covariance.sigma2
         if (weights := read_weights(sample_weight, count)) is not None:
             return ratio(self._covariance.sigma2, weights)
@@ -375,10 +336,8 @@ class Summary:
             L = L.to_dict("records")
         rows = [L] if isinstance(L, Mapping | pd.Series) else list(L)
         if rows and all(isinstance(row, Mapping | pd.Series) for row in rows):
-            weights, find = (
-                np.zeros((len(rows), len(self._names))),
-                ColumnFinder(self._names, len(self._names), "L"),
-            )
+            weights = np.zeros((len(rows), len(self._names)))
+            find = ColumnFinder(self._names, len(self._names), "L")
             for out, row in zip(weights, rows, strict=True):
                 out[find(row.keys())] = [row[name] for name in row.keys()]  # noqa: SIM118
             return weights
@@ -396,7 +355,8 @@ class Summary:
         return weights
 
     def _equations(self, found: list[Dependence]) -> pd.DataFrame:
-        names, layout = self._model.design.column_names, self._fit.layout
+        names = self._model.design.column_names
+        layout = self._fit.layout
         texts = [equation(one.column, one.coefs, one.sources, names, layout) for one in found]
         index = [self._names[one.column] for one in found]
         return pd.DataFrame({"equation": texts}, index=index, dtype=object)
@@ -405,26 +365,24 @@ class Summary:
         near = [one._replace(kind="near") for one in collinearity.near_aliases(self._fit.solution)]
         sections = []
         for kind in rendering.ALIAS_HEADINGS:
-            found = [one for one in self._aliases + near if one.kind == kind]
-            shown = found[:_MOST_EQUATIONS_SHOWN]
-            equations = zip(
-                self._equations(shown).equation, (one.share for one in shown), strict=True
-            )
-            sections.append(
-                rendering.Aliases(kind, [self._names[one.column] for one in found], list(equations))
-            )
+            if found := [one for one in self._aliases + near if one.kind == kind]:
+                names = [self._names[one.column] for one in found]
+                shown = found[:_MOST_EQUATIONS_SHOWN]
+                texts = self._equations(shown).equation.tolist()
+                sections.append(rendering.Aliases(kind, names, texts, [one.share for one in shown]))
         return rendering.Page(
             self.cov_type,
             self.level,
             self._statistics,
             self.coefficients.assign(identified=self.identified),
             self._fit.departs_from_sweep,
-            [section for section in sections if section.names],
+            sections,
             self.notes,
         )
 
 
 def _unused(label: str, taken: Any) -> str:
+    """Put parentheses around one of our labels until no feature or term has it."""
     while label in taken:
         label = f"({label})"
     return label

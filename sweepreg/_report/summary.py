@@ -1,4 +1,4 @@
-"""The `summary` function: it settles the covariance once, and the `Summary` follows it."""
+"""The `summary` function: it checks the options, computes the covariance and builds a `Summary`."""
 
 import numbers
 from dataclasses import replace
@@ -6,10 +6,11 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 
-from sweepreg._design import FeatureGroups, check_choice, cluster_codes, selects_by_target
+from sweepreg._design import FeatureGroups, check_choice, cluster_codes
 from sweepreg._inference import Covariance, covariance, place
-from sweepreg._model import Fit, FittedModel, model_of
+from sweepreg._model import Fit, model_of
 from sweepreg._reduce import Rows
+from sweepreg._report.notes import on_full_leverage, on_model
 from sweepreg._report.results import Summary
 from sweepreg._warning import warn
 
@@ -38,7 +39,7 @@ def summary(
     cov : {"classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, default="classical"
         The covariance that all tests and intervals follow. ``"cluster"`` has the correction
         G/(G-1)·(n-1)/(n-k), and t on G-1 degrees of freedom. ``"HAC"`` has Bartlett weights,
-        no prewhitening and no small-sample factor, and takes the rows to be in time order.
+        no prewhitening and no small-sample correction, and takes the rows to be in time order.
     clusters : array-like of shape (n_samples,) or (n_samples, 2), default=None
         Labels for ``cov="cluster"``, or the names of one or two columns of X. Two-way
         clustering takes its degrees of freedom from the smaller G.
@@ -73,18 +74,14 @@ def summary(
         raise ValueError(f"level must be between 0 and 1, such as 0.95, but is {level!r}.")
     fitted = model_of(model)
     fit = fitted.fit
-    fitted = replace(
-        fitted, design=fitted.design.grouped(feature_groups, fitted.design.input_names)
-    )
-    notes = _notes_on(fitted)
+    design = fitted.design.grouped(feature_groups, fitted.design.input_names)
+    fitted = replace(fitted, design=design)
+    notes = list(on_model(fitted))
 
     if cov == "classical":
         covariances = covariance.classical(fit)
-        if (
-            X is not None
-            and y is not None
-            and not place(fit, fitted.rows(X, y, sample_weight)).are_training_rows
-        ):
+        has_rows = X is not None and y is not None
+        if has_rows and not place(fit, fitted.rows(X, y, sample_weight)).are_training_rows:
             notes.append(
                 "X, y and sample_weight are not the data that the model was fitted on. The summary "
                 "describes the training data, and makes no use of these rows."
@@ -101,38 +98,15 @@ def summary(
         covariances, cov = _robust(fit, fitted.rows(X, y, sample_weight), X, cov, clusters, lags)
 
     summaries = [Summary(fitted, notes, k, one, cov, level) for k, one in enumerate(covariances)]
-    if note := summaries[0]._full_leverage_note():
+    if note := on_full_leverage(fit, covariances[0], cov):
         warn(note)
     return summaries if len(summaries) > 1 else summaries[0]
-
-
-def _notes_on(model: FittedModel) -> list[str]:
-    design = model.design
-    notes = []
-    if design.steps and design.given_names is None and design.traced_names is None:
-        notes.append(
-            "The column names could not be recovered from the pipeline, so they are x0, x1, ... "
-            "Give each step a get_feature_names_out (for a FunctionTransformer, "
-            "feature_names_out='one-to-one')."
-        )
-    if model.selection is not None or any(map(selects_by_target, design.steps)):
-        notes.append(
-            "The features were selected using y. The p-values and intervals take no account "
-            "of the selection, and so overstate the evidence."
-        )
-    if design.target_steps:
-        notes.append("All figures are on the scale of the transformed target.")
-    if model.fit.solution.reordered:
-        notes.append(
-            "The rank is not clear-cut from left to right, so the columns were taken strongest "
-            "first. An aliased column may depend on later ones."
-        )
-    return notes
 
 
 def _robust(
     fit: Fit, rows: Rows, X: Any, cov: str, clusters: Any, lags: Any
 ) -> tuple[list[Covariance], str]:
+    """Return each target's sandwich covariance, and the name to show for it."""
     if cov == "cluster":
         codes = cluster_codes(clusters, X, rows)
         return covariance.clustered(fit, rows, codes), "two-way cluster" if codes[1:] else cov

@@ -1,0 +1,87 @@
+"""The notes of a summary: what a reader should know before relying on its figures."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from sweepreg._design import selects_by_target
+from sweepreg._inference import Covariance
+from sweepreg._model import Fit, FittedModel
+from sweepreg._numerics import Array
+
+
+def on_model(model: FittedModel) -> Iterator[str]:
+    """Yield the notes on how the columns were named, selected and ordered."""
+    design = model.design
+    if design.steps and design.given_names is None and design.traced_names is None:
+        yield (
+            "The column names could not be recovered from the pipeline, so they are x0, x1, ... "
+            "Give each step a get_feature_names_out (for a FunctionTransformer, "
+            "feature_names_out='one-to-one')."
+        )
+    if model.selection is not None or any(map(selects_by_target, design.steps)):
+        yield (
+            "The features were selected using y. The p-values and intervals take no account "
+            "of the selection, and so overstate the evidence."
+        )
+    if design.target_steps:
+        yield "All figures are on the scale of the transformed target."
+    if model.fit.solution.reordered:
+        yield (
+            "The rank is not clear-cut from left to right, so the columns were taken strongest "
+            "first. An aliased column may depend on later ones."
+        )
+
+
+def on_fit(fit: Fit) -> Iterator[str]:
+    if not fit.settings.fit_intercept:
+        yield (
+            "There is no intercept, but the columns span the constant, so R² and F are centred."
+            if fit.solution.spans_constant
+            else "There is no intercept, so R² and F are uncentred: they compare with y = 0."
+        )
+    if fit.solution.rank < fit.layout.n_parameters and fit.solution.aliases.is_dust.any():
+        yield (
+            "Columns that are only rounding are tiny beside the others, and have no clear "
+            "effect. If they are real, rescale them or pass tol=0."
+        )
+
+
+def on_inference(
+    fit: Fit, covariance: Covariance, cov_type: str, statistics: dict[str, float], std_errors: Array
+) -> Iterator[str]:
+    if fit.settings.positive:
+        yield (
+            "The coefficients are constrained by positive=True. Classical inference does not "
+            "hold under constraints, so there are no standard errors, tests or intervals."
+        )
+    elif statistics["df_resid"] <= 0:
+        yield "There are no residual degrees of freedom, and so no inference."
+    elif statistics["rss"] == 0:
+        yield "The fit is perfect: the residuals are no more than rounding."
+    elif covariance.matrix is not None:
+        yield (
+            f"Tests and intervals follow the {cov_type} covariance, on "
+            f"{covariance.df:,g} degrees of freedom. Sums of squares stay classical."
+        )
+        if note := on_full_leverage(fit, covariance, cov_type):
+            yield note
+        elif statistics["df_model"] > covariance.df:
+            yield (
+                f"There are too few clusters to test more than {covariance.df:g} "
+                "restrictions at once. The overall F is NaN; the t tests are unaffected."
+            )
+        elif np.isnan([statistics["f"], *std_errors[~fit.solution.aliases.involved]]).any():
+            yield "Where this covariance has no positive variance, results are NaN."
+
+
+def on_full_leverage(fit: Fit, covariance: Covariance, cov_type: str) -> str | None:
+    unknown = covariance.unknown
+    if unknown is None or not len(unknown):
+        return None
+    count = covariance.rests_on_unknown(fit.solution.inverse_root.T).sum()
+    return (
+        f"{len(unknown):,} row(s) have leverage 1: their residual is 0 whatever their "
+        f"variance. The {count:,} coefficient(s) that depend on them have no {cov_type} "
+        "standard error."
+    )
