@@ -197,11 +197,14 @@ def peak_bytes(call):
 def test_extra_memory_stays_under_a_tenth_of_x(form):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((400_000, 25), dtype="f4" if form == "float32" else "f8")
-    y, weights, size = rng.normal(size=len(X)), rng.random(len(X)), X.nbytes
+    y = rng.normal(size=len(X))
+    weights = rng.random(len(X))
+    size = X.nbytes
     if form == "F":
         X = np.asfortranarray(X)
     elif form == "aliased":
-        X[:, 5], X[:, 7] = X[:, 1] - X[:, 2], X[:, 3] + 1e-7 * X[:, 7]
+        X[:, 5] = X[:, 1] - X[:, 2]
+        X[:, 7] = X[:, 3] + 1e-7 * X[:, 7]
     elif "frame" in form:
         X = pd.DataFrame(X).astype({0: "Float64", 1: int} if "mixed" in form else float)
     assert peak_bytes(lambda: SweepOLSRegressor(n_jobs=2).fit(X, y, weights)) < size / 10

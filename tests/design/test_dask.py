@@ -205,7 +205,8 @@ def test_predictions_stay_lazy(form, target):
     local = FRAME[NAMES] if isinstance(lazy, dd.DataFrame) else X
     model = SweepOLSRegressor().fit(local, target)
     with dask.config.set(scheduler=forbidden):
-        predictions, estimable = model.predict(lazy), model.is_estimable(lazy)
+        predictions = model.predict(lazy)
+        estimable = model.is_estimable(lazy)
     expected = model.predict(local)
     model.fit(local, -target)
     assert_allclose(predictions.compute(), expected, 1e-8)

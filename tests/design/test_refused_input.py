@@ -82,7 +82,8 @@ def test_the_error_names_the_cause_and_leaves_no_state(message, learn):
 
 def test_a_failed_refit_keeps_the_model_and_the_input():
     model = SweepOLSRegressor(on_alias="raise").fit(X, y)
-    before, bad = model.predict(X), X.assign(c=X.a.astype(str))
+    before = model.predict(X)
+    bad = X.assign(c=X.a.astype(str))
     with pytest.raises(ValueError, match="c = a"):
         model.fit(bad, y)
     assert_array_equal(model.predict(X), before)
@@ -115,6 +116,7 @@ def test_the_same_labels_in_another_order_get_a_warning():
 
 
 def test_score_refuses_a_masked_y():
-    X, y = np.arange(8.0)[:, None], np.arange(8.0) ** 2
+    X = np.arange(8.0)[:, None]
+    y = np.arange(8.0) ** 2
     with pytest.raises(ValueError, match="NaN"):
         SweepOLSRegressor().fit(X, y).score(X, np.ma.masked_greater(y, 40))

@@ -75,7 +75,8 @@ def test_anova_whatever_the_coding(case, drop):
 
 @pytest.mark.parametrize("name", COVARIANCES)
 def test_covariances_and_the_tests_that_follow_them(case, name):
-    report, expected = case.summary(**COVARIANCES[name]), np.array(case.r["covariances"][name])
+    report = case.summary(**COVARIANCES[name])
+    expected = np.array(case.r["covariances"][name])
     kept = ~np.array(case.r["aliased"])
     # Two-way clustering can give a negative variance, which R prints and we do not.
     negative = expected.diagonal() < 0

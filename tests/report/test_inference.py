@@ -33,8 +33,10 @@ def summarised(X, y, weights=None, settings=None, **options):
 @pytest.mark.parametrize("learn", ["fit", "partial_fit"])
 def test_eight_digits_on_ill_conditioned_data(kind, seed, learn):
     X, y, _ = kind(np.random.default_rng(seed), 40)
-    exact, design = exact_fit(X, y), exactly(np.c_[np.ones(40), X])
-    loadings, residuals = design @ exact.inverse, exactly(y) - design @ exact.fractions
+    exact = exact_fit(X, y)
+    design = exactly(np.c_[np.ones(40), X])
+    loadings = design @ exact.inverse
+    residuals = exactly(y) - design @ exact.fractions
     leverages = (loadings * design).sum(axis=1)
     hc3 = (((residuals / (1 - leverages))[:, None] * loadings) ** 2).sum(axis=0)
 
@@ -49,8 +51,11 @@ def test_eight_digits_on_ill_conditioned_data(kind, seed, learn):
 
 @pytest.mark.parametrize("cov", ["classical", "HC3", "cluster", "HAC"])
 def test_intervals_cover_95_percent_of_the_time(cov, rng):
-    n, runs, options = 1200, 2000, {}
-    X, noise = rng.uniform(-1, 1, (n, 2)), rng.normal(size=(n, runs))
+    n = 1200
+    runs = 2000
+    options = {}
+    X = rng.uniform(-1, 1, (n, 2))
+    noise = rng.normal(size=(n, runs))
     if cov == "HC3":
         noise *= 0.1 + X[:, :1] ** 2
     elif cov == "cluster":
@@ -59,7 +64,8 @@ def test_intervals_cover_95_percent_of_the_time(cov, rng):
         noise += rng.normal(size=(100, runs))[clusters]
     elif cov == "HAC":
         options["lags"] = 15
-        X, noise = X + np.roll(X, 1, axis=0), noise + np.roll(noise, 1, axis=0)
+        X = X + np.roll(X, 1, axis=0)
+        noise = noise + np.roll(noise, 1, axis=0)
     reports = summarised(X, 2 * X[:, :1] + noise, cov=cov, **options)
     covered = [row.ci_low < 2 < row.ci_high for row in (r.coefficients.loc["x0"] for r in reports)]
     assert abs(np.mean(covered) - 0.95) < 3 * (0.95 * 0.05 / runs) ** 0.5
@@ -81,9 +87,12 @@ def robust_options(cov, labels):
 @pytest.mark.parametrize(("weight_type", "most"), [("precision", 1), ("frequency", 6)])
 def test_weights_count_as_repeated_or_absent_rows(cov, weight_type, most, rng):
     X, y, _ = problems.plain(rng, 6000)
-    counts, labels = rng.integers(0, most + 1, 6000), rng.integers(0, [2500, 40], (6000, 2))
+    counts = rng.integers(0, most + 1, 6000)
+    labels = rng.integers(0, [2500, 40], (6000, 2))
     weighted = summarised(X, y, counts, {"weight_type": weight_type}, **robust_options(cov, labels))
-    X, y, labels = (part.repeat(counts, axis=0) for part in (X, y, labels))
+    X = X.repeat(counts, axis=0)
+    y = y.repeat(counts, axis=0)
+    labels = labels.repeat(counts, axis=0)
     repeated = summarised(sparse.csr_array(X), y, **robust_options(cov, labels))
     assert_allclose(weighted.covariance, repeated.covariance, 1e-8)
     assert_allclose(weighted.statistics, repeated.statistics, 1e-8)
@@ -91,7 +100,8 @@ def test_weights_count_as_repeated_or_absent_rows(cov, weight_type, most, rng):
 
 def test_sandwiches_across_many_blocks_equal_the_textbook_formulas(rng):
     X, y, _ = problems.plain(rng, 30_000)
-    design, labels = np.c_[np.ones(len(X)), X], np.minimum(rng.geometric(0.2, len(X)), 9)
+    design = np.c_[np.ones(len(X)), X]
+    labels = np.minimum(rng.geometric(0.2, len(X)), 9)
     loadings = np.linalg.pinv(design).T
     scores = loadings * (y - design @ (y @ loadings))[:, None]
     totals = pd.DataFrame(scores).groupby(labels).sum().to_numpy()
@@ -104,14 +114,16 @@ def test_sandwiches_across_many_blocks_equal_the_textbook_formulas(rng):
 
 @pytest.mark.parametrize("cov", ["HC3", "cluster"])
 def test_robust_errors_make_no_second_copy_of_x(cov, rng):
-    X, y = rng.normal(size=(100_000, 50)), rng.normal(size=100_000)
+    X = rng.normal(size=(100_000, 50))
+    y = rng.normal(size=100_000)
     options = robust_options(cov, np.arange(100_000) // 2)
     assert peak_bytes(lambda: summarised(X, y, settings={"n_jobs": 2}, **options)) < X.nbytes / 3
 
 
 @pytest.mark.parametrize("cov", ["HC0", "HC3"])
 def test_a_row_of_leverage_one_spoils_only_what_depends_on_it(cov, rng):
-    X, y = np.c_[rng.normal(size=15), np.arange(15) == 0], rng.normal(size=15)
+    X = np.c_[rng.normal(size=15), np.arange(15) == 0]
+    y = rng.normal(size=15)
     with pytest.warns(UserWarning, match="1 row.* leverage 1"):
         report = summarised(X, y, cov=cov)
     without = summarised(X[1:, :1], y[1:], cov=cov)
@@ -160,7 +172,8 @@ def test_influence_equals_leaving_each_row_out(rng):
 def test_anova_equals_refitting_with_terms_in_any_order(seed):
     rng = np.random.default_rng(seed)
     X, y, weights = problems.dummies(rng, 80)
-    X, intercept = np.c_[X, X[:, 1] + X[:, 4], 2 * X[:, 0]], seed % 3 > 0
+    X = np.c_[X, X[:, 1] + X[:, 4], 2 * X[:, 0]]
+    intercept = seed % 3 > 0
     labels = rng.integers(6, size=13)
     groups = {term: np.flatnonzero(labels == term) for term in pd.unique(labels)}
     report = summarised(X, y, weights, {"fit_intercept": intercept}, feature_groups=groups)
@@ -231,7 +244,8 @@ def test_a_perfect_fit_has_no_p_value_made_of_rounding(rng):
 
 
 def test_f_without_an_intercept(rng):
-    X, y = np.eye(3)[np.arange(30) % 3], 5 + rng.normal(size=30)
+    X = np.eye(3)[np.arange(30) % 3]
+    y = 5 + rng.normal(size=30)
     implicit = summarised(X, y, settings={"fit_intercept": False}, cov="HC1")
     assert_allclose(implicit.statistics[:-1], summarised(X, y, cov="HC1").statistics[:-1])
     assert "are centred" in implicit.notes[0]
@@ -251,7 +265,8 @@ def test_f_without_an_intercept(rng):
     ],
 )
 def test_fits_without_inference_say_why(shape, settings, note, rng):
-    X, y = rng.normal(size=shape), rng.normal(size=shape[0])
+    X = rng.normal(size=shape)
+    y = rng.normal(size=shape[0])
     report = summarised(X, y, settings=settings)
     assert note in str(report)
     assert report.coefficients.p_value.isna().all()
@@ -302,7 +317,8 @@ def test_prediction_intervals_refuse_to_guess(rng):
 
 
 def test_a_gross_outlier_is_not_taken_for_a_row_of_leverage_one(rng):
-    X, y = rng.normal(size=(50, 1)), rng.normal(size=50)
+    X = rng.normal(size=(50, 1))
+    y = rng.normal(size=50)
     y += X[:, 0]
     X[0] = 999_999
     table = influence(SweepOLSRegressor().fit(X, y), X, y)

@@ -35,7 +35,8 @@ X = pd.DataFrame(
     }
 )
 y = 9 + X["size"] + rng.normal(size=200)
-NUMBERS, LABELS = ["size", "age"], ["heat", "heat_QC"]
+NUMBERS = ["size", "age"]
+LABELS = ["heat", "heat_QC"]
 
 
 def report(*steps, data=X, **options):

@@ -62,7 +62,8 @@ def test_names_stay_text_and_never_collide(awkward):
 
 
 def test_plots_show_the_right_points_and_leave_labels_as_text(awkward):
-    display, table = DiagnosticsDisplay.from_estimator(*awkward), influence(*awkward)
+    display = DiagnosticsDisplay.from_estimator(*awkward)
+    table = influence(*awkward)
     display.figure_.savefig(io.BytesIO())
     quantiles = stats.norm.ppf((table.standardized.rank() - 0.5) / 40)
     expected = {
