@@ -164,7 +164,8 @@ class CrossValidation(Criterion):
         self._folds, self.name = folds, folds.score_name
 
     def loss(self, errors: Errors) -> Array:
-        loss: Array = np.log(self._folds.losses(errors.held_out[1:]).mean(axis=0) + 1e-300)
+        losses = self._folds.losses(errors.held_out[1:])
+        loss: Array = np.log(losses.sum(axis=0) / len(losses) + 1e-300)
         return loss
 
     def scores(self, path: Errors) -> Array:

@@ -96,7 +96,7 @@ class Model:
         if self.tableau.has_held_out:
             # Where a term repeats others in a fold, it matters which column gives way.
             gains = errors.rank - self.tableau.swept.sum(axis=1)[:, None]
-            if (gains < self.terms.widths[terms]).any():
+            if np.count_nonzero(gains < self.terms.widths[terms]):
                 overlaps = (gains < self._ranks_alone[:, terms]).any(axis=0) & gains.any(axis=0)
                 for i in np.flatnonzero(overlaps):
                     larger = self.copy()

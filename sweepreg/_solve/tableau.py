@@ -23,6 +23,7 @@ from sweepreg._solve.solution import Solution
 # The two kinds of noise level.
 _ALIAS = 0
 _PERFECT = 1
+_TARGET = slice(-1, None)
 
 
 class Errors(NamedTuple):
@@ -39,7 +40,7 @@ class Limits(NamedTuple):
     thresholds: Array
     """By column: what is dropped whatever its coefficients."""
     levels: Array
-    """By column: the level for aliases, and that for a perfect fit."""
+    """By kind and column: the level for aliases, and that for a perfect fit."""
     suspect: Mask
     """By column: whether the full fit dropped it, where the rank was a close call."""
     target: Array
@@ -49,14 +50,14 @@ class Limits(NamedTuple):
     def of(cls, solution: Solution) -> Limits:
         noise = solution.noise
         columns = solution.layout.model_columns()
-        levels = np.column_stack([noise.levels, noise.float64])[columns]
+        levels = np.array([noise.levels[columns], noise.float64[columns]])
         suspect = np.zeros(len(columns), dtype=bool)
         if len(solution.aliased) and (
             len(solution.remainder) or solution.marginal.any() or solution.reordered
         ):
             suspect[solution.aliased] = True
-        target = np.array([levels[-1, 1], noise.visible[columns[-1]]])
-        levels[-1] = 0.0
+        target = np.array([levels[_PERFECT, -1], noise.visible[columns[-1]]])
+        levels[:, -1] = 0.0
         return cls(noise.thresholds[columns], levels, suspect, target)
 
     @classmethod
@@ -73,8 +74,8 @@ class Tableau:
         self._n_fitting = n_fitting
         self._n_coordinates = vectors.shape[2]
         self._slots = np.full(vectors.shape[1], -1)
-        self._slot_levels = limits.levels[:, :0]
-        self._has_vacancy = False
+        self._slot_levels = limits.levels[:, :, :0]
+        self._free_slots: list[int] = []
         self._has_suspects = bool(limits.suspect.any())
         self.swept: Mask = np.zeros(vectors.shape[:2], dtype=bool)
 
@@ -92,11 +93,14 @@ class Tableau:
         twin._vectors = self._vectors.copy()
         twin.swept = self.swept.copy()
         twin._slots = self._slots.copy()
+        twin._slot_levels = self._slot_levels.copy()
+        twin._free_slots = self._free_slots.copy()
         return twin
 
     def enter(self, k: int, where: Mask | bool = True) -> Mask:
         """Sweep column k in, except where it is aliased. Return where it came in."""
-        self._give_slot(k)
+        if self._slots[k] < 0:
+            self._give_slot(k)
         vector = self._vectors[:, k].copy()
         products = self._products_with(vector)
         floor = self.floors(slice(k, k + 1))[:, 0]
@@ -106,42 +110,45 @@ class Tableau:
             floor *= suspect[:, k] | (suspect & self.swept).any(axis=1) | ~suspect.any(axis=1)
         entering: Mask = (products[:, k] > floor**2) & ~self.swept[:, k] & where
         vector[:, self._slots[k]] = 1.0
-        np.negative(vector[:, self._slots], out=products, where=self.swept)
+        np.negative(vector.take(self._slots, axis=1), out=products, where=self.swept)
         self._eliminate(k, vector, products, entering)
         return entering
 
     def leave(self, k: int, where: Mask | bool = True) -> None:
         """Sweep column k out, wherever it is in."""
         leaving = self.swept[:, k] & where
-        if leaving.any():
+        if np.count_nonzero(leaving):
             vector = self._vectors[:, k].copy()
             slot = self._slots[k]
             products = np.where(self.swept, self._products_with(vector), self._vectors[:, :, slot])
             self._eliminate(k, vector, products, leaving)
             self._vectors[leaving, :, slot] = 0.0
-            self._has_vacancy = True
+            if not np.count_nonzero(self.swept[:, k]):
+                self._free_slots.append(slot)
+                self._slots[k] = -1
 
     def errors(self) -> Errors:
         """Return the errors of the present fits."""
         target = self._vectors[:, -1, : self._n_coordinates]
-        return self._errors(target, self._noise(slice(-1, None), _PERFECT)[:, 0], self._ranks())
+        return self._errors(target, self._noise(_TARGET, _PERFECT)[:, 0], self._ranks())
 
     def errors_if_toggled(self, columns: Indices) -> Errors:
         """Return the errors after sweeping each of these columns alone, in or out."""
         vectors = self._vectors[:, columns, : self._n_coordinates]
-        swept = self.swept[:, columns]
+        swept = self.swept.take(columns, axis=1)
         fitting = vectors[:, :, : self._n_fitting]
         target = self._vectors[:, -1]
         pivots = row_squares(fitting)
-        inherited = self._noise(slice(-1, None), _PERFECT)
         products = (fitting @ target[:, : self._n_fitting, None])[:, :, 0]
-        np.copyto(products, target[:, self._slots[columns]], where=swept)
+        np.copyto(products, target.take(self._slots[columns], axis=1), where=swept)
         entering = ~swept
-        if any_out := entering.any():
+        if any_out := np.count_nonzero(entering):
             entering &= pivots > self.floors(columns) ** 2
         multiples = products * reciprocal(pivots, entering | swept)
+        noise = self._noise(slice(None) if any_out else _TARGET, _PERFECT)
+        inherited = noise[:, _TARGET]
         if any_out:
-            inherited = np.hypot(inherited, multiples * entering * self._noise(columns, _PERFECT))
+            inherited = np.hypot(inherited, multiples * entering * noise.take(columns, axis=1))
 
         vectors *= -multiples[:, :, None]
         vectors += target[:, None, : self._n_coordinates]
@@ -164,19 +171,19 @@ class Tableau:
         coefs = self._vectors[:, columns[:, :, None], slots] * swept[:, :, None, :width]
         vectors = np.concatenate([fitting, vectors[..., self._n_fitting :], coefs], axis=3)
         # A column that is out takes along the noise of those that it was regressed on.
-        levels = self._limits.levels[:, columns]
+        levels = self._limits.levels[:, :, columns].swapaxes(1, 2)
         for kind in (_ALIAS, _PERFECT):
             noise = self._noise(columns.ravel(), kind).reshape(swept.shape)
-            np.copyto(levels[..., kind], noise, where=~swept)
+            np.copyto(levels[:, :, kind], noise, where=~swept)
         limits = Limits(
             self._limits.thresholds[:, columns].reshape(-1, width + 1),
-            levels.reshape(-1, width + 1, 2),
+            levels.reshape(-1, 2, width + 1),
             self._limits.suspect[:, columns].reshape(-1, width + 1),
             self._limits.target.repeat(len(columns), axis=0),
         )
         excerpts = Tableau(vectors.reshape(-1, *vectors.shape[2:]), fitting.shape[3], limits)
         excerpts._n_coordinates = vectors.shape[3] - width
-        excerpts._slot_levels = limits.levels[:, :width].copy()
+        excerpts._slot_levels = limits.levels[:, :, :width].copy()
         excerpts._slots[:width] = excerpts._n_coordinates + np.arange(width)
         excerpts.swept = swept.reshape(-1, width + 1)
         return excerpts
@@ -198,13 +205,13 @@ class Tableau:
     def floors(self, columns: slice | Indices) -> Array:
         """Return the residual norms up to which these columns are aliased."""
         limits = self._limits
-        own = limits.levels[:, columns, _ALIAS]
+        own = limits.levels[:, _ALIAS, columns]
         if not self._has_suspects:
             inherited = self._inherited(columns, _ALIAS)
             return alias_floor(own, inherited, limits.thresholds[:, columns])
         # Where the rank is a close call, a column must leave the Frobenius norm of
         # `count_independent` below 1. Then a refit keeps the same columns, in any order.
-        levels = np.maximum(limits.levels[:, :, _ALIAS], limits.thresholds)
+        levels = np.maximum(limits.levels[:, _ALIAS], limits.thresholds)
         used = (levels**2 * self.pivots() * self.swept).sum(axis=1, keepdims=True)
         coefs = self._vectors[:, columns][:, :, self._slots]
         inherited = inherited_noise(coefs, (levels * self.swept)[:, None])
@@ -229,45 +236,43 @@ class Tableau:
 
     def _eliminate(self, k: int, vector: Array, products: Array, where: Mask) -> None:
         vector *= reciprocal(products[:, k], where)[:, None]
-        self._vectors -= products[:, :, None] * vector[:, None, :]
+        self._vectors -= np.einsum("pi,pj->pij", products, vector)
         np.copyto(self._vectors[:, k], vector, where=where[:, None])
         self.swept[:, k] ^= where
 
     def _inherited(self, columns: slice | Indices, kind: int) -> Array:
         """Return the noise that residuals have from the columns that are in."""
-        slots = slice(self._n_coordinates, self._n_coordinates + self._slot_levels.shape[1])
-        return inherited_noise(
-            self._vectors[:, columns, slots], self._slot_levels[:, None, :, kind]
-        )
+        coefs = self._vectors[:, columns, self._n_coordinates :]
+        return inherited_noise(coefs, self._slot_levels[:, kind, None])
 
     def _noise(self, columns: slice | Indices, kind: int) -> Array:
-        return alias_floor(self._limits.levels[:, columns, kind], self._inherited(columns, kind))
+        return alias_floor(self._limits.levels[:, kind, columns], self._inherited(columns, kind))
 
     def _errors(self, residuals: Array, inherited: Array, rank: Array) -> Errors:
-        own, visible = self._limits.target.T.reshape(2, -1, *[1] * (inherited.ndim - 1))
-        floor = perfect_floor(own, inherited, visible) ** 2
+        target = self._limits.target
+        floor = perfect_floor(target[:, 0], inherited.T, target[:, 1]).T ** 2
         rss = row_squares(residuals[..., : self._n_fitting])
-        held_out = row_squares(residuals[..., self._n_fitting :])
-        return Errors(rss * (rss > floor), held_out * (held_out > floor), rank)
+        held_out = np.zeros(rss.shape)
+        if self.has_held_out:
+            held_out = row_squares(residuals[..., self._n_fitting :])
+            held_out *= held_out > floor
+        return Errors(rss * (rss > floor), held_out, rank)
 
     def _give_slot(self, k: int) -> None:
-        if self._slots[k] >= 0:
-            return
-        levels = self._slot_levels
-        place = used = levels.shape[1]
-        if self._has_vacancy:
-            # The slot of a column that is out everywhere holds zeros, and can be handed on.
-            vacant = np.flatnonzero((self._slots >= 0) & ~self.swept.any(axis=0))
-            self._has_vacancy = len(vacant) > 1
-            if len(vacant):
-                place = self._slots[vacant[0]] - self._n_coordinates
-                self._slots[vacant[0]] = -1
-        self._slots[k] = self._n_coordinates + place
-        parts = [levels[:, :place], self._limits.levels[:, k, None], levels[:, place + 1 :]]
-        self._slot_levels = np.concatenate(parts, axis=1)
-        if self._slots[k] == self._vectors.shape[2]:
-            room = np.zeros((*self.swept.shape, 8 + used // 2))
-            self._vectors = np.concatenate([self._vectors, room], axis=2)
+        """Find column k a place for its coefficients. A free slot holds zeros."""
+        if not self._free_slots:
+            end = self._vectors.shape[2]
+            more = 8 + (end - self._n_coordinates) // 2
+            self._vectors = _widened(self._vectors, more)
+            self._slot_levels = _widened(self._slot_levels, more)
+            self._free_slots = list(reversed(range(end, end + more)))
+        slot = self._free_slots.pop()
+        self._slots[k] = slot
+        self._slot_levels[:, :, slot - self._n_coordinates] = self._limits.levels[:, :, k]
+
+
+def _widened(array: Array, more: int) -> Array:
+    return np.concatenate([array, np.zeros((*array.shape[:2], more))], axis=2)
 
 
 def vectors_of(solution: Solution) -> Array:
