@@ -68,7 +68,7 @@ class Design:
     def check(self, n_inputs: int, names: Array | None) -> None:
         """Compare with the training inputs. scikit-learn's slow check only words a mismatch."""
         known = self.given_names
-        same = names is known or (names is not None and np.array_equal(names, known))  # type: ignore[arg-type]
+        same = names is known or np.array_equal(names, known)  # type: ignore[arg-type]
         if same and n_inputs == self.n_inputs:
             return
         estimator = type(self.owner, (BaseEstimator,), {})()

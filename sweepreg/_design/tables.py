@@ -131,7 +131,8 @@ def _read_array(data: Any, role: str) -> Numeric:
     elif data.dtype.kind not in _NUMERIC:
         columns = [_parse(pd.Series(c), role, feature_name(None, j)) for j, c in enumerate(data.T)]
         data = np.array(columns).reshape(data.shape[::-1]).T
-    epsilon = np.full(data.shape[1], _epsilon(data.dtype))
+    epsilon = np.empty(data.shape[1])
+    epsilon.fill(_epsilon(data.dtype))  # np.full would add a twentieth to a one-row prediction
     return Numeric(data, epsilon, None, data.dtype == np.float32)
 
 

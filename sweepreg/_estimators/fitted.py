@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -11,6 +12,9 @@ from sweepreg._model import FittedModel, Line
 from sweepreg._numerics import Array
 
 Value = TypeVar("Value")
+
+# Each model's own `coef_` and `intercept_`, which every prediction compares with the estimator's.
+_AS_FITTED: WeakKeyDictionary[FittedModel, Line] = WeakKeyDictionary()
 
 
 class FittedAttribute(Generic[Value]):
@@ -51,11 +55,11 @@ def is_fitted(estimator: Any) -> bool:
 
 def fitted_model(estimator: Any) -> FittedModel:
     """Do what `check_is_fitted` does, without building the estimator's tags on every call."""
-    if not is_fitted(estimator):
+    model: FittedModel | None = vars(estimator).get("_model")
+    if model is None:
         raise NotFittedError(
             f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' first."
         )
-    model: FittedModel = estimator._model
     return model
 
 
@@ -87,23 +91,28 @@ def _line(model: FittedModel) -> Line:
     return Line.of(model, model.fit.estimates.parameters)
 
 
-def set_by_hand(estimator: Any) -> Line | None:
+def set_by_hand(estimator: Any, model: FittedModel) -> Line | None:
     """Return `coef_` and `intercept_` if the user has changed them, and otherwise None."""
-    attributes = vars(estimator)
-    if "coef_" not in attributes and "intercept_" not in attributes:
+    shown_coef = vars(estimator).get("coef_")
+    shown_intercept = vars(estimator).get("intercept_")
+    if shown_coef is None and shown_intercept is None:
         return None
-    model = fitted_model(estimator)
-    line = _line(model)
+    if (as_fitted := _AS_FITTED.get(model)) is None:
+        as_fitted = Line(coef(model), intercept(model))
+        _AS_FITTED[model] = as_fitted
     changes = {}
-    for field, exact in zip(line._fields, line, strict=True):
-        shown = attributes.get(f"{field}_")
-        if shown is not None and not _equal(shown, np.asarray(exact, model.design.dtype)):
-            changes[field] = np.asarray(shown)
-    return line._replace(**changes) if changes else None
+    if _differs(shown_coef, as_fitted.coef):
+        changes["coef"] = np.asarray(shown_coef)
+    if _differs(shown_intercept, as_fitted.intercept):
+        changes["intercept"] = np.asarray(shown_intercept)
+    return _line(model)._replace(**changes) if changes else None
 
 
-def _equal(shown: Any, exact: Array) -> bool:
-    """Try the bytes first, since `np.array_equal` takes a quarter of a one-row prediction."""
-    shown = np.asarray(shown)
-    same_bytes = shown.shape == exact.shape and shown.tobytes() == exact.tobytes()
-    return same_bytes or np.array_equal(shown, exact)
+def _differs(shown: Any, own: Any) -> bool:
+    """Try quick tests first, since `np.array_equal` takes a quarter of a one-row prediction."""
+    if shown is None:
+        return False
+    is_alike = type(shown) is type(own) and shown.shape == own.shape
+    if is_alike and (shown.tobytes() == own.tobytes() if own.ndim else shown == own):
+        return False
+    return not np.array_equal(shown, own)

@@ -246,7 +246,8 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
             A lazy Dask array, if X is a Dask collection.
         """
         if fitted.is_fitted(self):
-            return prediction.predict(self._fitted_model(), X, fitted.set_by_hand(self))
+            model = self._fitted_model()
+            return prediction.predict(model, X, fitted.set_by_hand(self, model))
         line = prediction.Line(np.asarray(self.coef_), self.intercept_)
         design = Design(line.coef.shape[-1], vars(self).get("feature_names_in_"))
         return prediction.predict_by_hand(design, X, line)

@@ -102,7 +102,8 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
 
     def predict(self, X: Any) -> Array:
         """Predict as :meth:`SweepOLSRegressor.predict` does, from rows with all their columns."""
-        return prediction.predict(self._fitted_model(), X, fitted.set_by_hand(self))
+        model = self._fitted_model()
+        return prediction.predict(model, X, fitted.set_by_hand(self, model))
 
     score = methods.score
     is_estimable = methods.is_estimable
