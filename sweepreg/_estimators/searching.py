@@ -177,8 +177,8 @@ def _path_table(outcome: Outcome, labels: list[Hashable], term_of: Indices) -> d
         "entered": changed_terms(1),
         "left": changed_terms(-1),
         "support": selected[:, term_of],
-        "rank": np.array([step.errors.rank[0] for step in outcome.path]),
-        "rss": np.array([step.errors.rss[0] for step in outcome.path]),
+        "rank": np.array([step.sums.rank[0] for step in outcome.path]),
+        "rss": np.array([step.sums.rss[0] for step in outcome.path]),
         "score": outcome.scores,
     }
     extras = {"score_std": outcome.score_std, "proved": outcome.proved}

@@ -1,4 +1,4 @@
-"""What makes one model better than another.
+"""Selection criteria: AIC (Akaike, 1974), BIC (Schwarz, 1978), Cp (Mallows, 1973) and others.
 
 A *loss* is lower for a better model, and is a logarithm, so that one absolute margin
 tells a tie from a difference whatever the units of y.
@@ -11,9 +11,15 @@ from sweepreg._model import Fit
 from sweepreg._numerics import EPSILON, Array, ratio
 from sweepreg._numerics.tolerances import TIE
 from sweepreg._selection.folds import Folds
-from sweepreg._solve import Errors, residual_df
+from sweepreg._solve import ResidualSums, residual_df
 
 CRITERIA = ("bic", "aic", "cp", "adj_r2", "pvalue", "cv")
+
+# Guards against underflow, and so against the logarithm of 0.
+_TINY = 1e-300
+_TINY_RSS = 1e-290
+# With no fewer columns than rows, a rank of this share of the rows counts as full.
+_SATURATED_SHARE = 0.8
 
 
 class Criterion:
@@ -24,18 +30,20 @@ class Criterion:
 
     def __init__(self, fit: Fit, n: float | None = None) -> None:
         """`n` is that of a training fold, where the criterion is for one."""
-        self._fit, self.n = fit, fit.n if n is None else n
+        self._fit = fit
+        self.n = fit.n if n is None else n
         self.is_saturated = is_saturated(fit, self.n)
         self.full_rank = min(fit.solution.rank, self.n)
         self.largest_rank = np.ceil(self.n) - 1
-        """That still leaves a residual degree of freedom."""
+        """The largest that leaves a residual degree of freedom."""
         self.floor = _rounding_floor(fit)
         self.tie = TIE
         ranks = np.arange(fit.solution.layout.n_parameters + 1)
-        self._surcharges, self._penalties = self._surcharge(ranks), self._penalty(ranks)
+        self._surcharges = self._surcharge(ranks)
+        self._penalties = self._penalty(ranks)
 
-    def loss(self, errors: Errors) -> Array:
-        return self.loss_of(errors.rss[0], errors.rank[0])
+    def loss(self, sums: ResidualSums) -> Array:
+        return self.loss_of(sums.rss[0], sums.rank[0])
 
     def loss_of(self, rss: Array | float, rank: Array | int) -> Array:
         loss: Array = np.log(np.maximum(rss, self.floor) + self._surcharges[rank])
@@ -47,12 +55,12 @@ class Criterion:
             rss: Array = np.exp(loss - self._penalties[rank]) - self._surcharges[rank]
         return rss
 
-    def changes(self, current: Errors, trials: Errors, adding: bool) -> Array:
+    def changes(self, current: ResidualSums, trials: ResidualSums, adding: bool) -> Array:
         """Return what each move costs: it is worth making if that is negative."""
         return self.loss(trials) - self.loss(current)
 
-    def scores(self, path: Errors) -> Array:
-        """Return the criterion as people know it, for models along the last axis."""
+    def scores(self, path: ResidualSums) -> Array:
+        """Return the criterion on its usual scale, for models along the last axis."""
         rss: Array = path.rss[0]
         return rss
 
@@ -66,7 +74,7 @@ class Criterion:
 class AIC(Criterion):
     name = "AIC"
 
-    def scores(self, path: Errors) -> Array:
+    def scores(self, path: ResidualSums) -> Array:
         return self._fit.information_criteria(path.rss[0], path.rank[0])[1]
 
     def _penalty(self, ranks: Array) -> Array:
@@ -74,11 +82,11 @@ class AIC(Criterion):
 
 
 class BIC(Criterion):
-    """Where the full model is saturated, plain BIC keeps noise; Chen and Chen's does not."""
+    """Extended as by Chen and Chen (2008) if the full model is saturated: BIC would keep noise."""
 
     name = "BIC"
 
-    def scores(self, path: Errors) -> Array:
+    def scores(self, path: ResidualSums) -> Array:
         plain = self._fit.information_criteria(path.rss[0], path.rank[0])[2]
         return plain + self._extension(path.rank[0])
 
@@ -88,7 +96,8 @@ class BIC(Criterion):
 
     def _extension(self, ranks: Array) -> Array:
         layout = self._fit.solution.layout
-        p, k = layout.n_features, np.clip(ranks - layout.intercept, 0, layout.n_features)
+        p = layout.n_features
+        k = np.clip(ranks - layout.intercept, 0, p)
         log_subsets: Array = -np.log(p + 1) - special.betaln(p - k + 1, k + 1)
         return 2 * self.is_saturated * log_subsets
 
@@ -96,7 +105,7 @@ class BIC(Criterion):
 class MallowsCp(Criterion):
     name = "Cp"
 
-    def scores(self, path: Errors) -> Array:
+    def scores(self, path: ResidualSums) -> Array:
         scores: Array = np.maximum(path.rss[0], self.floor) / self._sigma2
         return np.asarray(scores + 2 * path.rank[0] - self.n)
 
@@ -112,9 +121,9 @@ class MallowsCp(Criterion):
 class AdjustedR2(Criterion):
     name = "Adjusted R²"
 
-    def scores(self, path: Errors) -> Array:
+    def scores(self, path: ResidualSums) -> Array:
         solution = self._fit.solution
-        variance = ratio(solution.total_squares[0], self.n - solution.spans_constant)
+        variance = ratio(solution.total_squares[0], residual_df(self.n, solution.spans_constant))
         return 1 - ratio(ratio(path.rss[0], residual_df(self.n, path.rank[0])), variance)
 
     def _penalty(self, ranks: Array) -> Array:
@@ -130,45 +139,47 @@ class PValue(AdjustedR2):
 
     def __init__(self, fit: Fit, to_enter: float, to_leave: float) -> None:
         super().__init__(fit)
-        self._log_alphas = np.log([to_enter, to_leave])
+        self._log_to_enter, self._log_to_leave = np.log([to_enter, to_leave])
         self.tie = TIE * self.n
 
-    def changes(self, current: Errors, trials: Errors, adding: bool) -> Array:
-        smaller, larger = (current, trials) if adding else (trials, current)
-        log_p = self._log_p(smaller.rss[0], larger.rss[0], smaller.rank[0], larger.rank[0])
-        return np.asarray(log_p - self._log_alphas[0] if adding else self._log_alphas[1] - log_p)
+    def changes(self, current: ResidualSums, trials: ResidualSums, adding: bool) -> Array:
+        if adding:
+            return np.asarray(self._log_p(current, trials) - self._log_to_enter)
+        return np.asarray(self._log_to_leave - self._log_p(trials, current))
 
-    def scores(self, path: Errors) -> Array:
-        rss = np.sort([path.rss[0, :-1], path.rss[0, 1:]], axis=0)
-        ranks = np.sort([path.rank[0, :-1], path.rank[0, 1:]], axis=0)
-        return np.append(np.nan, np.exp(self._log_p(rss[1], rss[0], ranks[0], ranks[1])))
+    def scores(self, path: ResidualSums) -> Array:
+        rss = np.sort([path.rss[:, :-1], path.rss[:, 1:]], axis=0)
+        ranks = np.sort([path.rank[:, :-1], path.rank[:, 1:]], axis=0)
+        smaller = path._replace(rss=rss[1], rank=ranks[0])
+        larger = path._replace(rss=rss[0], rank=ranks[1])
+        return np.append(np.nan, np.exp(self._log_p(smaller, larger)))
 
-    def _log_p(self, rss_before: Array, rss_after: Array, before: Array, after: Array) -> Array:
-        share = np.minimum(
-            np.maximum(rss_after, self.floor) / np.maximum(rss_before, self.floor), 1
-        )
-        a, b = (
-            np.maximum(residual_df(self.n, after), EPSILON) / 2,
-            np.maximum(after - before, 1) / 2,
-        )
+    def _log_p(self, smaller: ResidualSums, larger: ResidualSums) -> Array:
+        """Return the log p-value of the F test. The ratio of the RSS has a beta distribution."""
+        share = np.maximum(larger.rss[0], self.floor) / np.maximum(smaller.rss[0], self.floor)
+        share = np.minimum(share, 1)
+        df = larger.rank[0] - smaller.rank[0]
+        a = np.maximum(residual_df(self.n, larger.rank[0]), EPSILON) / 2
+        b = np.maximum(df, 1) / 2
         p = special.betainc(a, b, share)
         # Where p underflows, the leading term of its series still ranks the candidates.
         rest = np.maximum(1 - share, EPSILON)
         tail = a * np.log(share) + (b - 1) * np.log(rest) - np.log(a) - special.betaln(a, b)
-        return np.where(after > before, np.where(p > 1e-300, np.log(p + 1e-320), tail), 0.0)
+        return np.where(df > 0, np.where(p > _TINY, np.log(np.maximum(p, _TINY)), tail), 0.0)
 
 
 class CrossValidation(Criterion):
     def __init__(self, fit: Fit, folds: Folds) -> None:
         super().__init__(fit)
-        self._folds, self.name = folds, folds.score_name
+        self._folds = folds
+        self.name = folds.score_name
 
-    def loss(self, errors: Errors) -> Array:
-        losses = self._folds.losses(errors.held_out[1:])
-        loss: Array = np.log(losses.sum(axis=0) / len(losses) + 1e-300)
+    def loss(self, sums: ResidualSums) -> Array:
+        losses = self._folds.losses(sums.held_out[1:])
+        loss: Array = np.log(losses.sum(axis=0) / len(losses) + _TINY)
         return loss
 
-    def scores(self, path: Errors) -> Array:
+    def scores(self, path: ResidualSums) -> Array:
         return np.asarray(self._folds.scores(path.held_out[1:]).mean(axis=0))
 
 
@@ -177,7 +188,7 @@ def is_saturated(fit: Fit, n: float) -> bool:
 
     With as many columns as rows, a few repeated or empty rows leave some by accident.
     """
-    return fit.solution.layout.n_parameters >= n and fit.solution.rank >= 0.8 * n
+    return fit.solution.layout.n_parameters >= n and fit.solution.rank >= _SATURATED_SHARE * n
 
 
 def _rounding_floor(fit: Fit) -> float:
@@ -187,4 +198,4 @@ def _rounding_floor(fit: Fit) -> float:
     if solution.rank == solution.products.n_rows:
         # The coefficients of a fit through every row say nothing of those of a smaller one.
         floor = solution.noise.float64[solution.layout.n_design]
-    return max(float(floor) ** 2, 1e-290)
+    return max(float(floor) ** 2, _TINY_RSS)

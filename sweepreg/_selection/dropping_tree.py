@@ -1,32 +1,31 @@
 """Branch and bound over single, independent columns, on many nodes at a time.
 
-The tree is that of Furnival and Wilson, with the reordering of Hofmann, Gatu and
-Kontoghiorghes. A node is a set of columns, some of them *free* to be dropped. Their block
-of the inverse gives the cost of dropping each, and they are kept sorted by it, cheapest
-first. Child k drops the k-th, leaves the cheaper ones free, and keeps the dearer for good.
-So the children with the most descendants have the worst RSS, and are the first to be cut.
+The tree is that of Furnival and Wilson (1974), with the preordering of Hofmann, Gatu and
+Kontoghiorghes (2007). A node is a set of columns, some of them *free* to be dropped. Their
+block of `inv(X'X)` gives the *cost* of dropping each, which is the rise in RSS, and they are
+sorted by it. Child k drops the k-th, leaves the cheaper ones free, and keeps the dearer for
+good. So the children with the most descendants have the worst RSS, and are the first to be cut.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from sweepreg._numerics import Array, Indices, Mask, reciprocal
 
-_BATCH_CELLS, _MOST_PADDING = 2**18, 2**15
+_BATCH_CELLS = 2**18
+_MOST_PADDING = 2**15
 
 
-class Records(Protocol):
+class Records(NamedTuple):
     """The best sets so far. Sizes count the tree's columns."""
 
-    def limits(self) -> Array:
-        """Return, for each size, the RSS that a set must beat."""
-
-    def offer(self, members: Mask, rss: float) -> None: ...
-
-    def spend(self, nodes: int) -> bool:
-        """Count nodes against the budget, and tell whether any is left."""
+    limits: Callable[[], Array]
+    """Returns, for each size, the RSS that a set must beat."""
+    offer: Callable[[Mask, float], None]
+    spend: Callable[[int], bool]
+    """Counts nodes against the budget, and tells whether any is left."""
 
 
 class _Nodes(NamedTuple):
@@ -43,8 +42,10 @@ class _Nodes(NamedTuple):
 
 def search(inverse: Array, coefs: Array, rss: float, records: Records) -> None:
     """Offer every subset that could set a record, unless the budget runs out."""
-    count, costs = len(coefs), coefs**2 / inverse.diagonal()
-    order, members = np.argsort(costs, kind="stable"), np.ones(count, dtype=bool)
+    count = len(coefs)
+    costs = coefs**2 / inverse.diagonal()
+    order = np.argsort(costs, kind="stable")
+    members = np.ones(count, dtype=bool)
     records.offer(members, rss)
     records.offer(np.arange(count) != order[0], rss + costs[order[0]])
     fields = (members, count, rss, order, coefs[order], costs[order], inverse[np.ix_(order, order)])
@@ -65,12 +66,14 @@ def _children(nodes: _Nodes, records: Records) -> Iterator[_Nodes]:
     if not len(k):
         return
     width = k.max()
-    row, pivot = nodes.inverse[parent, k, :width], nodes.inverse[parent, k, k, None]
-    multiples, is_free = row / pivot, np.arange(width) < k[:, None]
+    row = nodes.inverse[parent, k, :width]
+    multiples = row / nodes.inverse[parent, k, k, None]
+    is_free = np.arange(width) < k[:, None]
     coefs = nodes.coefs[parent, :width] - multiples * nodes.coefs[parent, k, None]
     variances = nodes.inverse.diagonal(axis1=1, axis2=2)[parent, :width] - multiples * row
     costs = np.divide(coefs**2, variances, out=np.full(row.shape, np.inf), where=is_free)
-    sizes, rss = nodes.sizes[parent] - 1, nodes.rss[parent] + nodes.costs[parent, k]
+    sizes = nodes.sizes[parent] - 1
+    rss = nodes.rss[parent] + nodes.costs[parent, k]
 
     def members_of(children: Indices) -> Mask:
         members = nodes.members[parent[children]]
@@ -98,9 +101,12 @@ def _children(nodes: _Nodes, records: Records) -> Iterator[_Nodes]:
         cells = np.arange(1, len(alive) + 1) * widths[alive] ** 2
         padding = cells - np.cumsum(widths[alive] ** 2)
         count = max(min(cells.searchsorted(_BATCH_CELLS), padding.searchsorted(_MOST_PADDING)), 1)
-        batch, alive = alive[:count], alive[count:]
+        batch = alive[:count]
+        alive = alive[count:]
         order = np.argsort(costs[batch], axis=1)[:, : widths[batch[-1]]]
-        child, source, size = batch[:, None], parent[batch, None], nodes.costs.shape[1]
+        child = batch[:, None]
+        source = parent[child]
+        size = nodes.costs.shape[1]
         inverse = nodes.inverse.take(((source * size + order) * size)[:, :, None] + order[:, None])
         inverse -= multiples[child, order][:, :, None] * row[child, order][:, None]
         yield _Nodes(
@@ -130,7 +136,8 @@ def _promising(nodes: _Nodes, limits: Array) -> tuple[Indices, Indices]:
     sum of their `_joint_costs`.
     """
     parent, k = np.nonzero(_within_reach(nodes.rss, nodes.sizes, nodes.costs, limits))
-    joint, further = _joint_costs(nodes), np.arange(1, nodes.costs.shape[1])
+    joint = _joint_costs(nodes)
+    further = np.arange(1, nodes.costs.shape[1])
     room = limits[np.maximum(nodes.sizes[:, None] - 1 - further, 0)] - nodes.rss[:, None]
     others = np.sort(joint, axis=1)[:, :-1].cumsum(axis=1)
     bounds = np.maximum(others[parent] + joint[parent, k, None], nodes.costs[parent, k, None])
@@ -139,7 +146,7 @@ def _promising(nodes: _Nodes, limits: Array) -> tuple[Indices, Indices]:
 
 
 def _joint_costs(nodes: _Nodes) -> Array:
-    """Return what dropping each column costs at least, in any company.
+    """Return a cost for each column, whose sum over any set bounds that of dropping the set.
 
     With coefficients b and inverse V, dropping a set costs the maximum over t of
     `2 t'b - t'Vt`. Put `t[i] = a[i] * b[i] / V[i, i]`, discard the cross terms that help, and

@@ -16,28 +16,31 @@ from sweepreg._model import Fit
 from sweepreg._numerics import EPSILON, Array, Indices
 from sweepreg._numerics.tolerances import ERROR_BUDGET
 from sweepreg._reduce import Rows, row_blocks
-from sweepreg._solve import Limits, Tableau, solve_rows, vectors_of
+from sweepreg._solve import NoiseLevels, Tableau, solve_rows, vectors_of
 
 SCORINGS = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 
 _BATCH_CELLS = 2**19
-# A training set must keep this share of its due in every direction, to be had by subtraction.
+_SMALLEST_BATCH = 11  # all the data and ten folds
+# Subtraction is accurate if the training set's least eigenvalue is this share of its diagonal.
 _WELL_COVERED = 10 * EPSILON / ERROR_BUDGET
 
 
-class Part(NamedTuple):
-    """One problem of a tableau."""
+class _Problem(NamedTuple):
+    """One layer of a tableau: a fold, or all the data."""
 
     fitting: Array
     held_out: Array
-    limits: Limits
+    noise: NoiseLevels
 
 
 class Folds:
     def __init__(
         self, rows: Rows, fit: Fit, splits: Iterable[tuple[Array, Array]], scoring: str
     ) -> None:
-        self._rows, self._fit, self._scoring = rows, fit, scoring
+        self._rows = rows
+        self._fit = fit
+        self._scoring = scoring
         self.score_name = f"Cross-validated {scoring}"
         solution = fit.solution
         self._columns = solution.layout.model_columns()
@@ -46,14 +49,15 @@ class Folds:
         self._in_coordinates = not len(solution.remainder)
         if self._in_coordinates:
             self._vectors = self._vectors[:, : self._n_axes]
-        self._limits = Limits.of(solution)
+        self._noise = NoiseLevels.of(solution)
 
         self._splits: list[tuple[Indices | None, Indices]] = []
+        """None stands for training on all rows but the test set."""
         self.counts: list[float] = []
         """The n of each training set."""
         scales = []
-        for train, test in splits:
-            train, test = _positions(train), _positions(test)
+        for split in splits:
+            train, test = map(_positions, split)
             if scoring == "r2" and len(test) < 2:
                 raise ValueError(
                     "R² is not defined on a test fold of one row. Use "
@@ -62,14 +66,15 @@ class Folds:
             if not (count := self._count(train)):
                 raise ValueError("A training fold is empty, or every sample weight in it is zero.")
             if self._count(test):
-                self._splits.append(
-                    (None if _is_complement(train, test, len(rows)) else train, test)
-                )
+                is_complement = _is_complement(train, test, len(rows))
+                self._splits.append((None if is_complement else train, test))
                 self.counts.append(count)
                 scales.append(self._scale(test))
         if not scales:
             raise ValueError("cv gave no test fold with a row of positive weight.")
         self._scales = np.array(scales)
+        self._batch_size = max(_BATCH_CELLS // (3 * self._vectors.size + 1), _SMALLEST_BATCH)
+        self.fit_in_one_batch = len(self._splits) < self._batch_size
 
     def losses(self, held_out: Array) -> Array:
         """Turn held-out sums of squares, a row for each fold, into 1 - R², MSE or RMSE."""
@@ -82,27 +87,19 @@ class Folds:
         return (self._scoring == "r2") - self.losses(held_out)
 
     def singly(self) -> Iterator[Tableau]:
-        return (self._stack([self._part(*split)]) for split in self._splits)
+        return (self._stack([self._problem(*split)]) for split in self._splits)
 
     def in_batches(self) -> Iterator[Tableau]:
         """Yield stacks of problems. The very first problem is all the data."""
-        whole = Part(self._vectors, self._vectors[:, :0], self._limits)
-        parts = itertools.chain([whole], itertools.starmap(self._part, self._splits))
-        while batch := list(itertools.islice(parts, self._batch_size)):
+        whole = _Problem(self._vectors, self._vectors[:, :0], self._noise)
+        problems = itertools.chain([whole], itertools.starmap(self._problem, self._splits))
+        while batch := list(itertools.islice(problems, self._batch_size)):
             yield self._stack(batch)
 
-    @property
-    def fit_in_one_batch(self) -> bool:
-        return len(self._splits) < self._batch_size
-
-    @property
-    def _batch_size(self) -> int:
-        return max(_BATCH_CELLS // (3 * self._vectors.size + 1), 11)
-
-    def _part(self, train: Indices | None, test: Indices) -> Part:
-        # The coordinates of a row say nothing of what dropped columns have of their own.
+    def _problem(self, train: Indices | None, test: Indices) -> _Problem:
+        # A row's coordinates leave out the residuals of columns that are only nearly aliased.
         if not self._in_coordinates:
-            return self._part_from_rows(train, test)
+            return self._problem_from_rows(train, test)
         identity = np.eye(self._n_axes)
         few = self._axes(test).T if len(test) <= self._n_axes else None
         test_gram = self._gram(test) if few is None else few @ few.T
@@ -110,27 +107,28 @@ class Folds:
         try:
             np.linalg.cholesky(gram - _WELL_COVERED * gram.diagonal().max(initial=0) * identity)
         except np.linalg.LinAlgError:
-            return self._part_from_rows(train, test)
+            return self._problem_from_rows(train, test)
         # A test set may be singular. This much on its diagonal is within its rounding.
         padded = test_gram + 2 * EPSILON * (1 + test_gram.trace()) * identity
         held_out = np.linalg.cholesky(padded) if few is None else few
-        return Part(
-            self._vectors @ np.linalg.cholesky(gram), self._vectors @ held_out, self._limits
-        )
+        fitting = self._vectors @ np.linalg.cholesky(gram)
+        return _Problem(fitting, self._vectors @ held_out, self._noise)
 
-    def _part_from_rows(self, train: Indices | None, test: Indices) -> Part:
-        settings, rows, columns = self._fit.settings, self._rows, self._columns
+    def _problem_from_rows(self, train: Indices | None, test: Indices) -> _Problem:
+        rows = self._rows
+        columns = self._columns
         train = np.delete(np.arange(len(rows)), test) if train is None else train
-        own = solve_rows(rows.take(train), settings.tol)
+        own = solve_rows(rows.take(train), self._fit.settings.tol)
         if len(test) <= 2 * len(columns):
             held_out = rows.weigh(rows.block(test, own.moments.shift), test).T[columns]
         else:
             other = solve_rows(rows.take(test), tol=0.0)
             held_out = vectors_of(other)
             held_out += np.outer((other.moments.shift - own.moments.shift)[columns], held_out[0])
-        return Part(vectors_of(own), held_out, Limits.of(own))
+        return _Problem(vectors_of(own), held_out, NoiseLevels.of(own))
 
     def _axes(self, index: Indices) -> Array:
+        """Return these rows of Q, in the QR decomposition of the weighted columns and target."""
         solution = self._fit.solution
         coordinates, residuals = solution.locate(self._rows, index)
         axes = np.hstack([coordinates, residuals / (solution.rss[0] ** 0.5 or 1)])
@@ -143,14 +141,15 @@ class Folds:
             gram += axes.T @ axes
         return gram
 
-    def _stack(self, parts: list[Part]) -> Tableau:
-        n_fitting = max(part.fitting.shape[1] for part in parts)
-        n_held_out = max(part.held_out.shape[1] for part in parts)
-        vectors = np.zeros((len(parts), len(self._columns), n_fitting + n_held_out))
-        for out, (fitting, held_out, _) in zip(vectors, parts, strict=True):
+    def _stack(self, problems: list[_Problem]) -> Tableau:
+        n_fitting = max(problem.fitting.shape[1] for problem in problems)
+        n_held_out = max(problem.held_out.shape[1] for problem in problems)
+        vectors = np.zeros((len(problems), len(self._columns), n_fitting + n_held_out))
+        for out, (fitting, held_out, _) in zip(vectors, problems, strict=True):
             out[:, : fitting.shape[1]] = fitting
             out[:, n_fitting : n_fitting + held_out.shape[1]] = held_out
-        tableau = Tableau(vectors, n_fitting, Limits.stacked([part.limits for part in parts]))
+        fields = zip(*(problem.noise for problem in problems), strict=True)
+        tableau = Tableau(vectors, n_fitting, NoiseLevels(*map(np.array, fields)))
         if self._rows.intercept:
             tableau.enter(0)
         return tableau
@@ -163,7 +162,7 @@ class Folds:
         return float(weights.sum() if frequency else np.count_nonzero(weights))
 
     def _scale(self, test: Indices) -> float:
-        """Return what a fold's sum of squared errors is divided by."""
+        """Return what a fold's held-out sum of squares is divided by."""
         weights = np.ones(len(test))
         if self._rows.weights is not None:
             weights *= self._rows.weights[test]
@@ -184,5 +183,6 @@ def _is_complement(train: Indices, test: Indices, n_rows: int) -> bool:
     if len(train) + len(test) != n_rows or len(train) < len(test):
         return False
     covered = np.zeros(n_rows, dtype=bool)
-    covered[train] = covered[test] = True
+    covered[train] = True
+    covered[test] = True
     return bool(covered.all())

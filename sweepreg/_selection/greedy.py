@@ -1,20 +1,23 @@
-"""Forward, backward and stepwise search."""
+"""Forward selection, backward elimination and stepwise regression (Efroymson, 1960).
+
+For a given size, stepwise is the floating search of Pudil, Novovičová and Kittler (1994).
+"""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics import Array, Indices, Mask
+from sweepreg._numerics import Mask
 from sweepreg._numerics.tolerances import TIE
 from sweepreg._selection.criteria import Criterion
-from sweepreg._selection.model import Searchable
-from sweepreg._solve import Errors
+from sweepreg._selection.subset import AnySubset
+from sweepreg._solve import ResidualSums
 
 
 class Step(NamedTuple):
     selected: Mask
-    errors: Errors
+    sums: ResidualSums
 
     @property
     def size(self) -> int:
@@ -24,74 +27,78 @@ class Step(NamedTuple):
 class _Move(NamedTuple):
     change: float
     term: int
-    errors: Errors
+    step: Step
 
 
 class GreedySearch:
-    """Walks from model to model, and keeps the `path`. Ties go to the lowest term."""
+    """Adds or removes one term at a time, and keeps the `path`. Ties go to the lowest term."""
 
     def __init__(
         self,
-        model: Searchable,
+        subset: AnySubset,
         criterion: Criterion,
         fixed: Mask,
         method: str,
         max_rank: float = np.inf,
-        tick: Callable[[int], object] = lambda _: None,
+        progress: Callable[[int], object] = lambda _: None,
     ) -> None:
-        self._model, self._criterion, self._fixed = model, criterion, fixed
-        self._method, self._tick = method, tick
+        self._subset = subset
+        self._criterion = criterion
+        self._fixed = fixed
+        self._method = method
+        self._progress = progress
         self._max_rank = min(max_rank, criterion.largest_rank)
-        model.move_to(fixed)
+        subset.move_to(fixed)
         if method == "backward":
             # Start from the terms that each add to the rank of those before them.
-            strongest = model.terms.strongest
-            model.move_to(np.ones_like(fixed) if strongest is None else fixed | strongest)
-            model.move_to(fixed | model.contributing())
-        self.path = [Step(model.selected.copy(), model.errors())]
+            strongest = subset.terms.strongest
+            subset.move_to(np.ones_like(fixed) if strongest is None else fixed | strongest)
+            subset.move_to(fixed | subset.contributing())
+        self.path = [Step(subset.selected.copy(), subset.sums())]
 
     def until_no_gain(self, min_size: int) -> tuple[Step, bool]:
         """Return where the search stops, and whether `min_size` decided that."""
-        seen, forced = {self.path[-1].selected.tobytes()}, False
+        seen = {self.path[-1].selected.tobytes()}
+        tie = self._criterion.tie
+        forced = False
         while True:
-            size, tie = self.path[-1].size, self._criterion.tie
-            removal = self._best_removal() if self._method != "forward" else None
-            addition = self._best_addition() if self._method != "backward" else None
+            size = self.path[-1].size
+            removal = self._best_move(adding=False) if self._method != "forward" else None
+            addition = self._best_move(adding=True) if self._method != "backward" else None
             # A tie favours the smaller model.
             would_remove = removal is not None and removal.change <= tie
             if not would_remove or size <= min_size:
                 removal = None
             if addition and addition.change >= -tie and size >= min_size:
                 addition = None
-            moves = [move for move in (removal, addition) if move and self._after(move) not in seen]
+            moves = [m for m in (removal, addition) if m and m.step.selected.tobytes() not in seen]
             if not moves:
                 return self.path[-1], size == min_size and bool(forced or would_remove)
             move = moves[0] if self._criterion.removes_first else min(moves, key=lambda m: m.change)
             forced |= move is addition and move.change >= -tie
-            seen.add(self._after(move))
-            self._make(move)
+            seen.add(self._make(move).selected.tobytes())
 
     def by_size(self) -> Iterator[Step]:
         """Yield the answer for each size in turn, going up or, if backward, down."""
         yield self.path[-1]
         if self._method == "backward":
-            while removal := self._best_removal():
+            while removal := self._best_move(adding=False):
                 yield self._make(removal)
             return
         reached = self.path[-1].size
         best = {reached: self.path[-1]}
 
-        def is_record(errors: Errors, size: int) -> bool:
+        def is_record(step: Step) -> bool:
             loss = self._criterion.loss
-            return size not in best or bool(loss(errors) < loss(best[size].errors) - TIE)
+            return step.size not in best or bool(loss(step.sums) < loss(best[step.size].sums) - TIE)
 
-        while addition := self._best_addition():
+        while addition := self._best_move(adding=True):
             step = self._make(addition)
-            if is_record(step.errors, step.size):
+            if is_record(step):
                 best[step.size] = step
             # Each removal sets a record for its size, so there can be no cycle.
-            while self._method == "stepwise" and (removal := self._best_removal()):
-                if not is_record(removal.errors, step.size - 1):
+            while self._method == "stepwise" and (removal := self._best_move(adding=False)):
+                if not is_record(removal.step):
                     break
                 step = self._make(removal)
                 best[step.size] = step
@@ -106,43 +113,31 @@ class GreedySearch:
                 break
         return step
 
-    def _best_addition(self) -> _Move | None:
-        terms, current = np.flatnonzero(~self._model.selected), self.path[-1].errors
+    def _best_move(self, adding: bool) -> _Move | None:
+        selected, current = self.path[-1]
+        terms = np.flatnonzero(~selected if adding else selected & ~self._fixed)
         if not len(terms):
             return None
-        trials = self._model.errors_if_added(terms)
-        changes, ranks = self._criterion.changes(current, trials, adding=True), trials.rank[0]
-        changes[(ranks == current.rank[0]) | (ranks > self._max_rank)] = np.inf
-        return self._lowest(changes, terms, trials)
-
-    def _best_removal(self) -> _Move | None:
-        terms, current = np.flatnonzero(self._model.selected & ~self._fixed), self.path[-1].errors
-        if not len(terms):
-            return None
-        trials = self._model.errors_if_removed(terms)
-        changes = self._criterion.changes(current, trials, adding=False)
-        # A term that others have made redundant goes first, whatever the criterion.
-        changes[np.flatnonzero(trials.rank[0] == current.rank[0])[-1:]] = -np.inf
-        return self._lowest(changes, terms, trials)
-
-    def _lowest(self, changes: Array, terms: Indices, trials: Errors) -> _Move | None:
+        trials = (self._subset.sums_if_added if adding else self._subset.sums_if_removed)(terms)
+        changes = self._criterion.changes(current, trials, adding)
+        same_rank = trials.rank[0] == current.rank[0]
+        if adding:
+            changes[same_rank | (trials.rank[0] > self._max_rank)] = np.inf
+        else:
+            # A term that others have made redundant goes first, whatever the criterion.
+            changes[np.flatnonzero(same_rank)[-1:]] = -np.inf
         lowest = changes.min()
         if lowest == np.inf:
             return None
         i = (changes <= lowest + self._criterion.tie).argmax()
-        errors = Errors(
-            trials.rss[:, i].copy(), trials.held_out[:, i].copy(), trials.rank[:, i].copy()
-        )
-        return _Move(changes[i], int(terms[i]), errors)
-
-    def _after(self, move: _Move) -> bytes:
-        selected = self._model.selected.copy()
-        selected[move.term] ^= True
-        return selected.tobytes()
+        after = selected.copy()
+        after[terms[i]] = adding
+        sums = ResidualSums(*[values[:, i].copy() for values in trials])
+        return _Move(changes[i], int(terms[i]), Step(after, sums))
 
     def _make(self, move: _Move) -> Step:
-        model = self._model
-        (model.remove if model.selected[move.term] else model.add)(move.term)
-        self.path.append(Step(model.selected.copy(), move.errors))
-        self._tick(1)
-        return self.path[-1]
+        subset = self._subset
+        (subset.remove if subset.selected[move.term] else subset.add)(move.term)
+        self.path.append(move.step)
+        self._progress(1)
+        return move.step

@@ -13,8 +13,8 @@ from sweepreg._selection.best_subset import BestSubsets, Goal
 from sweepreg._selection.criteria import BIC, Criterion, CrossValidation
 from sweepreg._selection.folds import Folds
 from sweepreg._selection.greedy import GreedySearch, Step
-from sweepreg._selection.model import BatchedModel, Model, Searchable, Terms
-from sweepreg._solve import Errors, Tableau
+from sweepreg._selection.subset import AnySubset, BatchedSubset, Subset, Terms
+from sweepreg._solve import ResidualSums, Tableau
 
 METHODS = ("stepwise", "forward", "backward", "best_subset")
 
@@ -42,7 +42,7 @@ class Search:
     method: str
     min_size: int
     max_nodes: int
-    tick: Callable[[int], object]
+    progress: Callable[[int], object]
 
     def __post_init__(self) -> None:
         self._start = Tableau.from_solution(self.fit.solution)
@@ -53,47 +53,52 @@ class Search:
         self._check(criterion)
         max_rank = np.inf
         if size is None and criterion.is_saturated:
+            # Near a perfect fit every criterion runs away, so stop at n / log(n) features.
             max_rank = max(criterion.n / np.log(criterion.n), 1) + self.fit.settings.fit_intercept
         if self.method == "best_subset":
             return self._select_best_subset(criterion, size, folds, max_rank)
-        search = GreedySearch(
-            self._model(folds), criterion, self.fixed, self.method, max_rank, self.tick
-        )
-        chosen, forced = (
-            search.until_no_gain(self.min_size) if size is None else (search.to_size(size), False)
-        )
+        subset = self._empty_subset(folds)
+        search = GreedySearch(subset, criterion, self.fixed, self.method, max_rank, self.progress)
+        if size is None:
+            chosen, forced = search.until_no_gain(self.min_size)
+        else:
+            chosen = search.to_size(size)
+            forced = False
         return Outcome(search.path, criterion.scores(_joined(search.path)), chosen, None, forced)
 
     def cross_validate(self, folds: Folds) -> Outcome:
         """Search in every training fold, and choose the size by held-out score."""
         path, proved = self._by_size(self._start, BIC(self.fit))
-        sizes, held_out, all_proved = [step.size for step in path], [], proved
-        for start, n in zip(folds.singly(), folds.counts, strict=True):
+        sizes = [step.size for step in path]
+        held_out = np.empty((len(folds.counts), len(path)))
+        all_proved = proved
+        for row, start, n in zip(held_out, folds.singly(), folds.counts, strict=True):
             steps, fold_proved = self._by_size(start, BIC(self.fit, n))
             # A size above the fold's rank gives the model at its rank.
-            nearest = np.minimum(
-                np.searchsorted([step.size for step in steps], sizes), len(steps) - 1
-            )
-            held_out.append([steps[i].errors.held_out[0] for i in nearest])
+            nearest = np.searchsorted([step.size for step in steps[:-1]], sizes)
+            row[:] = [steps[i].sums.held_out[0] for i in nearest]
             all_proved &= fold_proved
-        losses = folds.losses(np.array(held_out)).mean(axis=0)
+        losses = folds.losses(held_out).mean(axis=0)
         chosen = path[(losses <= losses.min() * (1 + TIE)).argmax()]
-        scores = folds.scores(np.array(held_out))
+        scores = folds.scores(held_out)
         flags = np.full(len(path), proved) if self.method == "best_subset" else None
         return Outcome(
             path, scores.mean(axis=0), chosen, flags, False, not all_proved, scores.std(axis=0)
         )
 
     def _by_size(self, start: Tableau, criterion: Criterion) -> tuple[list[Step], bool]:
+        """Return the answer for each size, and whether the budget of nodes was enough."""
         self._check(criterion)
-        model = Model(start, self._terms)
+        empty = Subset(start, self._terms)
+        proved = True
         if self.method == "best_subset":
             goal = Goal(self.min_size, len(self.fixed), each_size=True)
-            found = BestSubsets(model, criterion, self.fixed, goal, self.max_nodes, self.tick)
-            steps, proved = _evaluated(model, found), found.proved
+            found = BestSubsets(empty, criterion, self.fixed, goal, self.max_nodes, self.progress)
+            steps = found.path(empty)
+            proved = found.proved
         else:
-            search = GreedySearch(model, criterion, self.fixed, self.method, tick=self.tick)
-            steps, proved = sorted(search.by_size(), key=lambda step: step.size), True
+            search = GreedySearch(empty, criterion, self.fixed, self.method, progress=self.progress)
+            steps = sorted(search.by_size(), key=lambda step: step.size)
         return [step for step in steps if step.size >= self.min_size] or steps[-1:], proved
 
     def _select_best_subset(
@@ -101,35 +106,35 @@ class Search:
     ) -> Outcome:
         # Cross-validation has no bound, so it ranks the best model of each size by RSS.
         by_rss = isinstance(criterion, CrossValidation)
-        bounded, empty = (
-            Criterion(self.fit) if by_rss else criterion,
-            Model(self._start, self._terms),
-        )
+        bounded = Criterion(self.fit) if by_rss else criterion
+        empty = Subset(self._start, self._terms)
         goals = [Goal(self.min_size, len(self.fixed), by_rss, max_rank)]
         if size is not None:
             # The rank may be reached sooner, and then the largest size that exists is wanted.
             goals = [Goal(size, size, each_size=True), Goal(0, size, each_size=True)]
         for goal in goals:
-            found = BestSubsets(empty, bounded, self.fixed, goal, self.max_nodes, self.tick)
+            found = BestSubsets(empty, bounded, self.fixed, goal, self.max_nodes, self.progress)
             if size in found.best or not found.proved:
                 break
-        path = _evaluated(self._model(folds), found)
-        sizes, losses = np.array([step.size for step in path]), criterion.loss(_joined(path))
+        path = found.path(self._empty_subset(folds))
+        sums = _joined(path)
+        sizes = np.array([step.size for step in path])
+        losses = criterion.loss(sums)
 
         allowed = sizes >= min(self.min_size, sizes[-1]) if size is None else sizes == sizes[-1]
-        lowest = losses[allowed].min()
-        chosen = (allowed & (losses <= lowest + TIE)).argmax()
+        lowest = losses <= losses[allowed].min() + TIE
+        chosen = (allowed & lowest).argmax()
         asked = sizes >= goal.smallest if goal.each_size else sizes == sizes[chosen]
-        forced = size is None and bool((losses[~allowed] <= lowest + TIE).any())
-        scores = criterion.scores(_joined(path))
+        forced = size is None and bool(lowest[~allowed].any())
+        scores = criterion.scores(sums)
         return Outcome(path, scores, path[chosen], asked & found.proved, forced, not found.proved)
 
-    def _model(self, folds: Folds | None) -> Searchable:
+    def _empty_subset(self, folds: Folds | None) -> AnySubset:
         if folds is None:
-            return Model(self._start, self._terms)
+            return Subset(self._start, self._terms)
         if folds.fit_in_one_batch:
-            return Model(next(folds.in_batches()), self._terms)
-        return BatchedModel(folds.in_batches, self._terms, self.fixed)
+            return Subset(next(folds.in_batches()), self._terms)
+        return BatchedSubset(folds.in_batches, self._terms, self.fixed)
 
     def _check(self, criterion: Criterion) -> None:
         if self.method == "backward" and criterion.is_saturated:
@@ -144,14 +149,6 @@ def saturated_error(option: str, n: float) -> ValueError:
     )
 
 
-def _evaluated(model: Searchable, found: BestSubsets) -> list[Step]:
-    return [
-        Step(found.best[size], model.move_to(found.best[size]).errors())
-        for size in sorted(found.best)
-    ]
-
-
-def _joined(path: list[Step]) -> Errors:
-    return Errors(
-        *(np.array(values).T for values in zip(*(step.errors for step in path), strict=True))
-    )
+def _joined(path: list[Step]) -> ResidualSums:
+    fields = zip(*(step.sums for step in path), strict=True)
+    return ResidualSums(*(np.array(values).T for values in fields))

@@ -9,5 +9,5 @@ from sweepreg._solve.nonnegative import nonnegative_fit
 from sweepreg._solve.solution import Solution, residual_df
 from sweepreg._solve.solver import reduce_batch, restore, solve_products, solve_rows
 from sweepreg._solve.sweeping import sweep
-from sweepreg._solve.tableau import Errors, Limits, Tableau, vectors_of
+from sweepreg._solve.tableau import NoiseLevels, ResidualSums, Tableau, vectors_of
 from sweepreg._solve.wide import WideProducts, WideSolution

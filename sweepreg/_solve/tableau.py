@@ -1,11 +1,12 @@
-"""Sweeps in any order, in and out, for a stack of problems at once.
+"""The reversible sweep operator (Goodnight, 1979), on a stack of problems at once.
 
 The tableau is held as a square root: a vector for each column, whose inner products are
-the entries of the swept matrix. A column that is out holds its residual on those that are
-in. That halves the digits lost, so float64 serves for any data that the alias rule keeps.
+the entries of the swept matrix. Sweeping in is then a step of modified Gram-Schmidt, and a
+column that is out holds its residual on those that are in. That halves the digits lost, so
+float64 serves for any data that the alias rule keeps.
 
 A vector has three parts, and a sweep applies to all alike: *fitting* coordinates, in which
-inner products are taken; *held-out* coordinates, which give out-of-sample errors; and its
+inner products are taken; *held-out* coordinates, which give out-of-sample residuals; and its
 *coefficients*, with a slot for each column that is in.
 """
 
@@ -26,28 +27,28 @@ _PERFECT = 1
 _TARGET = slice(-1, None)
 
 
-class Errors(NamedTuple):
-    """What some fits come to. The first axis runs over the problems."""
+class ResidualSums(NamedTuple):
+    """Residual sums of squares and ranks, by problem, and by candidate if there are several."""
 
     rss: Array
     held_out: Array
     rank: Array
 
 
-class Limits(NamedTuple):
+class NoiseLevels(NamedTuple):
     """The noise of a tableau's columns. In a stack, each field has a first axis of problems."""
 
     thresholds: Array
-    """By column: what is dropped whatever its coefficients."""
+    """By column: the residual norm that is aliased whatever the coefficients."""
     levels: Array
     """By kind and column: the level for aliases, and that for a perfect fit."""
     suspect: Mask
     """By column: whether the full fit dropped it, where the rank was a close call."""
     target: Array
-    """The target's own rounding, and the residual that is visible."""
+    """The target's own rounding, and the residual norm that is never a perfect fit."""
 
     @classmethod
-    def of(cls, solution: Solution) -> Limits:
+    def of(cls, solution: Solution) -> NoiseLevels:
         noise = solution.noise
         columns = solution.layout.model_columns()
         levels = np.array([noise.levels[columns], noise.float64[columns]])
@@ -60,30 +61,28 @@ class Limits(NamedTuple):
         levels[:, -1] = 0.0
         return cls(noise.thresholds[columns], levels, suspect, target)
 
-    @classmethod
-    def stacked(cls, problems: list[Limits]) -> Limits:
-        return cls(*map(np.array, zip(*problems, strict=True)))
-
 
 class Tableau:
     """`vectors` is problems by columns by coordinates, and the last column is the target."""
 
-    def __init__(self, vectors: Array, n_fitting: int, limits: Limits) -> None:
+    def __init__(self, vectors: Array, n_fitting: int, noise: NoiseLevels) -> None:
         self._vectors = vectors
-        self._limits = limits
+        self._noise = noise
         self._n_fitting = n_fitting
         self._n_coordinates = vectors.shape[2]
         self._slots = np.full(vectors.shape[1], -1)
-        self._slot_levels = limits.levels[:, :, :0]
+        self._slot_levels = noise.levels[:, :, :0]
         self._free_slots: list[int] = []
-        self._has_suspects = bool(limits.suspect.any())
+        self._has_suspects = bool(noise.suspect.any())
+        self.has_held_out = self._n_coordinates > n_fitting
         self.swept: Mask = np.zeros(vectors.shape[:2], dtype=bool)
 
     @classmethod
     def from_solution(cls, solution: Solution) -> Tableau:
         """Start with the intercept in, if there is one, and every feature out."""
         vectors = vectors_of(solution)
-        tableau = cls(vectors[None], vectors.shape[1], Limits.stacked([Limits.of(solution)]))
+        noise = NoiseLevels(*(field[None] for field in NoiseLevels.of(solution)))
+        tableau = cls(vectors[None], vectors.shape[1], noise)
         if solution.layout.intercept:
             tableau.enter(0)
         return tableau
@@ -106,7 +105,7 @@ class Tableau:
         floor = self.floors(slice(k, k + 1))[:, 0]
         if self._has_suspects:
             # The columns that the full fit kept may all be in together.
-            suspect = self._limits.suspect
+            suspect = self._noise.suspect
             floor *= suspect[:, k] | (suspect & self.swept).any(axis=1) | ~suspect.any(axis=1)
         entering: Mask = (products[:, k] > floor**2) & ~self.swept[:, k] & where
         vector[:, self._slots[k]] = 1.0
@@ -127,13 +126,13 @@ class Tableau:
                 self._free_slots.append(slot)
                 self._slots[k] = -1
 
-    def errors(self) -> Errors:
-        """Return the errors of the present fits."""
+    def sums(self) -> ResidualSums:
+        """Return the sums of squares of the present fits."""
         target = self._vectors[:, -1, : self._n_coordinates]
-        return self._errors(target, self._noise(_TARGET, _PERFECT)[:, 0], self._ranks())
+        return self._sums(target, self._residual_noise(_TARGET, _PERFECT)[:, 0], self.ranks())
 
-    def errors_if_toggled(self, columns: Indices) -> Errors:
-        """Return the errors after sweeping each of these columns alone, in or out."""
+    def sums_if_toggled(self, columns: Indices) -> ResidualSums:
+        """Return the sums of squares after sweeping each of these columns alone, in or out."""
         vectors = self._vectors[:, columns, : self._n_coordinates]
         swept = self.swept.take(columns, axis=1)
         fitting = vectors[:, :, : self._n_fitting]
@@ -145,16 +144,16 @@ class Tableau:
         if any_out := np.count_nonzero(entering):
             entering &= pivots > self.floors(columns) ** 2
         multiples = products * reciprocal(pivots, entering | swept)
-        noise = self._noise(slice(None) if any_out else _TARGET, _PERFECT)
+        noise = self._residual_noise(slice(None) if any_out else _TARGET, _PERFECT)
         inherited = noise[:, _TARGET]
         if any_out:
             inherited = np.hypot(inherited, multiples * entering * noise.take(columns, axis=1))
 
         vectors *= -multiples[:, :, None]
         vectors += target[:, None, : self._n_coordinates]
-        return self._errors(vectors, inherited, self._ranks()[:, None] + entering - swept)
+        return self._sums(vectors, inherited, self.ranks()[:, None] + entering - swept)
 
-    def excerpts(self, columns: Indices) -> Tableau:
+    def subtableaux(self, columns: Indices) -> Tableau:
         """Return a tableau for each row of `columns`, with those columns and the target.
 
         Trying sweeps there leaves this one as it is. The problems of the result run over
@@ -171,62 +170,57 @@ class Tableau:
         coefs = self._vectors[:, columns[:, :, None], slots] * swept[:, :, None, :width]
         vectors = np.concatenate([fitting, vectors[..., self._n_fitting :], coefs], axis=3)
         # A column that is out takes along the noise of those that it was regressed on.
-        levels = self._limits.levels[:, :, columns].swapaxes(1, 2)
+        levels = self._noise.levels[:, :, columns].swapaxes(1, 2)
         for kind in (_ALIAS, _PERFECT):
-            noise = self._noise(columns.ravel(), kind).reshape(swept.shape)
+            noise = self._residual_noise(columns.ravel(), kind).reshape(swept.shape)
             np.copyto(levels[:, :, kind], noise, where=~swept)
-        limits = Limits(
-            self._limits.thresholds[:, columns].reshape(-1, width + 1),
+        own_noise = NoiseLevels(
+            self._noise.thresholds[:, columns].reshape(-1, width + 1),
             levels.reshape(-1, 2, width + 1),
-            self._limits.suspect[:, columns].reshape(-1, width + 1),
-            self._limits.target.repeat(len(columns), axis=0),
+            self._noise.suspect[:, columns].reshape(-1, width + 1),
+            self._noise.target.repeat(len(columns), axis=0),
         )
-        excerpts = Tableau(vectors.reshape(-1, *vectors.shape[2:]), fitting.shape[3], limits)
-        excerpts._n_coordinates = vectors.shape[3] - width
-        excerpts._slot_levels = limits.levels[:, :, :width].copy()
-        excerpts._slots[:width] = excerpts._n_coordinates + np.arange(width)
-        excerpts.swept = swept.reshape(-1, width + 1)
-        return excerpts
+        stack = Tableau(vectors.reshape(-1, *vectors.shape[2:]), fitting.shape[3], own_noise)
+        stack.has_held_out = self.has_held_out
+        stack._n_coordinates = vectors.shape[3] - width
+        stack._slot_levels = own_noise.levels[:, :, :width].copy()
+        stack._slots[:width] = stack._n_coordinates + np.arange(width)
+        stack.swept = swept.reshape(-1, width + 1)
+        return stack
 
     def coefficients(self) -> Array:
-        """Return the target's fit on the columns that are in."""
+        """Return the target's coefficients on the columns that are in."""
         return np.where(self.swept, -self._vectors[:, -1, self._slots], 0.0)
 
     def duals(self, columns: Indices) -> Array:
-        """For columns that are in, return vectors whose inner products are `inv(X'X)`."""
+        """For columns that are in, return the dual basis, whose inner products are `inv(X'X)`."""
         return self._vectors[:, columns, : self._n_fitting]
 
     def relied_on(self, columns: Indices) -> Mask:
-        """Tell, by problem, which columns could not leave without freeing one of `columns`."""
+        """Tell, by problem, which swept columns appear in the alias equations of `columns`."""
         coefs = self._vectors[:, columns][:, :, self._slots] * ~self.swept[:, columns, None]
         needed = coefs**2 > self.floors(columns)[:, :, None] ** 2 * self.pivots()[:, None]
         return np.asarray(needed.any(axis=1) & self.swept)
 
     def floors(self, columns: slice | Indices) -> Array:
         """Return the residual norms up to which these columns are aliased."""
-        limits = self._limits
-        own = limits.levels[:, _ALIAS, columns]
+        noise = self._noise
         if not self._has_suspects:
-            inherited = self._inherited(columns, _ALIAS)
-            return alias_floor(own, inherited, limits.thresholds[:, columns])
+            return self._residual_noise(columns, _ALIAS, noise.thresholds[:, columns])
         # Where the rank is a close call, a column must leave the Frobenius norm of
         # `count_independent` below 1. Then a refit keeps the same columns, in any order.
-        levels = np.maximum(limits.levels[:, _ALIAS], limits.thresholds)
+        levels = np.maximum(noise.levels[:, _ALIAS], noise.thresholds)
         used = (levels**2 * self.pivots() * self.swept).sum(axis=1, keepdims=True)
         coefs = self._vectors[:, columns][:, :, self._slots]
         inherited = inherited_noise(coefs, (levels * self.swept)[:, None])
         room: Array = np.sqrt(np.maximum(1 - used, EPSILON))
         return alias_floor(levels[:, columns], inherited) / room
 
-    @property
-    def has_held_out(self) -> bool:
-        return bool(self._n_coordinates > self._n_fitting)
-
     def pivots(self) -> Array:
-        """Return each column's residual sum of squares, or, if it is in, the reciprocal."""
+        """Return each column's RSS on the swept others, or, if it is in, the reciprocal."""
         return row_squares(self._vectors[:, :, : self._n_fitting])
 
-    def _ranks(self) -> Array:
+    def ranks(self) -> Array:
         return np.asarray(self.swept.sum(axis=1))
 
     def _products_with(self, vector: Array) -> Array:
@@ -235,28 +229,29 @@ class Tableau:
         return products
 
     def _eliminate(self, k: int, vector: Array, products: Array, where: Mask) -> None:
+        """Pivot on column k: a rank-one update, the same for a sweep in and a sweep out."""
         vector *= reciprocal(products[:, k], where)[:, None]
         self._vectors -= np.einsum("pi,pj->pij", products, vector)
         np.copyto(self._vectors[:, k], vector, where=where[:, None])
         self.swept[:, k] ^= where
 
-    def _inherited(self, columns: slice | Indices, kind: int) -> Array:
-        """Return the noise that residuals have from the columns that are in."""
+    def _residual_noise(
+        self, columns: slice | Indices, kind: int, thresholds: Array | None = None
+    ) -> Array:
+        """Return the columns' own noise, with what they inherit from those that are in."""
         coefs = self._vectors[:, columns, self._n_coordinates :]
-        return inherited_noise(coefs, self._slot_levels[:, kind, None])
+        inherited = inherited_noise(coefs, self._slot_levels[:, kind, None])
+        return alias_floor(self._noise.levels[:, kind, columns], inherited, thresholds)
 
-    def _noise(self, columns: slice | Indices, kind: int) -> Array:
-        return alias_floor(self._limits.levels[:, kind, columns], self._inherited(columns, kind))
-
-    def _errors(self, residuals: Array, inherited: Array, rank: Array) -> Errors:
-        target = self._limits.target
-        floor = perfect_floor(target[:, 0], inherited.T, target[:, 1]).T ** 2
+    def _sums(self, residuals: Array, inherited: Array, rank: Array) -> ResidualSums:
+        own, visible = self._noise.target.T
+        floor = perfect_floor(own, inherited.T, visible).T ** 2
         rss = row_squares(residuals[..., : self._n_fitting])
         held_out = np.zeros(rss.shape)
         if self.has_held_out:
             held_out = row_squares(residuals[..., self._n_fitting :])
             held_out *= held_out > floor
-        return Errors(rss * (rss > floor), held_out, rank)
+        return ResidualSums(rss * (rss > floor), held_out, rank)
 
     def _give_slot(self, k: int) -> None:
         """Find column k a place for its coefficients. A free slot holds zeros."""
@@ -268,7 +263,7 @@ class Tableau:
             self._free_slots = list(reversed(range(end, end + more)))
         slot = self._free_slots.pop()
         self._slots[k] = slot
-        self._slot_levels[:, :, slot - self._n_coordinates] = self._limits.levels[:, :, k]
+        self._slot_levels[:, :, slot - self._n_coordinates] = self._noise.levels[:, :, k]
 
 
 def _widened(array: Array, more: int) -> Array:
