@@ -7,5 +7,5 @@ A quadratic form in a rounded inverse of X'X would lose the digits that the fit 
 from sweepreg._inference import collinearity, covariance, hypotheses
 from sweepreg._inference.collinearity import Dependence
 from sweepreg._inference.covariance import Covariance
-from sweepreg._inference.influence import influence_measures, place, standardized_errors
+from sweepreg._inference.influence import influence_measures, predictive_residuals, row_statistics
 from sweepreg._inference.observations import blocks_of, not_training_rows

@@ -1,4 +1,7 @@
-"""Why columns are aliased, and which others nearly are."""
+"""Collinearity: alias equations, as R's `alias` gives, variance inflation and conditioning.
+
+The condition number is that of unit-norm columns, as in Belsley, Kuh and Welsch (1980).
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -22,13 +25,12 @@ class Dependence(NamedTuple):
 
 
 def variance_inflation(solution: Solution) -> Array:
-    """Return the factor for each parameter: NaN for the intercept and for aliased ones."""
-    factors = np.full(solution.layout.n_parameters, np.nan)
-    factors[solution.kept] = row_squares(
-        solution.inverse_root.T * _spreads(solution)[solution.kept, None]
-    )
-    factors[: solution.layout.features.start] = np.nan
-    return factors
+    """Return each parameter's VIF: NaN for the intercept and for aliased ones."""
+    kept = solution.kept
+    inflation = np.full(solution.layout.n_parameters, np.nan)
+    inflation[kept] = row_squares(solution.inverse_root.T * _spreads(solution)[kept, None])
+    inflation[: solution.layout.features.start] = np.nan
+    return inflation
 
 
 def condition_number(solution: Solution) -> float:
@@ -40,38 +42,40 @@ def condition_number(solution: Solution) -> float:
 
 def near_aliases(solution: Solution) -> list[Dependence]:
     """Find kept columns that earlier ones all but explain, as rounding in a CSV leaves them."""
-    kept, root, spreads = solution.kept, solution.inverse_root, _spreads(solution)
-    residuals = 1 / root.diagonal()
+    kept = solution.kept
+    inverse_root = solution.inverse_root
+    spreads = _spreads(solution)
+    residuals = 1 / inverse_root.diagonal()
     df = max(residual_df(solution.products.n_rows, solution.rank), 1)
     found = []
     for k in np.flatnonzero(np.abs(residuals) < NEARLY_ALIASED * spreads[kept]):
         coefs = without_noise(
-            -root[None, k, :k] * residuals[k],
+            -inverse_root[None, k, :k] * residuals[k],
             kept[k : k + 1],
             residuals[k : k + 1] / df**0.5,
             kept[:k],
             solution.moments,
-            root[:k, :k],
+            inverse_root[:k, :k],
         )[0]
         found.append(Dependence(kept[k], coefs[0], kept[:k], residuals[k] / spreads[kept[k]]))
     return found
 
 
-def aliases(solution: Solution, terms: Sequence[Indices] | None) -> list[Dependence]:
+def alias_equations(solution: Solution, terms: Sequence[Indices] | None) -> list[Dependence]:
     """Give each aliased column's equation: within its own term, where there is one."""
-    relations, spreads = solution.aliases, _spreads(solution)[solution.aliased]
-    shares = relations.residuals * reciprocal(spreads, spreads > 0)
+    aliases = solution.aliases
+    spreads = _spreads(solution)[solution.aliased]
+    shares = aliases.residuals * reciprocal(spreads, spreads > 0)
     kind = "unknown" if terms is None else "extrinsic"
     found = {
-        column: Dependence(column, coefs, relations.kept, share, kind)
+        column: Dependence(column, coefs, aliases.kept, share, kind)
         for column, coefs, share in zip(
-            relations.aliased.tolist(), relations.coefs, shares, strict=True
+            aliases.aliased.tolist(), aliases.coefs, shares, strict=True
         )
     }
-    constant = solution.layout.constant
     for term in terms or []:
         aliased = [column for column in term.tolist() if column in found]
-        foreign = ~np.isin(relations.kept, [constant, *term]) if aliased else False
+        foreign = ~np.isin(aliases.kept, [solution.layout.constant, *term]) if aliased else False
         own = {column for column in aliased if not found[column].coefs[foreign].any()}
         for column in own:
             found[column] = found[column]._replace(kind="intrinsic")
@@ -79,26 +83,23 @@ def aliases(solution: Solution, terms: Sequence[Indices] | None) -> list[Depende
         if len(own) < len(aliased) and len(term) > 1:
             for column, coefs, sources in _within_term(solution, term):
                 if column in aliased:
-                    found[column] = Dependence(
-                        column, coefs, sources, found[column].share, "intrinsic"
-                    )
-    for column in relations.aliased[relations.is_dust].tolist():
+                    share = found[column].share
+                    found[column] = Dependence(column, coefs, sources, share, "intrinsic")
+    for column in aliases.aliased[aliases.is_dust].tolist():
         found[column] = found[column]._replace(kind="rounding")
     return list(found.values())
 
 
 def _within_term(solution: Solution, term: Indices) -> Iterator[tuple[int, Array, Indices]]:
     """Find the aliases of one term by itself, with its coordinates standing in for rows."""
-    layout, moments = solution.layout, solution.moments
-    columns = np.append(layout.constant, term) if solution.spans_constant else term
-    X, precision = (
-        solution.coordinates[:, columns],
-        max(10 * RESOLUTION, moments.epsilon[columns].max()),
-    )
+    moments = solution.moments
+    columns = np.append(solution.layout.constant, term) if solution.spans_constant else term
+    X = solution.coordinates[:, columns]
+    precision = max(10 * RESOLUTION, moments.epsilon[columns].max())
     rows = Rows(X, np.zeros((len(X), 1)), None, False, np.full(len(columns), precision))
     within = solve_rows(rows, max(DOUBTFUL, precision)).aliases
     sources = columns[within.kept]
-    for column, coefs in zip(columns[within.aliased].tolist(), within.coefs, strict=True):
+    for column, coefs in zip(columns[within.aliased].tolist(), within.coefs.copy(), strict=True):
         coefs[:1] += moments.shift[column] - coefs @ moments.shift[sources]
         sizes = np.abs(coefs) * moments.raw_norms[sources]
         yield column, np.where(sizes > precision * sizes.sum(), coefs, 0.0), sources

@@ -1,4 +1,9 @@
-"""The covariance of the fit's coordinates: classical, or a sandwich summed over row blocks."""
+"""The covariance of the fit's coordinates: classical, or a sandwich summed over row blocks.
+
+The sandwiches are HC0 to HC3 (White, 1980; MacKinnon and White, 1985), clustered (Liang and
+Zeger, 1986; two-way by Cameron, Gelbach and Miller, 2011) and HAC (Newey and West, 1987). In
+orthonormal coordinates the bread is the identity, so only the meat is computed.
+"""
 
 from dataclasses import dataclass
 
@@ -7,8 +12,8 @@ from scipy import sparse
 
 from sweepreg._inference.observations import (
     Observations,
+    are_training_rows,
     blocks_of,
-    is_training_tally,
     not_training_rows,
 )
 from sweepreg._model import Fit
@@ -27,14 +32,15 @@ class Covariance:
     matrix: Array | None = None
     """None stands for `sigma2` times the identity."""
     unknown: Array | None = None
-    """Directions, as rows, in which the residuals say nothing of the variance."""
+    """The coordinates of rows of leverage 1, whose residuals say nothing of their variance."""
 
     def between(self, directions: Array) -> Array:
         """Return the covariance of linear functions that have these coordinates, as rows."""
         scaled = directions * self.sigma2 if self.matrix is None else directions @ self.matrix
         covariance: Array = scaled @ directions.T
         undefined = np.isnan(self.variances(directions))
-        covariance[undefined] = covariance[:, undefined] = np.nan
+        covariance[undefined] = np.nan
+        covariance[:, undefined] = np.nan
         return covariance
 
     def variances(self, directions: Array) -> Array:
@@ -60,7 +66,8 @@ def classical(fit: Fit) -> list[Covariance]:
 
 
 def heteroskedastic(fit: Fit, rows: Rows, kind: str) -> list[Covariance]:
-    rank, n_targets = fit.solution.rank, rows.layout.n_targets
+    rank = fit.solution.rank
+    n_targets = rows.layout.n_targets
     unknown: dict[int, Array] = {}
 
     def block_sums(index: slice) -> Array:
@@ -69,15 +76,15 @@ def heteroskedastic(fit: Fit, rows: Rows, kind: str) -> list[Covariance]:
         full = leverages == 1
         unknown[index.start] = coordinates[full] * np.sqrt(block.precisions[full, None])
         inflation = reciprocal(1 - leverages, ~full) ** LEVERAGE_POWERS[kind] * ~full
-        factors = block.residuals.T * (block.precisions * np.sqrt(block.counts * inflation))
-        scores = (coordinates * factor[:, None] for factor in factors)
-        return np.concatenate([*((s.T @ s).ravel() for s in scores), block.tally()])
+        multipliers = block.residuals.T * (block.precisions * np.sqrt(block.counts * inflation))
+        scores = (coordinates * multiplier[:, None] for multiplier in multipliers)
+        return np.concatenate([*((s.T @ s).ravel() for s in scores), block.checksums()])
 
     sums = sum_over(block_sums, blocks_of(len(rows), fit), rows.n_jobs)
-    meats, tally = np.split(sums, [n_targets * rank**2])
+    meats, checksums = np.split(sums, [n_targets * rank**2])
     meats = meats.reshape(n_targets, rank, rank) * (_small_sample(fit, 0) if kind == "HC1" else 1)
     directions = np.concatenate([unknown[start] for start in sorted(unknown)])
-    return _sandwiches(fit, rows, meats, tally, None, directions)
+    return _sandwiches(fit, rows, meats, checksums, None, directions)
 
 
 def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
@@ -86,31 +93,32 @@ def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
     ways = [(1, codes[counted]) for codes in labels]
     if len(ways) == 2:
         ways.append((-1, ways[0][1] * (ways[1][1].max() + 1) + ways[1][1]))
-    meats, sizes = np.zeros(1), []
+    meats = np.zeros(1)
+    sizes = []
     for sign, codes in ways:
         # NumPy sorts 16-bit integers by radix, several times faster.
         order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
-        meat, tally, size = _one_way(fit, rows, counted[order], codes[order])
+        meat, checksums, size = _one_way(fit, rows, counted[order], codes[order])
         meats = meats + sign * size / (size - 1) * meat
         sizes.append(size)
-    return _sandwiches(fit, rows, meats * _small_sample(fit, 1), tally, min(sizes) - 1)
+    return _sandwiches(fit, rows, meats * _small_sample(fit, 1), checksums, min(sizes) - 1)
 
 
 def _one_way(fit: Fit, rows: Rows, order: Indices, codes: Indices) -> tuple[Array, Array, int]:
-    """Sum the scores of sorted clusters, so that however many there are, few are held."""
+    """Return the meats, the checksums and the number of clusters, for rows sorted by cluster."""
     starts = np.flatnonzero(np.diff(codes, prepend=-1))
     if len(starts) < 2:
         raise ValueError("clusters must have at least two different labels.")
-    # Only a block's first and last clusters can go on in other blocks.
+    # Only a block's first and last clusters can go on in other blocks, so only they are held.
     ends: dict[int, tuple[Indices, Array]] = {}
 
     def block_sums(index: slice) -> Array:
         block = Observations(fit, rows, order[index])
         inner = starts[slice(*starts.searchsorted([index.start + 1, index.stop]))] - index.start
-        totals = _run_totals(block, np.concatenate([[0], inner, [len(block.design)]]))
+        totals = _cluster_totals(block, np.concatenate([[0], inner, [len(block.design)]]))
         outer = [0, -1][: len(totals)]
         ends[index.start] = codes[index][outer], totals[outer]
-        return np.concatenate([_outer_sums(fit, totals[1:-1]).ravel(), block.tally()])
+        return np.concatenate([_outer_sums(fit, totals[1:-1]).ravel(), block.checksums()])
 
     sums = sum_over(block_sums, blocks_of(len(order), fit), rows.n_jobs)
     labels, totals = map(np.concatenate, zip(*(ends[key] for key in sorted(ends)), strict=True))
@@ -118,8 +126,8 @@ def _one_way(fit: Fit, rows: Rows, order: Indices, codes: Indices) -> tuple[Arra
     return meats + sums[: meats.size].reshape(meats.shape), sums[meats.size :], len(starts)
 
 
-def _run_totals(block: Observations, edges: Indices) -> Array:
-    """Return runs by targets by design columns."""
+def _cluster_totals(block: Observations, edges: Indices) -> Array:
+    """Sum the scores between `edges`. The result is clusters by targets by design columns."""
     columns = np.arange(edges[-1])
     runs = (sparse.csr_array((each, columns, edges)) for each in block.weighted_residuals.T)
     return np.stack([run @ block.design for run in runs], axis=1)
@@ -128,21 +136,25 @@ def _run_totals(block: Observations, edges: Indices) -> Array:
 def autocorrelated(fit: Fit, rows: Rows, lags: int) -> list[Covariance]:
     """Bartlett's weights are those that arise from summing the scores in moving windows."""
     counted = rows.counted()
-    window, shape = lags + 1, (rows.layout.n_targets, fit.solution.products.layout.n_design)
-    earlier, meats, tally = np.zeros((window, *shape)), np.zeros(1), np.zeros(1)
+    window = lags + 1
+    earlier = np.zeros((window, rows.layout.n_targets, fit.solution.products.layout.n_design))
+    meats = np.zeros(1)
+    checksums = np.zeros(1)
 
     def windows_ending_in(scores: Array) -> Array:
         nonlocal earlier
         joined = np.concatenate([earlier, scores])
-        earlier, running = joined[-window:], joined.cumsum(axis=0)
+        earlier = joined[-window:]
+        running = joined.cumsum(axis=0)
         return _outer_sums(fit, running[window:] - running[:-window])
 
     for index in blocks_of(len(counted), fit):
         with np.errstate(all="ignore"):
             block = Observations(fit, rows, counted[index])
-            tally, counts = tally + block.tally(), block.counts
-        if not np.isfinite(tally).all():
+            checksums = checksums + block.checksums()
+        if not np.isfinite(checksums).all():
             break
+        counts = block.counts
         scores = (block.weighted_residuals / counts[:, None])[:, :, None] * block.design[:, None]
         if (counts != 1).any():
             if (counts % 1).any():
@@ -152,8 +164,8 @@ def autocorrelated(fit: Fit, rows: Rows, lags: int) -> list[Covariance]:
             meats = meats + _outer_sums(fit, scores * (window * np.sqrt(inside))[:, None, None])
             scores = scores.repeat((counts - inside).astype(np.intp), axis=0)
         meats = meats + windows_ending_in(scores)
-    meats = meats + windows_ending_in(np.zeros((lags, *shape)))
-    return _sandwiches(fit, rows, meats / window, tally)
+    meats = meats + windows_ending_in(np.zeros_like(earlier[1:]))
+    return _sandwiches(fit, rows, meats / window, checksums)
 
 
 def _outer_sums(fit: Fit, scores: Array) -> Array:
@@ -164,6 +176,7 @@ def _outer_sums(fit: Fit, scores: Array) -> Array:
 
 
 def _small_sample(fit: Fit, used: int) -> float:
+    """Return the correction `(n - used) / df_resid`."""
     df = fit.estimates.df_resid[0]
     return (fit.n - used) / df if df > 0 else np.nan
 
@@ -172,11 +185,11 @@ def _sandwiches(
     fit: Fit,
     rows: Rows,
     meats: Array,
-    tally: Array,
+    checksums: Array,
     df: float | None = None,
     unknown: Array | None = None,
 ) -> list[Covariance]:
-    if not is_training_tally(fit, rows, tally):
+    if not are_training_rows(fit, rows, checksums):
         raise not_training_rows("A robust covariance")
     # The residuals of a perfect or saturated fit are rounding, and no ground for a variance.
     return [

@@ -1,4 +1,8 @@
-"""Wald tests of linear hypotheses, and analysis of variance as a series of them."""
+"""Wald tests of estimable linear hypotheses (Searle, 1971), and ANOVA as a series of them.
+
+*Effects* are the target's coordinates, `Q'y`, as in R. Each hypothesis is turned into
+orthonormal *axes* in those coordinates, along which the effects should be zero.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -10,7 +14,7 @@ from scipy import linalg, special
 from sweepreg._inference.covariance import Covariance
 from sweepreg._model import Fit
 from sweepreg._numerics import Array, Indices, Mask, ratio, reciprocal
-from sweepreg._numerics.tolerances import AGREEMENT, RESOLVED
+from sweepreg._numerics.tolerances import AGREEMENT, CLEAR_CUT, RESOLVED
 from sweepreg._solve import Noise, Solution, keep_leftmost
 
 
@@ -26,15 +30,16 @@ class Tester:
 
     def __init__(self, fit: Fit, target: int, covariance: Covariance) -> None:
         self._solution = fit.solution
-        self._target, self._covariance = target, covariance
+        self._target = target
+        self._covariance = covariance
 
     def overall(self) -> FTest:
         """Test that nothing but the constant matters."""
-        solution, effects = self._solution, self._effects()
+        solution = self._solution
         if solution.layout.intercept or not solution.spans_constant:
-            return self._of_axes(effects, slice(solution.layout.features.start, None))
+            return self._of_axes(slice(solution.layout.features.start, None))
         axes = _null_space(solution.coordinates[None, :, solution.layout.constant])
-        return self._f_test(axes, self._without_rounding(axes @ effects))
+        return self._f_test(axes, self._without_rounding(axes @ self._effects))
 
     def linear(self, weights: Array, values: Array) -> FTest:
         """Test `weights @ parameters == values`, for rows that are estimable and independent."""
@@ -52,37 +57,37 @@ class Tester:
     def sequential(self, terms: Sequence[Indices]) -> Iterator[FTest]:
         """Test each term against those before it. Terms are lists of parameters."""
         solution = self._solution
-        effects = self._effects()
         first = solution.layout.features.start
         order = np.concatenate([np.arange(first), *map(solution.in_sweep_order, terms)])
         edges = np.cumsum([first, *map(len, terms)])
         if not solution.reordered and (np.diff(order) > 0).all():
             for start, stop in pairwise(solution.kept.searchsorted(edges)):
-                yield self._of_axes(effects, slice(start, stop))
+                yield self._of_axes(slice(start, stop))
             return
         leftmost = keep_leftmost(solution.coordinates[:, order], _entry_noise(solution).take(order))
         for start, stop in pairwise(leftmost.kept.searchsorted(edges)):
             axes = leftmost.axes[start:stop]
-            yield self._f_test(axes, self._without_rounding(axes @ effects))
+            yield self._f_test(axes, self._without_rounding(axes @ self._effects))
 
     def drop_one(self, terms: Sequence[Indices]) -> Iterator[FTest]:
         """Test each term against all others, whose aliased columns may then come back in."""
-        solution, relations = self._solution, self._solution.aliases
+        solution = self._solution
+        aliases = solution.aliases
         positions = np.full(solution.layout.n_parameters, -1)
         positions[solution.kept] = np.arange(solution.rank)
         norms = np.sqrt(solution.moments.squares[solution.kept])
         for term in terms:
             own = positions[term][positions[term] >= 0]
-            returning = relations.coefs[:, own] * norms[own]
-            returning[np.isin(relations.aliased, term) if len(own) else slice(None)] = 0.0
+            returning = aliases.coefs[:, own] * norms[own]
+            returning[np.isin(aliases.aliased, term) if len(own) else slice(None)] = 0.0
             # What the returning columns cannot make up for is what the data can test.
-            weights = (
-                _null_space(returning[returning.any(axis=1)], _precision(solution)) * norms[own]
-            )
+            testable = _null_space(returning[returning.any(axis=1)], _precision(solution))
+            weights = testable * norms[own]
             estimates = solution.estimates[self._target, own]
             directions = weights @ solution.inverse_root[:, own].T
             yield self._wald(directions, self._without_rounding(weights @ estimates, directions))
 
+    @property
     def _effects(self) -> Array:
         return self._solution.coordinates[:, self._solution.layout.n_design + self._target]
 
@@ -95,10 +100,11 @@ class Tester:
         scale = 1 if directions is None else np.linalg.norm(directions, axis=1)
         return np.where(np.abs(values) > floor * scale, values, 0.0)
 
-    def _of_axes(self, effects: Array, which: slice) -> FTest:
-        chosen = self._without_rounding(effects[which])
+    def _of_axes(self, which: slice) -> FTest:
+        """Test a run of the coordinate axes. Only a robust covariance needs them written out."""
+        chosen = self._without_rounding(self._effects[which])
         robust = self._covariance.matrix is not None
-        axes = np.eye(len(chosen), len(effects) if robust else 0, which.start)
+        axes = np.eye(len(chosen), self._solution.rank if robust else 0, which.start)
         return self._f_test(axes, chosen)
 
     def _wald(self, directions: Array, values: Array) -> FTest:
@@ -110,9 +116,11 @@ class Tester:
 
     def _f_test(self, axes: Array, effects: Array) -> FTest:
         """Test that the effects along some orthonormal axes are zero."""
-        covariance, df, sum_sq = self._covariance, len(effects), float(effects @ effects)
+        df = len(effects)
         if not df:
             return FTest()
+        covariance = self._covariance
+        sum_sq = float(effects @ effects)
         if covariance.matrix is None:
             f = float(ratio(sum_sq / df, covariance.sigma2))
         else:
@@ -126,10 +134,11 @@ class Tester:
 
 def estimable(solution: Solution, weights: Array) -> Mask:
     """Tell which linear functions of the parameters do not depend on what was dropped."""
-    relations = solution.aliases
-    kept, aliased = weights[:, relations.kept], weights[:, relations.aliased]
-    size = np.abs(kept) @ np.abs(relations.coefs).T + np.abs(aliased)
-    agrees: Mask = np.abs(kept @ relations.coefs.T - aliased) <= _precision(solution) * size
+    aliases = solution.aliases
+    kept = weights[:, aliases.kept]
+    aliased = weights[:, aliases.aliased]
+    size = np.abs(kept) @ np.abs(aliases.coefs).T + np.abs(aliased)
+    agrees = np.abs(kept @ aliases.coefs.T - aliased) <= _precision(solution) * size
     return np.asarray(agrees.all(axis=1))
 
 
@@ -140,20 +149,19 @@ def independent_restrictions(weights: Array, values: Array) -> Indices:
     lengths = np.linalg.norm(scaled, axis=1)
     if not lengths.all():
         raise ValueError("Every row of L needs a weight other than 0.")
-    scaled, values = scaled / lengths[:, None], values / lengths
+    scaled = scaled / lengths[:, None]
+    values = values / lengths
     triangle, order = linalg.qr(scaled.T, mode="r", pivoting=True)
     chosen = np.sort(order[: np.count_nonzero(np.abs(triangle.diagonal()) > RESOLVED)])
     implied = np.linalg.lstsq(scaled[chosen].T, scaled.T, rcond=None)[0].T @ values[chosen]
-    if (
-        len(chosen) < len(values)
-        and np.abs(implied - values).max() > AGREEMENT * np.abs(values).max()
-    ):
+    mismatch = np.abs(implied - values).max()
+    if len(chosen) < len(values) and mismatch > AGREEMENT * np.abs(values).max():
         raise ValueError("The rows of L are dependent, and their values contradict each other.")
     return chosen.astype(np.intp)
 
 
 def _entry_noise(solution: Solution) -> Noise:
-    """Return noise by which any order of the columns comes to the rank of the fit."""
+    """Return noise levels under which the columns have the fit's rank in any order."""
     noise = solution.noise
     if not solution.reordered:
         return noise
@@ -166,7 +174,7 @@ def _entry_noise(solution: Solution) -> Noise:
 
 def _precision(solution: Solution) -> float:
     """Return how well the alias equations are known, given the dtype of the data."""
-    return max(AGREEMENT, 100 * float(solution.moments.epsilon.max()))
+    return max(AGREEMENT, CLEAR_CUT * float(solution.moments.epsilon.max()))
 
 
 def _null_space(vectors: Array, precision: float = AGREEMENT) -> Array:

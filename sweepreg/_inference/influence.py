@@ -1,69 +1,67 @@
-"""What each row does to the fit, in closed form."""
+"""Leave-one-out diagnostics in closed form (Cook, 1977; Belsley, Kuh and Welsch, 1980)."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from sweepreg._design import Numeric
-from sweepreg._inference.observations import Observations, blocks_of, is_training_tally
+from sweepreg._inference.observations import Observations, are_training_rows, blocks_of
 from sweepreg._model import Fit, fitted_values
 from sweepreg._numerics import Array, ratio, sum_over
 from sweepreg._reduce import Rows
 
 
-class Placement(NamedTuple):
-    """Where rows lie relative to a fit."""
-
+class RowStatistics(NamedTuple):
     residuals: Array
     leverages: Array
     precisions: Array
     are_training_rows: bool
 
 
-def place(fit: Fit, rows: Rows) -> Placement:
-    residuals, (leverages, precisions) = np.empty(rows.Y.shape), np.empty((2, len(rows)))
+def row_statistics(fit: Fit, rows: Rows) -> RowStatistics:
+    residuals = np.empty(rows.Y.shape)
+    leverages = np.empty(len(rows))
+    precisions = np.empty(len(rows))
 
     def fill(index: slice) -> Array:
         block = Observations(fit, rows, index)
-        residuals[index], leverages[index] = block.residuals, block.whitened()[1]
+        residuals[index] = block.residuals
+        leverages[index] = block.whitened()[1]
         precisions[index] = block.precisions
-        return block.tally()
+        return block.checksums()
 
-    tally = sum_over(fill, blocks_of(len(rows), fit), rows.n_jobs)
+    checksums = sum_over(fill, blocks_of(len(rows), fit), rows.n_jobs)
     if fit.departs_from_sweep:
         columns = Numeric(rows.X, rows.epsilon, None, False)
         residuals = rows.Y - fitted_values(fit, columns, fit.estimates.parameters)
-    return Placement(residuals, leverages, precisions, is_training_tally(fit, rows, tally))
+    return RowStatistics(residuals, leverages, precisions, are_training_rows(fit, rows, checksums))
 
 
-def influence_measures(fit: Fit, placement: Placement, target: int) -> dict[str, Array]:
+def influence_measures(fit: Fit, statistics: RowStatistics, target: int) -> dict[str, Array]:
     """Return R's measures. They are NaN where they are 0/0, and for rows of zero weight."""
-    residuals, sigma2 = placement.residuals[:, target], fit.estimates.sigma2[target]
-    leverages = placement.leverages
+    leverages = statistics.leverages
     rest = np.where(leverages < 1, 1 - leverages, np.nan)
-    standardized = _scaled(placement, target, sigma2) / np.sqrt(rest)
+    standardized = _scaled(fit, statistics, target) / np.sqrt(rest)
     df = fit.estimates.df_resid[target]
     without_row = np.maximum(df - standardized**2, 0) / (df - 1 if df > 1 else np.nan)
     studentized = ratio(standardized, np.sqrt(without_row))
+    defined = np.where(np.isinf(studentized) & (leverages == 0), np.nan, leverages)
     return {
         "leverage": leverages,
         "standardized": standardized,
         "studentized": studentized,
         "cooks_distance": ratio(standardized**2 * leverages / rest, fit.solution.rank),
-        "dffits": studentized
-        * np.sqrt(np.where(np.isinf(studentized) & (leverages == 0), np.nan, leverages) / rest),
-        "loo_residual": residuals / rest,
+        "dffits": studentized * np.sqrt(defined / rest),
+        "loo_residual": statistics.residuals[:, target] / rest,
     }
 
 
-def standardized_errors(fit: Fit, placement: Placement, target: int) -> Array:
-    """Scale the errors on rows that the fit has not seen to unit variance."""
-    return np.asarray(
-        _scaled(placement, target, fit.estimates.sigma2[target]) / np.sqrt(1 + placement.leverages)
-    )
+def predictive_residuals(fit: Fit, statistics: RowStatistics, target: int) -> Array:
+    """Scale the residuals of rows that the fit has not seen to unit variance."""
+    return np.asarray(_scaled(fit, statistics, target) / np.sqrt(1 + statistics.leverages))
 
 
-def _scaled(placement: Placement, target: int, sigma2: float) -> Array:
-    precisions = np.where(placement.precisions > 0, placement.precisions, np.nan)
-    scaled: Array = placement.residuals[:, target] * np.sqrt(precisions / (sigma2 or np.nan))
-    return scaled
+def _scaled(fit: Fit, statistics: RowStatistics, target: int) -> Array:
+    precisions = np.where(statistics.precisions > 0, statistics.precisions, np.nan)
+    sigma2 = fit.estimates.sigma2[target] or np.nan
+    return np.asarray(statistics.residuals[:, target] * np.sqrt(precisions / sigma2))

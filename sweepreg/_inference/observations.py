@@ -1,4 +1,4 @@
-"""Rows as inference sees them: coordinates, residuals and weights."""
+"""Rows in the coordinates of a fit, and a check by the normal equations that they are its own."""
 
 import numpy as np
 
@@ -16,10 +16,12 @@ class Observations:
         self._magnitudes = fit.solution.factorization.magnitudes[-rows.layout.n_targets :]
         self.design, self.residuals = fit.solution.rebase(rows, index)
         weights = np.ones(len(self.design)) if rows.weights is None else rows.weights[index]
-        self.counts, self.precisions = (weights > 0) * 1.0, weights.astype(np.float64, copy=False)
-        self.weighted_residuals = self.residuals * self.precisions[:, None]
-        if fit.settings.weight_type == "frequency":
-            self.counts, self.precisions = self.precisions, self.counts
+        weights = weights.astype(np.float64, copy=False)
+        self.weighted_residuals = self.residuals * weights[:, None]
+        counted = (weights > 0) * 1.0
+        is_frequency = fit.settings.weight_type == "frequency"
+        self.counts = weights if is_frequency else counted
+        self.precisions = counted if is_frequency else weights
 
     def whitened(self) -> tuple[Array, Array]:
         """Return the coordinates and the leverages, which are exactly 1 where they should be."""
@@ -33,9 +35,10 @@ class Observations:
             leverages[near[fitted_exactly | (leverages[near] > 1 - 10 * RESOLUTION)]] = 1.0
         return coordinates, leverages
 
-    def tally(self) -> Array:
-        """Return sums that take known values on the training rows, and hardly on others."""
-        weighted, weights = self.weighted_residuals, self.counts * self.precisions
+    def checksums(self) -> Array:
+        """Return the total weight, n, the RSS, `Q'1` and `Q'r`: known for the training rows."""
+        weighted = self.weighted_residuals
+        weights = self.counts * self.precisions
         squares = np.einsum("ij,ij->j", weighted, self.residuals)
         sums = self._solution.whiten(np.vstack([weights @ self.design, weighted.T @ self.design]))
         return np.concatenate([[weights.sum(), self.counts.sum()], squares, sums.T.ravel()])
@@ -46,14 +49,15 @@ def blocks_of(count: int, fit: Fit) -> list[slice]:
     return row_blocks(count, solution.layout.width, fewest_rows=min(solution.rank + 1, 512))
 
 
-def is_training_tally(fit: Fit, rows: Rows, tally: Array) -> bool:
-    """Tell by their tally whether these are the training rows. NaN among them is an error."""
-    if not np.isfinite(tally).all():
+def are_training_rows(fit: Fit, rows: Rows, checksums: Array) -> bool:
+    """Tell by their checksums whether these are the training rows. NaN among them is an error."""
+    if not np.isfinite(checksums).all():
         raise_if_not_finite(rows)
     solution = fit.solution
     layout = rows.layout
-    totals, squares, sums = np.split(tally, [2, 2 + layout.n_targets])
-    sums, residual_norms = sums.reshape(solution.rank, layout.n_targets + 1), np.sqrt(solution.rss)
+    totals, squares, sums = np.split(checksums, [2, 2 + layout.n_targets])
+    sums = sums.reshape(solution.rank, layout.n_targets + 1)
+    residual_norms = np.sqrt(solution.rss)
     slack = SAME_ROWS * residual_norms + solution.perfect * CLEAR_CUT * solution.perfect_floors
     expected = np.array([solution.moments.total_weight, fit.n])
     # With an intercept, the constant has a part in the first coordinate alone.

@@ -8,7 +8,12 @@ import pandas as pd
 from scipy import special
 
 from sweepreg._design import as_list, check_choice, index_of
-from sweepreg._inference import influence_measures, not_training_rows, place, standardized_errors
+from sweepreg._inference import (
+    influence_measures,
+    not_training_rows,
+    predictive_residuals,
+    row_statistics,
+)
 from sweepreg._model import model_of
 from sweepreg._numerics import Array, Indices
 from sweepreg._report.plotting import pyplot
@@ -111,17 +116,17 @@ class DiagnosticsDisplay:
                 f"The model has {count} target(s). Pass target, from 0 to {count - 1}."
             )
         k = target or 0
-        placement = place(fit, rows)
-        if placement.are_training_rows and not fit.settings.positive:
-            measures = influence_measures(fit, placement, k)
+        statistics = row_statistics(fit, rows)
+        if statistics.are_training_rows and not fit.settings.positive:
+            measures = influence_measures(fit, statistics, k)
         else:
-            measures = {"standardized": standardized_errors(fit, placement, k)}
-            if kind == "all" and not placement.are_training_rows:
+            measures = {"standardized": predictive_residuals(fit, statistics, k)}
+            if kind == "all" and not statistics.are_training_rows:
                 warn("These are not the training rows, so there is no plot of leverage.")
-        counted = placement.precisions > 0
+        counted = statistics.precisions > 0
         index = index_of(X, y)
         plotted = measures.keys() & {"standardized", "leverage", "cooks_distance"}
-        residuals = placement.residuals[:, k]
+        residuals = statistics.residuals[:, k]
         name = y.columns[k] if isinstance(y, pd.DataFrame) else getattr(y, "name", None)
         display = cls(
             fitted=(rows.Y[:, k] - residuals)[counted],

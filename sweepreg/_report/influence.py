@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from sweepreg._design import index_of
-from sweepreg._inference import influence_measures, not_training_rows, place
+from sweepreg._inference import influence_measures, not_training_rows, row_statistics
 from sweepreg._model import model_of
 
 
@@ -40,15 +40,15 @@ def influence(
     fitted = model_of(model)
     fitted.fit.require_least_squares("Influence in closed form")
     rows = fitted.rows(X, y, sample_weight)
-    placement = place(fitted.fit, rows)
-    if not placement.are_training_rows:
+    statistics = row_statistics(fitted.fit, rows)
+    if not statistics.are_training_rows:
         raise not_training_rows("influence")
     tables = [
         pd.DataFrame(
             {"fitted": rows.Y[:, k] - residuals, "residual": residuals}
-            | influence_measures(fitted.fit, placement, k),
+            | influence_measures(fitted.fit, statistics, k),
             index=index_of(X, y),
         )
-        for k, residuals in enumerate(placement.residuals.T)
+        for k, residuals in enumerate(statistics.residuals.T)
     ]
     return tables if len(tables) > 1 else tables[0]

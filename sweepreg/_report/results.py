@@ -281,7 +281,7 @@ class Summary:
     @cached_property
     def _aliases(self) -> list[Dependence]:
         terms = None if self._model.design.labels is None else list(self._terms.values())
-        return collinearity.aliases(self._fit.solution, terms)
+        return collinearity.alias_equations(self._fit.solution, terms)
 
     @cached_property
     def _statistics(self) -> dict[str, float]:

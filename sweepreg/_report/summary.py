@@ -7,7 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 
 from sweepreg._design import FeatureGroups, check_choice, cluster_codes
-from sweepreg._inference import Covariance, covariance, place
+from sweepreg._inference import Covariance, covariance, row_statistics
 from sweepreg._model import Fit, model_of
 from sweepreg._reduce import Rows
 from sweepreg._report.notes import on_full_leverage, on_model
@@ -81,7 +81,7 @@ def summary(
     if cov == "classical":
         covariances = covariance.classical(fit)
         has_rows = X is not None and y is not None
-        if has_rows and not place(fit, fitted.rows(X, y, sample_weight)).are_training_rows:
+        if has_rows and not row_statistics(fit, fitted.rows(X, y, sample_weight)).are_training_rows:
             notes.append(
                 "X, y and sample_weight are not the data that the model was fitted on. The summary "
                 "describes the training data, and makes no use of these rows."
