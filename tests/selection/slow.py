@@ -15,11 +15,17 @@ class Reference:
     """Models are frozensets of terms. The regressor is held to rational arithmetic elsewhere."""
 
     def __init__(self, X, y, weights, terms, fixed, criterion, intercept=True):
-        self.X, self.y, self.terms, self.fixed = X, y, terms, frozenset(fixed)
+        self.X = X
+        self.y = y
+        self.terms = terms
+        self.fixed = frozenset(fixed)
         self.weights = np.ones(len(y)) if weights is None else weights
-        self.criterion, self.intercept = criterion, intercept
-        self.n, self.all = np.count_nonzero(self.weights), frozenset(range(len(terms)))
-        self.fit, self.loss = cache(self._fit), cache(self._loss)
+        self.criterion = criterion
+        self.intercept = intercept
+        self.n = np.count_nonzero(self.weights)
+        self.all = frozenset(range(len(terms)))
+        self.fit = cache(self._fit)
+        self.loss = cache(self._loss)
 
     def columns(self, model):
         return sorted(j for term in model for j in self.terms[term])
@@ -34,7 +40,8 @@ class Reference:
         return regressor.rss_, regressor.rank_ + self.intercept
 
     def _loss(self, model):
-        (rss, rank), n = self.fit(model), self.n
+        (rss, rank) = self.fit(model)
+        n = self.n
         if self.criterion == "cv":
             scores = []
             for train, test in KFold(3).split(self.X):
@@ -50,7 +57,8 @@ class Reference:
         }.get(self.criterion, np.log(rss / (n - rank)))
 
     def log_p(self, smaller, larger):
-        (before, low), (after, high) = self.fit(smaller), self.fit(larger)
+        (before, low) = self.fit(smaller)
+        (after, high) = self.fit(larger)
         f = (before - after) / (high - low) / (after / (self.n - high))
         return stats.f.logsf(f, high - low, self.n - high)
 

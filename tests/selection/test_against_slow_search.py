@@ -13,9 +13,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:Only .* terms asked for")
 
 def draw(seed):
     """Return a problem with, by turns, groups, weights, aliases and ill-conditioned columns."""
-    rng, n = np.random.default_rng(seed), 90
+    rng = np.random.default_rng(seed)
+    n = 90
     X = rng.normal(size=(n, 7)) + rng.normal(size=(n, 1))
-    hidden, terms = rng.normal(size=n), [[j] for j in range(7)]
+    hidden = rng.normal(size=n)
+    terms = [[j] for j in range(7)]
     y = X @ (rng.normal(size=7) * (rng.random(7) < 0.6)) + hidden + rng.normal(size=n)
     X[:, 6] = X[:, 0] + X[:, 1] + 0.3 * X[:, 6]
     if seed % 2:
@@ -24,7 +26,8 @@ def draw(seed):
         X[:, 5] = X[:, 4] - 2 * X[:, 0]
     if seed % 4 >= 2:
         site = rng.permutation(n) % 4
-        X, y = np.c_[X, np.eye(4)[site], site < 2], y + 0.7 * site
+        X = np.c_[X, np.eye(4)[site], site < 2]
+        y = y + 0.7 * site
         terms = [[0], [1, 4], [2], [3], [5], [6], [7, 8, 9, 10], [11]]
     X *= 10.0 ** rng.integers(-6, 6, X.shape[1])
     weights = rng.uniform(0.2, 2, n) * (rng.random(n) < 0.95) if seed % 5 >= 3 else None
@@ -81,7 +84,8 @@ def test_best_subset_of_every_size_among_many_columns(seed, n):
     X = rng.normal(size=(n, 13)) @ (np.eye(13) + 0.5 * rng.normal(size=(13, 13)))
     y = X[:, :seed].sum(axis=1) + 3 * rng.normal(size=n)
     centred = X - X.mean(axis=0)
-    gram, sums = centred.T @ centred, centred.T @ y
+    gram = centred.T @ centred
+    sums = centred.T @ y
     for size in range(1, 13 if n > 13 else 4):
         subsets = np.array(list(itertools.combinations(range(13), size)))
         coefs = np.linalg.solve(gram[subsets[:, :, None], subsets[:, None]], sums[subsets, None])

@@ -66,7 +66,8 @@ def test_stepwise_removes_a_decoy_and_the_path_shows_it(rng):
 
 
 def test_scores_are_the_figures_that_a_summary_gives(rng):
-    X, weights = rng.normal(size=(50, 3)), rng.uniform(1, 2, 50)
+    X = rng.normal(size=(50, 3))
+    weights = rng.uniform(1, 2, 50)
     y = X @ [3, 1, 0.5] + rng.normal(size=50)
     full = SweepOLSRegressor().fit(X, y, weights).summary()
     expected = {
@@ -103,7 +104,8 @@ def test_constant_features_still_leave_the_pipeline_a_column(rng):
 
 @pytest.mark.parametrize("method", ["forward", "stepwise"])
 def test_with_more_columns_than_rows(method, rng):
-    X, noise = rng.normal(size=(100, 200)), rng.normal(size=100)
+    X = rng.normal(size=(100, 200))
+    noise = rng.normal(size=100)
     assert len(chosen(X, noise, method=method, min_features_to_select=0)) <= 1
     assert len(chosen(X, noise, method=method, criterion="aic")) <= 100 / np.log(100)
     assert chosen(X, X[:, [7, 150]] @ [2, 3] + noise, method=method) == [7, 150]
@@ -123,7 +125,8 @@ def test_forward_selection_on_very_wide_data(rng):
 
 
 def test_a_spent_budget_is_owned_up_to(rng):
-    X, y = rng.normal(size=(100, 40)), rng.normal(size=100)
+    X = rng.normal(size=(100, 40))
+    y = rng.normal(size=100)
     selector = SweepFeatureSelector(method="best_subset", n_features_to_select=12, max_nodes=50)
     with pytest.warns(ConvergenceWarning, match="not proved"):
         selector.fit(X, y)
@@ -132,7 +135,8 @@ def test_a_spent_budget_is_owned_up_to(rng):
 
 
 def test_a_long_search_shows_progress_and_stops_on_interrupt(rng, capsys):
-    X, y = rng.normal(size=(300, 150)), rng.normal(size=300)
+    X = rng.normal(size=(300, 150))
+    y = rng.normal(size=300)
     selector = SweepFeatureSelector(method="best_subset", n_features_to_select=60, verbose=1)
     threading.Timer(0.7, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
@@ -196,12 +200,14 @@ def test_hitters_as_leaps_finds_it():
 
 
 def test_a_repeated_row_does_not_make_wide_noise_look_like_signal(rng):
-    X, noise = rng.normal(size=(100, 200)), rng.normal(size=100)
+    X = rng.normal(size=(100, 200))
+    noise = rng.normal(size=100)
     X[1] = X[0]
     assert len(chosen(X, noise, min_features_to_select=0)) <= 1
 
 
 def test_an_empty_selection_still_has_intervals(rng):
-    X, y = rng.normal(size=(60, 4)), np.tile([0.0, 1], 30)
+    X = rng.normal(size=(60, 4))
+    y = np.tile([0.0, 1], 30)
     table = SweepFeatureSelector(min_features_to_select=0).fit(X, y).summary().predict(X)
     assert_allclose(table[["prediction", "std_error"]], [[0.5, y.std(ddof=1) / 60**0.5]] * 60)

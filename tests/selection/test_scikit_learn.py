@@ -23,7 +23,8 @@ from tests.datasets import encoder
 from tests.design.test_accepted_input import peak_bytes
 
 X, y = load_diabetes(return_X_y=True, as_frame=True)
-MSE, RMSE = "neg_mean_squared_error", "neg_root_mean_squared_error"
+MSE = "neg_mean_squared_error"
+RMSE = "neg_root_mean_squared_error"
 
 
 @pytest.mark.parametrize("kind", [SweepFeatureSelector, SweepOLSRegressorCV])
@@ -79,7 +80,9 @@ def test_scores_equal_cross_val_score_for_any_splitter(cv, scoring, batched, mon
     if batched:
         monkeypatch.setattr(folds, "_BATCH_CELLS", 1)
     given = X[["bmi", "s5"]][:120].assign(rare=np.arange(120) == 40, far=X.bp[:120]).to_numpy(float)
-    given[70, 3], target, groups = 1e7, y[:120].to_numpy(), np.arange(120) % 7
+    given[70, 3] = 1e7
+    target = y[:120].to_numpy()
+    groups = np.arange(120) % 7
     selector = SweepFeatureSelector(
         method="backward", criterion="cv", cv=cv, scoring=scoring, n_features_to_select=2
     )
@@ -101,7 +104,8 @@ def test_a_fold_with_constant_y_scores_as_r2_score_does():
 
 def test_many_folds_do_not_mean_many_matrices():
     rng = np.random.default_rng(0)
-    given, target = rng.normal(size=(1200, 100)), rng.normal(size=1200)
+    given = rng.normal(size=(1200, 100))
+    target = rng.normal(size=1200)
     selector = SweepFeatureSelector(
         method="forward",
         criterion="cv",
@@ -137,7 +141,8 @@ def test_the_cv_regressor_gives_the_answer_of_a_grid_search(method):
     "kind", [SweepOLSRegressorCV, lambda cv: SweepFeatureSelector(criterion="cv", cv=cv)]
 )
 def test_metadata_is_routed_to_the_splitter(kind):
-    groups, weights = np.arange(442) % 9, 1 + np.arange(442) % 3
+    groups = np.arange(442) % 9
+    weights = 1 + np.arange(442) % 3
     direct = kind(cv=splitters.GroupKFold(3)).fit(X, y, weights, groups=groups)
     with sklearn.config_context(enable_metadata_routing=True):
         routed = make_pipeline(kind(cv=splitters.GroupKFold(3)).set_fit_request(sample_weight=True))
