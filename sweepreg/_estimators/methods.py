@@ -10,17 +10,7 @@ from sweepreg._report import summary as summary_of
 
 
 def score(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-    """Return scikit-learn's R² of the predictions.
-
-    Parameters
-    ----------
-    X : array-like, sparse matrix or Dask collection of shape (n_samples, n_features)
-        New rows.
-    y : array-like of shape (n_samples,) or (n_samples, n_targets)
-        Their targets.
-    sample_weight : array-like of shape (n_samples,), default=None
-        Their weights.
-    """
+    """Return scikit-learn's R² of the predictions, on data in any form that `predict` takes."""
     return r2_score(self.predict, X, y, sample_weight)
 
 
@@ -28,16 +18,8 @@ def is_estimable(self: Any, X: Any) -> Mask:
     """Tell which rows obey every alias that held in training.
 
     Only for those is the prediction the same whichever aliased column is dropped. After a
-    search, only aliases among the selected features count.
-
-    Parameters
-    ----------
-    X : array-like, sparse matrix or Dask collection of shape (n_samples, n_features)
-        New rows, with all their columns.
-
-    Returns
-    -------
-    ndarray of shape (n_samples,)
+    search, only aliases among the selected features count. X is as for `predict`, and the
+    result has a boolean for each row.
     """
     return prediction.is_estimable(self._fitted_model(), X)
 
@@ -45,15 +27,7 @@ def is_estimable(self: Any, X: Any) -> Mask:
 def summary(self: Any, X: Any = None, y: Any = None, **options: Any) -> Summary | list[Summary]:
     """Return :func:`sweepreg.summary` of this model: after a search, of the selected features.
 
-    Parameters
-    ----------
-    X, y : array-like, default=None
-        The training rows, with all their columns. Only robust covariances need them.
-    **options
-        As for :func:`sweepreg.summary`.
-
-    Returns
-    -------
-    Summary, or a list of them for several targets
+    The arguments are that function's. Only robust covariances need X and y: the training rows,
+    with all their columns. Several targets give a list.
     """
     return summary_of(self, X, y, **options)

@@ -48,14 +48,7 @@ class SearchEstimator(BaseEstimator):
     def plot_path(self, ax: Any = None) -> Any:
         """Plot the score along `path_`, with what entered or left and the choice marked.
 
-        Parameters
-        ----------
-        ax : matplotlib Axes, default=None
-            By default, a new figure is made.
-
-        Returns
-        -------
-        matplotlib Axes
+        Draws on the matplotlib Axes `ax`, or by default on a new figure, and returns the Axes.
         """
         return plot_path(self._fitted_model(), ax)
 

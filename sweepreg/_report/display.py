@@ -88,7 +88,7 @@ class DiagnosticsDisplay:
         ax: Any = None,
         target: int | None = None,
     ) -> Self:
-        """Draw the diagnostics of a fitted model.
+        """Draw the diagnostics of a fitted model, and return the display.
 
         Parameters
         ----------
@@ -101,10 +101,6 @@ class DiagnosticsDisplay:
             As for :meth:`plot`.
         target : int, default=None
             Which target to show, if there are several.
-
-        Returns
-        -------
-        DiagnosticsDisplay
         """
         pyplot()  # a missing matplotlib should fail before the pass over the rows
         model = model_of(model)
@@ -139,7 +135,7 @@ class DiagnosticsDisplay:
         return display.plot(kind, ax=ax)
 
     def plot(self, kind: str | Sequence[str] = "all", *, ax: Any = None) -> Self:
-        """Draw the plots.
+        """Draw the plots, and return the display.
 
         Parameters
         ----------
@@ -148,10 +144,6 @@ class DiagnosticsDisplay:
             ``"scale_location"`` and ``"leverage"`` (with Cook's distance).
         ax : matplotlib Axes or array of them, default=None
             One for each plot. By default, a new figure is made.
-
-        Returns
-        -------
-        self
         """
         available = KINDS if self.leverage is not None else KINDS[:-1]
         kinds = list(available) if kind == "all" else as_list(kind)

@@ -290,7 +290,10 @@ class Summary:
         df_resid = estimates.df_resid[self._target]
         rss = estimates.rss[self._target]
         r2 = estimates.r2[self._target]
-        rank = fit.n - df_resid if fit.settings.positive else fit.solution.rank
+        rank: float = fit.solution.rank
+        if fit.settings.positive:  # a coefficient held at 0 costs no degree of freedom
+            coefs = estimates.parameters[self._target, fit.layout.features]
+            rank = min(int(np.count_nonzero(coefs)) + fit.layout.intercept, fit.n)
         null_rank = int(fit.solution.spans_constant)
         test = self._tester.overall()
         log_likelihood, aic, bic = map(float, fit.information_criteria(rss, np.array(rank)))
