@@ -58,7 +58,7 @@ def are_training_rows(fit: Fit, rows: Rows, checksums: Array) -> bool:
     totals, squares, sums = np.split(checksums, [2, 2 + layout.n_targets])
     sums = sums.reshape(solution.rank, layout.n_targets + 1)
     residual_norms = np.sqrt(solution.rss)
-    slack = SAME_ROWS * residual_norms + solution.perfect * CLEAR_CUT * solution.perfect_floors
+    slack = SAME_ROWS * residual_norms + CLEAR_CUT * solution.perfect_floors
     expected = np.array([solution.moments.total_weight, fit.n])
     # With an intercept, the constant has a part in the first coordinate alone.
     constant = np.eye(1, solution.rank)[0] * expected[0] ** 0.5

@@ -23,6 +23,7 @@ from sweepreg._numerics.double_double import (
     two_sum,
 )
 from sweepreg._numerics.lapack import (
+    cholesky,
     count_positive_pivots,
     invert_lower,
     pivoted_cholesky,

@@ -10,6 +10,7 @@ Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 
 EPSILON = float(np.finfo(np.float64).eps)
+PANEL_CELLS = 2**15
 
 
 def row_squares(vectors: Array) -> Array:
@@ -45,5 +46,7 @@ def mask_of(indices: Indices | int, count: int) -> Mask:
 
 def panels(count: int, width: int, n_panels: int = 16) -> list[slice]:
     """Cut `count` rows of `width` cells into panels, if together they are large."""
-    length = max(-(-count // n_panels), 2**15 // max(width, 1), 1)
+    if count * width <= PANEL_CELLS:
+        return [slice(0, count)]
+    length = max(-(-count // n_panels), PANEL_CELLS // max(width, 1), 1)
     return [slice(start, min(start + length, count)) for start in range(0, count, length)]

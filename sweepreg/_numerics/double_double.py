@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from sweepreg._numerics.arrays import Array, panels, power_of_two_above, reciprocal
+from sweepreg._numerics.arrays import PANEL_CELLS, Array, panels, power_of_two_above, reciprocal
 
 FULL_DEPTH = 3
 
@@ -58,15 +58,18 @@ class DoubleDouble:
         return DoubleDouble(-self.hi, -self.lo)
 
     def __add__(self, other: DoubleDouble) -> DoubleDouble:
-        total = two_sum(self.hi, other.hi)
-        return _normalised(total.hi, total.lo + (self.lo + other.lo))
+        if self.hi.size > PANEL_CELLS and self.hi.shape == other.hi.shape:
+            return self.copy().__iadd__(other)
+        return self._plus(other)
 
     def __iadd__(self, other: DoubleDouble) -> DoubleDouble:
-        if self.hi.size < 2**15:
-            return self + other
         for rows in panels(len(self.hi), self.hi[:1].size):
-            self[rows] = self[rows] + other[rows]
+            self[rows] = self[rows]._plus(other[rows])
         return self
+
+    def _plus(self, other: DoubleDouble) -> DoubleDouble:
+        total = two_sum(self.hi, other.hi)
+        return _normalised(total.hi, total.lo + (self.lo + other.lo))
 
     def __sub__(self, other: DoubleDouble) -> DoubleDouble:
         return self + -other
@@ -152,15 +155,15 @@ def product_tiles(
         for rows in panels(n_rows, n_columns):
             yield rows, slice(None), left[rows] * right
         return
-    scale = shrink = np.ones(n_inner)
     if norms is not None:
         # An empty column has no scale of its own, and must not set that of the others.
         scale = power_of_two_above(norms) * (norms > 0)
         shrink = reciprocal(scale, norms > 0)
     for rows in panels(n_rows, max(n_inner, n_columns), 4):
-        sliced = Sliced(left[rows].scaled(shrink), -1)
+        sliced = Sliced(left[rows] if norms is None else left[rows].scaled(shrink), -1)
         for columns in panels(n_columns, n_inner, 12):
-            terms = product_terms(sliced, Sliced(right[:, columns].scaled(scale[:, None]), -2))
+            part = right[:, columns] if norms is None else right[:, columns].scaled(scale[:, None])
+            terms = product_terms(sliced, Sliced(part, -2))
             yield rows, columns, compensated_sum(next(terms), terms)
         del sliced
 

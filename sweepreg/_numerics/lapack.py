@@ -1,4 +1,4 @@
-"""The LAPACK routines that NumPy lacks.
+"""The LAPACK routines that NumPy lacks, or calls too slowly for small matrices.
 
 SciPy brings its own BLAS, whose threads stall while NumPy's still spin. So these run on one
 thread, unless they are so large that the stall is nothing beside the work.
@@ -24,6 +24,13 @@ def invert_lower(triangle: Array) -> Array:
         return triangle
     with _threads_for(triangle):
         return np.asarray(lapack.dtrtri(triangle, lower=1)[0], order="C")
+
+
+def cholesky(matrix: Array) -> Array | None:
+    """Return the lower factor from the upper triangle, or None if a pivot is not positive."""
+    with _threads_for(matrix):
+        lower, failed_at = lapack.dpotrf(matrix.T, lower=1)
+    return None if failed_at else np.asarray(lower)
 
 
 def count_positive_pivots(matrix: Array) -> int:

@@ -120,13 +120,16 @@ def subtract(
 
     def subtract_from_columns(matrix: DoubleDouble, count: int) -> None:
         for rows, part, tile in product_tiles(matrix[:, sources], coefs[:count].T, norms):
-            matrix[rows, columns[:count][part]] -= tile
+            index = rows, columns[:count][part]
+            matrix[index] = matrix[index] - tile
 
     subtract_from_columns(products, len(columns))
-    before_and_after = gram.products[sources, n_design:] + products[sources, n_design:]
-    scale = power_of_two_above(norms)
-    fits = coefs[n_changed:].scaled(scale * (norms > 0))
-    explained = fits[:, None] @ before_and_after.T.scaled((norms > 0) / scale)[:, :, None]
+    sums = (gram.products[sources, n_design:] + products[sources, n_design:]).T
+    fits = coefs[n_changed:]
+    if len(norms) > 1:
+        scale = power_of_two_above(norms)
+        fits = fits.scaled(scale * (norms > 0))
+        sums = sums.scaled((norms > 0) / scale)
     if n_changed:
         subtract_from_columns(products.T, n_changed)
-    return Gram(products, gram.target_squares - explained[:, 0, 0])
+    return Gram(products, gram.target_squares - (fits[:, None] @ sums[:, :, None])[:, 0, 0])

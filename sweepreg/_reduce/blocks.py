@@ -29,7 +29,8 @@ class DenseBlock:
         return rows.layout.width
 
     def gram(self) -> Gram[Array]:
-        values, n_design = self._values, self._n_design
+        values = self._values
+        n_design = self._n_design
         if values.shape[1] <= 2 * n_design:
             full = values.T @ values
             return Gram(full[:n_design], full.diagonal()[n_design:].copy())
@@ -56,7 +57,8 @@ class SparseBlock:
             slice(None), shift[self._apart], scratch
         )
         rows.weigh(self._dense, index)
-        values, roots = X.data.astype(np.float64, copy=False), rows.root_weights(index)
+        values = X.data.astype(np.float64, copy=False)
+        roots = rows.root_weights(index)
         if len(shifted):
             values = values * (shift[layout.features] == 0)[X.indices]
         if roots is not None:
@@ -75,7 +77,8 @@ class SparseBlock:
         return int(rows.X.nnz) // len(rows) + rows.layout.n_targets + 1  # type: ignore[attr-defined]
 
     def gram(self) -> Gram[Array]:
-        layout, n_apart = self._layout, self._n_apart
+        layout = self._layout
+        n_apart = self._n_apart
         products = np.zeros((layout.n_design, layout.width))
         _add_pairs(products, self._sparse, layout.features.start)
         products[:, self._apart] = across = self.inner(self._dense)
@@ -103,14 +106,14 @@ def _add_pairs(products: Array, X: Any, first: int) -> None:
     SciPy's sparse product visits each pair of a row's entries four times. This visits it
     once, for all rows of one length at a time.
     """
-    cells, width = products.reshape(-1)[first * (products.shape[1] + 1) :], products.shape[1]
-    lengths, all_ones = np.diff(X.indptr), bool((X.data == 1).all())
+    width = products.shape[1]
+    cells = products.reshape(-1)[first * (width + 1) :]
+    lengths = np.diff(X.indptr)
+    all_ones = bool((X.data == 1).all())
     for length in np.flatnonzero(np.bincount(lengths)[2:]) + 2:
         entries = X.indptr[:-1][lengths == length] + np.arange(length)[:, None]
-        columns, values = (
-            X.indices.take(entries).astype(np.intp),
-            None if all_ones else X.data.take(entries),
-        )
+        columns = X.indices.take(entries).astype(np.intp)
+        values = None if all_ones else X.data.take(entries)
         starts = columns * width
         for i in range(1, length):
             terms = 1.0 if values is None else (values[:i] * values[i]).ravel()

@@ -20,6 +20,9 @@ class Gram(Generic[Matrix]):
     """Design columns by all columns."""
     target_squares: Matrix
 
+    def __add__(self, other: Gram[Matrix]) -> Gram[Matrix]:
+        return Gram(self.products + other.products, self.target_squares + other.target_squares)
+
     def __iadd__(self, other: Gram[Matrix]) -> Gram[Matrix]:
         self.products += other.products
         self.target_squares += other.target_squares
@@ -27,11 +30,16 @@ class Gram(Generic[Matrix]):
 
 
 def extended_gram(block: DoubleDouble, n_design: int) -> Gram[DoubleDouble]:
-    products = DoubleDouble(np.empty((n_design, block.hi.shape[1])))
-    for rows, columns, tile in product_tiles(block.T[:n_design], block):
+    width = block.hi.shape[1]
+    # A few targets are cheaper to take along than to multiply by themselves.
+    count = width if width <= 2 * n_design else n_design
+    products = DoubleDouble(np.empty((count, width)))
+    for rows, columns, tile in product_tiles(block.T[:count], block):
         products[rows, columns] = tile
-    squares = block.T[n_design:, None] @ block.T[n_design:, :, None]
-    return Gram(products, squares[:, 0, 0])
+    if count == width:
+        targets = np.arange(n_design, width)
+        return Gram(products[:n_design], products[targets, targets])
+    return Gram(products, (block.T[n_design:, None] @ block.T[n_design:, :, None])[:, 0, 0])
 
 
 def rounded(gram: Gram[DoubleDouble]) -> Gram[Array]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics import Array, Indices, power_of_two_above
+from sweepreg._numerics import Array, Indices
 
 
 class WeightSummary(NamedTuple):
@@ -73,5 +73,5 @@ def coarsened(shift: Array, spreads: Array) -> Array:
 
     Zeros stay zeros and whole numbers stay whole. A constant column keeps its value.
     """
-    steps = power_of_two_above(spreads) / 16
+    steps = np.ldexp(1 / 16, np.frexp(spreads)[1])
     return np.where(spreads > 0, np.rint(shift / steps) * steps, shift)

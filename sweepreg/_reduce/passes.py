@@ -23,6 +23,8 @@ from sweepreg._reduce.survey import check_squares, survey
 # Beyond these sides, a first pass and a later one hold too much to do so in every thread.
 _LARGE_SIDE = 1024
 _LARGE_CHANGE = 200
+# More replaced columns than this would swell the blocks of a first pass.
+_FEW_CHANGED = 16
 
 
 def reduce_plainly(rows: Rows, known: Moments | None = None) -> CrossProducts:
@@ -78,9 +80,9 @@ def reduce_in_basis(rows: Rows, plain: CrossProducts, basis: Basis, depths: Indi
         products[basis.changed] = residuals[:, :n_changed].T @ residuals
         return Gram(products, row_squares(residuals[:, n_changed:].T))
 
-    blocks = row_blocks(
-        len(rows), block_class.width(rows) + len(basis.columns) // 4, n_changed // 4
-    )
+    blocks = block_class.cut(rows)
+    if n_changed > _FEW_CHANGED:
+        blocks = row_blocks(len(rows), block_class.width(rows) + n_changed // 4, n_changed // 4)
     measured = sum_over(block_gram, blocks, rows.n_jobs, rows.is_heavy, n_changed > _LARGE_CHANGE)
     products = plain.gram.products.copy()
     products[basis.changed, : len(products)] = measured.products[:, :n_changed].T

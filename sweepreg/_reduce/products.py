@@ -73,9 +73,9 @@ class CrossProducts:
     def gram_about(self, shift: Array) -> Gram[DoubleDouble]:
         """Return the double-double inner products about another shift."""
         gram = self.extended().gram
-        step = two_sum(shift, -self.moments.shift)
-        if not step.hi.any():
+        if not np.count_nonzero(shift != self.moments.shift):
             return gram
+        step = two_sum(shift, -self.moments.shift)
         constant = slice(self.layout.constant, self.layout.constant + 1)
         return subtract(gram, np.arange(self.layout.width), step[:, None], constant)
 
@@ -99,10 +99,7 @@ class CrossProducts:
         theirs = other.moments
         with np.errstate(all="ignore"):
             shift = _common_shift(ours, theirs, self.layout)
-            gram = self.gram_about(shift)
-            if np.array_equal(shift, ours.shift):  # then it may be this one's own
-                gram = Gram(gram.products.copy(), gram.target_squares.copy())
-            gram += other.gram_about(shift)
+            gram = self.gram_about(shift) + other.gram_about(shift)
         if not np.isfinite(diagonal(rounded(gram))).all():
             raise ValueError(
                 "Together, the rows hold values so far apart that their squares overflow "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -37,7 +37,9 @@ class Layout:
     """
 
     def __init__(self, n_features: int, n_targets: int, intercept: bool) -> None:
-        self.n_features, self.n_targets, self.intercept = n_features, n_targets, intercept
+        self.n_features = n_features
+        self.n_targets = n_targets
+        self.intercept = intercept
         self.n_parameters = n_features + intercept
         self.n_design = n_features + 1
         self.width = self.n_design + n_targets
@@ -94,7 +96,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.Y)
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
         return _layout(self.X.shape[1], self.Y.shape[1], self.intercept)
 
@@ -126,15 +128,11 @@ class Rows:
         if isinstance(X, sparse.csr_array) and isinstance(index, slice) and index.step is None:
             start, stop, _ = index.indices(len(self))
             pointers = X.indptr[start : stop + 1]
-            span, view = (
-                slice(pointers[0], pointers[-1]),
-                sparse.csr_array((stop - start, X.shape[1])),
-            )
-            view.data, view.indices, view.indptr = (
-                X.data[span],
-                X.indices[span],
-                pointers - span.start,
-            )
+            span = slice(pointers[0], pointers[-1])
+            view = sparse.csr_array((stop - start, X.shape[1]))
+            view.data = X.data[span]
+            view.indices = X.indices[span]
+            view.indptr = pointers - span.start
             return view
         return X[index]
 
@@ -142,7 +140,8 @@ class Rows:
         self, index: slice | Indices, shift: Array | None = None, scratch: Scratch | None = None
     ) -> Array:
         """Copy some rows into a float64 array, less `shift` and unweighted."""
-        layout, X = self.layout, dense(self.features(index))
+        layout = self.layout
+        X = dense(self.features(index))
         by_column = layout.width <= _NARROW or X.strides[0] < X.strides[1]
         cells = (np.empty if scratch is None else scratch.take)(len(X) * layout.width)
         block: Array = cells.reshape((len(X), layout.width), order="F" if by_column else "C")
@@ -179,6 +178,8 @@ class Rows:
 
 def row_blocks(n_rows: int, width: int, fewest_rows: int = 1) -> list[slice]:
     """Cut rows into even blocks that fit in cache and are a small share of the whole."""
+    if n_rows * width < 2**17:
+        return [slice(0, n_rows)]
     cells = min(max(n_rows * width // 128, 2**16), 2**18)
     count = max(n_rows // max(cells // max(width, 1), fewest_rows, 1), 1)
     count -= count > 2 and count % 2  # so that two threads get equal shares

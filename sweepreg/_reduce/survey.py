@@ -9,6 +9,7 @@ from sweepreg._reduce.moments import Moments, WeightSummary, coarsened
 from sweepreg._reduce.rows import Rows, dense, feature_name, row_blocks
 
 _SAMPLE_SIZE = 32
+_MARKS = (np.arange(_SAMPLE_SIZE) + 0.5) / _SAMPLE_SIZE
 # Sums of squares leave this much room, at each end, for double-double work on them.
 _SMALLEST = 1e-250
 _LARGEST = 1e290
@@ -16,32 +17,28 @@ _LARGEST = 1e290
 
 def survey(rows: Rows) -> tuple[Array, Array, WeightSummary]:
     """Return a shift near each column's centre, each column's rounding, and the weights."""
-    sample = rows.block(_sample(rows))
+    layout = rows.layout
+    sample = rows.block(slice(None, None, max(len(rows) // _SAMPLE_SIZE, 1) | 1))
     epsilon = _rounding(rows, sample)
-    shift = np.zeros(rows.layout.width)
-    if rows.layout.intercept:
+    shift = np.zeros(layout.width)
+    if layout.intercept:
         with np.errstate(all="ignore"):  # NaN and infinity are reported later, by name
-            shift[1:] = _centre(rows, sample)[1:]
+            shift[1:] = _centre(rows, sample if rows.weights is None else _weighted_sample(rows))[
+                1:
+            ]
     return shift, epsilon, _summarise_weights(rows)
 
 
-def _sample(rows: Rows) -> slice | Indices:
+def _weighted_sample(rows: Rows) -> Array:
     """Take a systematic sample, in proportion to weight."""
-    if rows.weights is None:
-        return slice(None, None, max(len(rows) // _SAMPLE_SIZE, 1) | 1)
-    with np.errstate(over="ignore"):  # that is reported later
-        running = np.cumsum(rows.weights, dtype=np.float64)
-    marks: Array = (np.arange(_SAMPLE_SIZE) + 0.5) * (running[-1] / _SAMPLE_SIZE)
-    return running.searchsorted(marks)
+    running = np.add.accumulate(rows.weights, dtype=np.float64)  # type: ignore[arg-type]
+    return rows.block(running.searchsorted(_MARKS * running[-1]))
 
 
 def _rounding(rows: Rows, sample: Array) -> Array:
     layout = rows.layout
     epsilon = np.zeros(layout.width)
     epsilon[layout.features] = rows.epsilon
-    if rows.weights is not None:
-        # A heavy row can fill the whole sample.
-        sample = np.vstack([sample, rows.block(slice(None, None, len(rows) // _SAMPLE_SIZE + 1))])
     first = sample[0, layout.features]
     if np.count_nonzero(np.rint(first) == first):
         features = np.flatnonzero(_all_whole(sample[:, layout.features], rows.epsilon))
@@ -56,10 +53,12 @@ def _rounding(rows: Rows, sample: Array) -> Array:
 
 def _centre(rows: Rows, sample: Array) -> Array:
     """Take a median: it leaves constants, dummies and whole numbers exact, and zeros zero."""
+    if len(rows) == 1:
+        return np.asarray(sample[0])
     sample.sort(axis=0)
     median = sample[(len(sample) - 1) // 2]
     spreads = sample[-1] - sample[0]
-    if rows.weights is not None and len(rows) > 1 and not spreads.any():
+    if rows.weights is not None and not np.count_nonzero(spreads):
         # One row has nearly all the weight. The next heaviest bounds the spread from below.
         runner_up = np.argpartition(rows.weights, -2)[-2:-1]
         share = rows.weights[runner_up] / rows.weights.sum()
@@ -75,7 +74,8 @@ def _summarise_weights(rows: Rows) -> WeightSummary:
     parts = (rows.weights[index] for index in row_blocks(len(rows), 1))
     log_sum = sum(float(np.log(part[part > 0], dtype=np.float64).sum()) for part in parts)
     largest = np.partition(rows.weights, -n_largest)[-n_largest:].astype(np.float64)
-    return WeightSummary(n_rows, log_sum, power_of_two_above(np.sort(largest)[::-1]))
+    largest.sort()
+    return WeightSummary(n_rows, log_sum, power_of_two_above(largest[::-1]))
 
 
 def _all_whole(block: Array, epsilon: Array) -> Array:
@@ -106,7 +106,7 @@ def check_squares(rows: Rows, moments: Moments) -> None:
     """Raise if the sums of squares show bad values. That saves them a pass of their own."""
     squares = moments.squares
     layout = rows.layout
-    if squares.min() >= _SMALLEST and squares.max() <= _LARGEST:
+    if np.count_nonzero((squares >= _SMALLEST) & (squares <= _LARGEST)) == len(squares):
         return
     if not _SMALLEST <= moments.total_weight <= _LARGEST:
         raise ValueError("sample_weight is too large or too small for float64. Rescale it.")
@@ -117,19 +117,21 @@ def check_squares(rows: Rows, moments: Moments) -> None:
             f"{_label(rows, overflowed[0])} holds values so large that their squares overflow "
             "float64. Divide it by a constant, such as its largest value."
         )
-    varies = np.zeros(layout.width, dtype=bool)
+    # Ordinary values in rows of negligible weight have tiny squares too, and do no harm.
+    largest = np.zeros(layout.width)
     faint = np.flatnonzero(squares[layout.features] < _SMALLEST)
     columns = faint + layout.features.start
     for block in _scan(rows, faint, counted_only=True):
-        varies[columns] |= (block != moments.shift[columns]).any(axis=0)
+        changes = np.abs(block - moments.shift[columns]).max(axis=0, initial=0.0)
+        largest[columns] = np.maximum(largest[columns], changes)
     for target in np.flatnonzero(squares[layout.targets] < _SMALLEST):
-        differs = rows.Y[:, target] != moments.shift[layout.n_design + target]
-        counted = differs if rows.weights is None else differs[rows.weights > 0]
-        varies[layout.n_design + target] = counted.any()
+        changes = np.abs(rows.Y[:, target] - moments.shift[layout.n_design + target])
+        largest[layout.n_design + target] = changes[rows.counted()].max()
+    varies = (largest > 0) & (largest < (_SMALLEST / min(moments.total_weight, 1)) ** 0.4)
     if varies.any():
         raise ValueError(
             f"{_label(rows, int(varies.argmax()))} holds values so small that their squares "
-            "underflow float64. Multiply it by a constant."
+            "underflow float64. Multiply it, or tiny weights, by a constant."
         )
 
 

@@ -35,13 +35,6 @@ class Aliases:
         involved[self.kept] = self.coefs.any(axis=0)
         return involved
 
-    def null_vectors(self) -> Array:
-        """Return, as rows, the changes to the parameters that change no fitted value."""
-        vectors = np.zeros((len(self.aliased), self.layout.n_parameters))
-        vectors[:, self.kept] = -self.coefs
-        vectors[np.arange(len(self.aliased)), self.aliased] = 1.0
-        return vectors
-
     def obeyed_by(self, X: Table, epsilon: Array) -> Mask:
         """Tell which rows obey every equation, up to rounding at `epsilon`."""
         obeyed = np.ones(X.shape[0], dtype=bool)
@@ -52,13 +45,16 @@ class Aliases:
             if not obeyed.any():
                 break
             part = slice(start, start + _ALIASES_AT_ONCE)
-            aliased, slack = self.aliased[part] - first, self._slack(part)
+            aliased = self.aliased[part] - first
+            slack = self._slack(part)
             used = first + np.flatnonzero(self.coefs[part, first:].any(axis=0))
-            coefs, sources = self.coefs[part][:, used].T, self.kept[used] - first
+            coefs = self.coefs[part][:, used].T
+            sources = self.kept[used] - first
             constants = self.coefs[part, :first].sum(axis=1)
             for index in row_blocks(len(obeyed), len(sources) + len(aliased), fewest_rows=256):
                 block = X[index]
-                left, right = dense(block[:, aliased]), block[:, sources]
+                left = dense(block[:, aliased])
+                right = block[:, sources]
                 excess = np.abs(right @ coefs + constants - left) - slack
                 # Only rows far from the training data need an allowance of their own.
                 far = np.flatnonzero((excess > 0).any(axis=1))

@@ -9,6 +9,7 @@ from scipy import special
 
 from sweepreg._numerics import Array, Indices, Mask, invert_lower, row_squares
 from sweepreg._numerics.tolerances import (
+    DOUBTFUL,
     EFFECT_P_VALUE,
     EFFECT_SHARE,
     ERROR_BUDGET,
@@ -32,6 +33,8 @@ def columns_to_trust(solution: Solution) -> Mask | None:
     coefs = solution.shifted_coefs(doubtful)
     floors = alias_floor(usable[doubtful], inherited_noise(coefs, usable[solution.kept]))
     eligible = np.flatnonzero(residuals > floors)
+    if _follows_pca(solution):
+        eligible = eligible[noise.dust[doubtful[eligible]] == 0]
     if len(eligible) and solution.marginal.any():
         # The tail of a spectrum that fades without a gap is not one column's own.
         along_marginal = solution.coordinates[np.ix_(solution.marginal, doubtful[eligible])]
@@ -59,6 +62,20 @@ def rounding_costs_fit(solution: Solution) -> bool:
     # Typical rounding is half of its bound.
     rounding = inherited_noise(solution.shifted_estimates, noise.rounding[solution.kept] / 2)
     return bool((rounding**2 > noise.affordable(solution.rss)).any() or solution.marginal.any())
+
+
+def _follows_pca(solution: Solution) -> bool:
+    """Tell whether two or more features are centred and orthogonal, to within rounding.
+
+    No tiny units come through such a rotation. And its rounding does show effects: after
+    dummies it is a function of the cell, and so stands in for an interaction.
+    """
+    moments = solution.moments
+    kept = solution.kept[solution.layout.features.start :]
+    unexplained = (
+        solution.residual_norms[solution.layout.features.start :] / moments.raw_norms[kept]
+    )
+    return bool(np.count_nonzero(unexplained**2 > 1 - DOUBTFUL) > 1)
 
 
 def _with_effect(solution: Solution, columns: Indices, floors: Array) -> Indices:

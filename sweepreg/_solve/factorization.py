@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from sweepreg._numerics import (
-    EPSILON,
     Array,
     Indices,
     invert_lower,
@@ -21,8 +20,6 @@ from sweepreg._reduce import Basis, Gram, diagonal
 from sweepreg._solve.noise import alias_floor, count_independent, inherited_noise
 from sweepreg._solve.sweeping import Triangle, sweep_in_order
 
-# A pivot's rounding error is at most this share of its magnitude.
-PIVOT_ERROR = 16 * EPSILON
 # Pivoted Cholesky stops here, while its pivots are still clearly resolved.
 LEAST_PIVOT = CLEAR_CUT * RESOLVED
 
@@ -55,6 +52,13 @@ class Factorization:
     def kept(self) -> Indices:
         return self.pivoting.kept
 
+    @cached_property
+    def growth(self) -> float:
+        """The largest ratio of a kept column's magnitude to its pivot."""
+        return float(
+            np.maximum.reduce(self.magnitudes[self.kept] / self.pivots[self.kept], initial=1)
+        )
+
     @property
     def triangle(self) -> Triangle:
         kept = self.kept
@@ -78,7 +82,7 @@ class Factorization:
         places = np.full(len(coefs), -1)
         places[self.kept] = np.arange(rank)
         is_kept = places[basis.changed] >= 0
-        if is_kept.any():
+        if np.count_nonzero(is_kept):
             taken = basis.coefs[np.ix_(np.flatnonzero(is_kept), self.kept)]
             for rows in panels(*coefs.shape):
                 coefs[rows] -= coefs[rows].take(places[basis.changed[is_kept]], axis=1) @ taken
@@ -88,11 +92,9 @@ class Factorization:
 
     def noise_of(self, columns: Indices, levels: Array) -> Array:
         """Return the noise of these columns' residuals, given that of every column."""
-        parts = panels(len(columns), len(self.kept))
-        inherited = [
-            inherited_noise(self.coefs[columns[part]], levels[self.kept]) for part in parts
-        ]
-        return alias_floor(levels[columns], np.concatenate([np.zeros(0), *inherited]))
+        if len(parts := panels(len(columns), len(self.kept))) > 1:
+            return np.concatenate([self.noise_of(columns[part], levels) for part in parts])
+        return alias_floor(levels[columns], inherited_noise(self.coefs[columns], levels[self.kept]))
 
     def inverse_root(self) -> Array:
         """Return the whitener in the original columns."""
@@ -151,7 +153,7 @@ def factorize(
         triangle = sweep_in_order(gram.products[: len(kept), : len(kept)])
     else:
         triangle = sweep_in_order(gram.products.take(kept, axis=0).take(kept, axis=1))
-    if not triangle.swept.all():
+    if np.count_nonzero(triangle.swept) < len(kept):
         kept = kept[triangle.swept]
         triangle = triangle.take(np.flatnonzero(triangle.swept))
 

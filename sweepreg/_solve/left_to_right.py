@@ -28,8 +28,9 @@ def keep_leftmost(root: Array, noise: Noise, stop_if_unclear: bool = False) -> L
     room = min(n_axes, n_columns)
     axes = np.zeros((room, n_axes + room))
     kept = np.arange(0)
-    own_floors = noise.pivoting_levels
     tolerated = noise.tolerated
+    noise = noise.for_square_root()
+    own_floors = noise.pivoting_levels
     is_clear_cut = True
 
     def is_aliased(norms: Array, vectors: Array, columns: Indices) -> Mask:

@@ -1,9 +1,14 @@
-"""Of all coefficients that fit equally well, the shortest. Finding it is a regression too."""
+"""Of all coefficients that fit equally well, the shortest.
+
+They lie in the row space of the features, and differ from the sweep's by a vector in the null
+space (Lawson and Hanson, 1974, chapters 13 and 14). The first keeps more digits where the rank
+is clear-cut. The second knows which terms of an alias are only rounding, and is always safe.
+"""
 
 import numpy as np
 
-from sweepreg._numerics import EPSILON, Array, reciprocal, row_squares
-from sweepreg._numerics.tolerances import ERROR_BUDGET, SAME_ROWS
+from sweepreg._numerics import EPSILON, Array, invert_lower, row_squares
+from sweepreg._numerics.tolerances import CLEAR_CUT, DOUBTFUL, ERROR_BUDGET
 from sweepreg._reduce import Rows
 from sweepreg._solve.solution import Solution
 from sweepreg._solve.solver import solve_rows
@@ -12,81 +17,85 @@ from sweepreg._solve.solver import solve_rows
 def minimum_norm_fit(solution: Solution) -> tuple[Array, Array]:
     """Return the parameters, a row for each target, and the RSS. The intercept has no length."""
     layout = solution.layout
-    if len(solution.aliased) <= solution.rank and not solution.reordered:
-        parameters = _off_null_space(solution)
-        if parameters is not None:
-            return parameters, solution.rss
-
-    # The first coordinate is the mean, which the intercept takes care of.
-    system = solution.coordinates[layout.features.start :]
-    features = system[:, layout.features]
-    targets = system[:, layout.targets].T
+    # The fitted values may move by this much, since no alias is known to be exact.
+    allowed = solution.noise.visible[layout.targets]
+    if is_unclear := solution.reordered or solution.marginal.any():
+        allowed = DOUBTFUL**0.5 * np.sqrt(solution.rss) + solution.perfect_floors
+    few = len(solution.aliased) <= solution.rank
+    parameters = _off_null_space(solution, allowed) if few else None
+    if _is_cancelled(solution, parameters) and not is_unclear:
+        in_row_space = _in_row_space(solution, allowed)
+        parameters = parameters if in_row_space is None else in_row_space
+    if parameters is None:
+        parameters = _off_null_space(solution, allowed)
     remainder = solution.remainder
-    if len(remainder) and solution.marginal.any():
-        features, targets = _holding_fitted_values(solution, features, targets)
-    coefs = _in_row_space(features, targets)[:, : layout.n_features]
-    strays = coefs @ remainder[:, layout.features].T
+    strays = parameters[:, layout.features] @ remainder[:, layout.features].T
     change = (strays * (strays - 2 * remainder[:, layout.targets].T)).sum(axis=1)
-    return solution.with_intercept(coefs), np.maximum(solution.rss + change, 0) * ~solution.perfect
+    return parameters, np.maximum(solution.rss + change, 0) * ~solution.perfect
 
 
-def _holding_fitted_values(
-    solution: Solution, features: Array, targets: Array
-) -> tuple[Array, Array]:
-    """Add the equations that what aliased columns have of their own adds up to next to nothing.
-
-    On smooth data the coefficients are so large that it would otherwise change the fit. Each
-    equation has a slack variable, which counts toward the length.
-    """
-    layout = solution.layout
-    remainder = solution.remainder[:, layout.features]
-    lengths = np.sqrt(row_squares(solution.parameters()[:, layout.features]))
-    allowed = SAME_ROWS * np.sqrt(solution.rss) + solution.perfect_floors
-    if not lengths.any():
-        return features, targets
-    price = (allowed[lengths > 0] / lengths[lengths > 0]).min()
-    count = len(remainder)
-    slack = np.vstack([np.zeros((len(features), count)), price * np.eye(count)])
-    equations = np.hstack([np.vstack([features, remainder]), slack])
-    return equations, np.hstack([targets, np.zeros((len(targets), count))])
-
-
-def _off_null_space(solution: Solution) -> Array | None:
-    """Project, which leaves identified coefficients as they are. None if digits would cancel."""
-    null = solution.aliases.null_vectors()
-    involved = solution.aliases.involved
-    involved[: solution.layout.features.start] = False
-    if solution.marginal[involved[solution.kept]].any():
-        return None
+def _off_null_space(solution: Solution, allowed: Array) -> Array:
+    """Move along the aliases' equations, which leaves identified coefficients as they are."""
+    aliases = solution.aliases
+    norms = solution.moments.norms
+    first = solution.layout.features.start
+    terms = norms[aliases.aliased] + np.abs(aliases.coefs) @ norms[aliases.kept]
+    inexactness = aliases.residuals + EPSILON * terms
     parameters = solution.parameters()
-    projection = _regress(parameters[:, involved].T, null[:, involved].T)
-    shorter: Array = parameters - projection.estimates @ null[projection.kept]
-    before = np.sqrt(row_squares(parameters[:, involved]))
-    after = np.sqrt(row_squares(shorter[:, involved]))
-    cancels = EPSILON * before > ERROR_BUDGET * after
-    return None if cancels.any() or projection.rank < len(null) else shorter
+    for target, estimates in enumerate(solution.estimates):
+        if not (length := np.abs(estimates[first:]).max(initial=0.0)):
+            continue
+        # If the plain solution moves the fit too far, the equations that do it are charged for
+        # their errors. If that is not enough, all are.
+        costs = np.ones(len(inexactness))
+        full_costs = np.hypot(1, length / (allowed[target] or 1.0) * inexactness)
+        for harmless in (allowed[target] / CLEAR_CUT**2, -1, -1):
+            shares = _ridge(aliases.coefs[:, first:].T / costs, estimates[first:]) / costs
+            moves = np.abs(shares) * inexactness
+            if np.linalg.norm(moves) <= allowed[target] * solution.rank**0.5:
+                parameters[target, aliases.aliased] = shares
+                parameters[target, aliases.kept] -= shares @ aliases.coefs
+                break
+            costs = np.where(moves > harmless, full_costs, costs)
+    return parameters
 
 
-def _in_row_space(features: Array, targets: Array, rescaled: bool = False) -> Array:
-    """Solve `features @ coefs == target` for each target, by a sweep of the rows' products."""
-    coefs = np.zeros((len(targets), features.shape[1]))
-    if not len(features):
-        return coefs
-    dual = _regress(np.zeros((features.shape[1], 1)), features.T)
-    spanning = (
-        features if dual.rank == len(features) and not dual.reordered else features[dual.kept]
-    )
-    for _ in range(2 if dual.factorization.basis is None else 4):
-        missing = targets[:, dual.kept] - coefs @ spanning.T
-        coefs += (missing @ dual.inverse_root.T) @ dual.inverse_root @ spanning
-    if dual.rank < len(features) and not rescaled:
-        # Columns in units too small to register above must still do their part.
-        norms = np.sqrt(row_squares(features.T))
-        scales = reciprocal(norms, norms > 0)
-        coefs += scales * _in_row_space(features * scales, targets - coefs @ features.T, True)
-    return coefs
+def _ridge(matrix: Array, target: Array) -> Array:
+    """Minimise `|target - matrix @ u|² + |u|²`, by QR on whichever side is shorter."""
+    n_rows, n_columns = matrix.shape
+    is_tall = n_columns <= n_rows
+    tall = matrix if is_tall else matrix.T
+    axes, upper = np.linalg.qr(np.vstack([tall, np.eye(tall.shape[1])]))
+    axes = axes[: len(tall)]
+    inverse = invert_lower(upper.T)
+    return np.asarray((target @ axes) @ inverse if is_tall else axes @ (inverse @ target))
 
 
-def _regress(Y: Array, X: Array) -> Solution:
-    rows = Rows(X, Y, weights=None, intercept=False, epsilon=np.zeros(X.shape[1]))
-    return solve_rows(rows, tol=0.0)
+def _in_row_space(solution: Solution, allowed: Array) -> Array | None:
+    """Solve by a sweep of the products of the rows. None if that misses the fit."""
+    layout = solution.layout
+    # The first coordinate is the mean, which the intercept takes care of.
+    features = solution.coordinates[layout.features.start :, layout.features]
+    targets = solution.coordinates[layout.features.start :, layout.targets].T
+    coefs = np.zeros((layout.n_targets, layout.n_features))
+    if len(features):
+        zeros = np.zeros((layout.n_features, 1))
+        dual = solve_rows(Rows(features.T, zeros, None, False, np.zeros(len(features))), tol=0.0)
+        if dual.rank < len(features):
+            return None
+        inverse_root = dual.inverse_root[:, np.argsort(dual.kept)]
+        for _ in range(2 if dual.factorization.basis is None else 4):
+            coefs += (targets - coefs @ features.T) @ inverse_root.T @ inverse_root @ features
+    missed = row_squares(targets - coefs @ features.T)
+    missed += row_squares(coefs @ solution.remainder[:, layout.features].T)
+    missed += row_squares(coefs * (EPSILON * solution.moments.norms[layout.features]))
+    return solution.with_intercept(coefs) if (np.sqrt(missed) <= allowed).all() else None
+
+
+def _is_cancelled(solution: Solution, shorter: Array | None) -> bool:
+    """Tell whether so much was taken off the sweep's coefficients that digits went with it."""
+    if shorter is None:
+        return True
+    features = solution.layout.features
+    before = np.abs(solution.parameters()[:, features]).max(axis=1)
+    return bool((EPSILON * before > ERROR_BUDGET * np.abs(shorter[:, features]).max(axis=1)).any())

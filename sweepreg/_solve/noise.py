@@ -9,7 +9,9 @@ scaled by its errors (Golub, Klema and Stewart, 1976).
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -45,6 +47,8 @@ class Noise:
     """A residual that no coefficients, however large, make perfect."""
     unmeasurable: Array
     """What is lost beside a few rows of extreme weight. Otherwise 0."""
+    in_square_root: Array
+    """What a float64 square root cannot resolve. Without such rows, it is `arithmetic`."""
     is_float32: Mask
     """Whether the level is only a coarse dtype's rounding, and the rule may look at y."""
 
@@ -56,6 +60,7 @@ class Noise:
         unit = moments.total_weight**0.5
         arithmetic = RESOLUTION * spreads
         arithmetic[layout.constant] = RESOLUTION * unit
+        in_square_root = arithmetic
         dust = unmeasurable = np.zeros(layout.width)
         if (scale := _scale_of_ordinary_rows(moments, layout)) < 1:
             unmeasurable = arithmetic * (RESOLVED**0.5 if has_rows else 1) / CLEAR_CUT
@@ -79,6 +84,7 @@ class Noise:
             thresholds=threshold * spreads,
             visible=DOUBTFUL**0.5 * spreads,
             unmeasurable=unmeasurable,
+            in_square_root=in_square_root,
             is_float32=(moments.epsilon > (EPSILON if tol is None else 1)) & (dust == 0),
         )
 
@@ -96,6 +102,14 @@ class Noise:
         levels = np.where(columns, self.rounding, self.levels)
         return replace(self, levels=levels, thresholds=self.thresholds * ~columns)
 
+    def for_square_root(self) -> Noise:
+        return replace(self, levels=np.maximum(self.levels, self.in_square_root))
+
+    @property
+    def is_graded(self) -> bool:
+        """Whether a few rows outweigh all the others."""
+        return bool(np.count_nonzero(self.unmeasurable))
+
     def affordable(self, rss: Array) -> Array:
         """Return how much of each target's RSS may be put down to the rounding of the input."""
         return np.asarray(EFFECT_SHARE / 4 * rss + self.visible[-len(rss) :] ** 2)
@@ -105,7 +119,7 @@ class Noise:
         """The most that an aliased column may have of its own, if the rank is clear-cut."""
         return CLEAR_CUT * self.pivoting_levels
 
-    @property
+    @cached_property
     def pivoting_levels(self) -> Array:
         """The levels by which the strongest column is picked."""
         return np.asarray(np.maximum(self.levels, self.thresholds))
@@ -144,7 +158,7 @@ def count_independent(scaled_inverse: Array) -> int:
 
 def _dust(moments: Moments, layout: Layout, spreads: Array, raw_norms: Array, unit: float) -> Array:
     """Dust is small beside the largest column, and also beside `unit`, a column of ones."""
-    largest = raw_norms[layout.features].max(initial=0.0)
+    largest = np.maximum.reduce(raw_norms[layout.features], initial=0.0)
     epsilon = np.maximum(moments.epsilon, EPSILON)
     is_small = spreads <= np.sqrt(epsilon) * largest
     is_small[layout.constant] = is_small[layout.targets] = False
@@ -167,4 +181,6 @@ def _scale_of_ordinary_rows(moments: Moments, layout: Layout) -> float:
     """
     weights = moments.weights
     ordinary = weights.largest[min(layout.n_parameters, weights.n_rows // 2)]
+    if weights.log_sum < weights.n_rows * (math.log(ordinary) + math.log(DOUBTFUL)):
+        return 1.0  # the weights fade, as a kernel's do, and no rows are the ordinary ones
     return float(min(weights.n_rows * (ordinary / moments.total_weight), 1.0) ** 0.5)

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sweepreg._numerics import EPSILON, FULL_DEPTH, Array, Indices, Mask, mask_of, slice_bits
-from sweepreg._numerics.tolerances import ERROR_BUDGET, RESOLUTION, RESOLVED
+from sweepreg._numerics import FULL_DEPTH, Array, Indices, Mask, mask_of
+from sweepreg._numerics.tolerances import ERROR_BUDGET
 from sweepreg._reduce import (
     Basis,
     CrossProducts,
@@ -22,20 +22,20 @@ from sweepreg._reduce import (
     reduce_exactly_in_basis,
     reduce_in_basis,
 )
-from sweepreg._solve.factorization import (
-    PIVOT_ERROR,
-    Factorization,
-    Pivoting,
-    factorize,
-    factorize_square_root,
+from sweepreg._solve.error_bounds import (
+    TINY_DATA,
+    depths_needed,
+    error_budget,
+    lost_digits,
+    rounding_shows,
 )
+from sweepreg._solve.factorization import Factorization, Pivoting, factorize, factorize_square_root
 from sweepreg._solve.noise import Noise
 from sweepreg._solve.whole_aliases import confirm_whole_aliases, snap_to_whole
 
-# Over this many cells, even a pass wholly in double-double costs next to nothing.
-_TINY_DATA = 2_000
 # A round gains four digits or more, and float64 coefficients can hold sixteen.
 MOST_ROUNDS = 5
+_NONE = np.zeros(0, dtype=np.intp)
 
 
 class Refiner:
@@ -46,15 +46,12 @@ class Refiner:
 
     current: Factorization
 
-    def __init__(
-        self, products: CrossProducts, rows: Rows | None = None, is_batch: bool = False
-    ) -> None:
+    def __init__(self, products: CrossProducts, rows: Rows | None = None) -> None:
         self.products = products
-        self._is_batch = is_batch
         self._gram: Gram[Array] = products.gram if rows is not None else products.in_basis(None)
         self._rows = rows
         self._is_sparse = rows is not None and block_type(rows) is SparseBlock
-        self._budget = _error_budget(products)
+        self._budget = error_budget(products)
         if self._is_sparse and not self._sums_are_exact():
             # Sparse products add their terms one by one, and so round more than BLAS does.
             self._budget = min(self._budget, ERROR_BUDGET / 50)
@@ -77,23 +74,25 @@ class Refiner:
     def sharpen(self, noise: Noise) -> None:
         """Measure the residuals in float64, which shows six more digits of them."""
         wanted = self.current.pivoting
-        basis = self._next_basis(wanted, self._lost_digits(noise))
-        self._measure(wanted, basis, np.zeros(len(noise.levels), dtype=int), np.arange(0))
+        basis = self._next_basis(
+            wanted, lost_digits(self.products, self.current, noise, self._budget)
+        )
+        self._measure(wanted, basis, np.zeros(len(noise.levels), dtype=int), _NONE)
 
     def refine(self, noise: Noise, wanted: Pivoting | None = None) -> None:
         """Go on until every digit stands, by default on the columns that are swept now."""
         wanted = wanted or self.current.pivoting
         depths = np.zeros(len(noise.levels), dtype=int)
         targets_measured = self.current.basis is not None
-        zeros = np.arange(0) if targets_measured else self._confirm_whole_aliases()
+        zeros = _NONE if targets_measured else self._confirm_whole_aliases()
         rounds_left = MOST_ROUNDS
         most_swept = len(self.current.kept)
         while rounds_left:
-            inexact = self._lost_digits(noise)
-            if not inexact.any() and self._is_final(depths, targets_measured):
+            inexact = lost_digits(self.products, self.current, noise, self._budget)
+            if not np.count_nonzero(inexact) and self._is_final(depths, noise, targets_measured):
                 return
             basis = self._next_basis(wanted, inexact)
-            depths = self._deepened(depths, basis)
+            depths = self._deepened(depths, basis, noise)
             self._measure(wanted, basis, depths, zeros)
             targets_measured = True
             rounds_left -= len(self.current.kept) <= most_swept
@@ -108,46 +107,18 @@ class Refiner:
     def _confirm_whole_aliases(self) -> Indices:
         """Put dummy traps and duplicates in the basis, as columns of zeros, and return them."""
         first = self.current
-        aliases = self._rows and confirm_whole_aliases(self._rows, self.products, first)
-        if not aliases:
-            return np.arange(0)
+        if self._rows is None or len(first.others) == self.products.layout.n_targets:
+            return _NONE
+        if (aliases := confirm_whole_aliases(self._rows, self.products, first)) is None:
+            return _NONE
         gram = _zeroed(replace(self._gram, products=self._gram.products.copy()), aliases.changed)
         self.current = factorize(gram, aliases, first.pivoting, first.triangle)
         return aliases.changed
 
-    def _lost_digits(self, noise: Noise) -> Mask:
-        """Tell which columns have a pivot whose rounding error is over the budget."""
-        current = self.current
-        inexact: Mask = EPSILON * current.magnitudes > self._budget * current.pivots
-        if current.basis is not None and inexact.any():
-            columns = np.flatnonzero(inexact)
-            magnitudes = current.magnitudes[columns]
-            floors = current.noise_of(columns, noise.rounding)
-            is_zero = current.pivots[columns] + PIVOT_ERROR * magnitudes <= floors**2
-            # Float64 coefficients leave RESOLUTION, and a zero needs only double-double's digits.
-            attainable = np.where(is_zero, 4 * EPSILON, RESOLUTION**2)
-            original = current.noise_of(columns, self.products.moments.norms) ** 2
-            inexact[columns] = magnitudes > attainable * original
-        return inexact
-
-    def _is_final(self, depths: Indices, targets_measured: bool) -> bool:
-        current = self.current
-        if not targets_measured:
-            return not (self._is_sparse or self._rounding_shows())
-        assert current.basis is not None
-        return bool((self._deepened(depths, current.basis) == depths).all())
-
-    def _rounding_shows(self) -> bool:
-        """Tell whether the rows are so many that rounding shows beside the standard errors."""
-        current = self.current
-        targets = self.products.layout.targets
-        allowed = (7 * ERROR_BUDGET / EPSILON) ** 2 / self.products.n_rows
-        if allowed > (self._budget / EPSILON) ** 2:
-            return False
-        growth = (current.magnitudes[current.kept] / current.pivots[current.kept]).max(initial=1)
-        return bool(
-            (growth * current.magnitudes[targets] > allowed * current.pivots[targets]).any()
-        )
+    def _is_final(self, depths: Indices, noise: Noise, targets_measured: bool) -> bool:
+        if not targets_measured or self.current.basis is None:
+            return not (self._is_sparse or rounding_shows(self.products, self.current))
+        return not np.count_nonzero(self._deepened(depths, self.current.basis, noise) - depths)
 
     def _next_basis(self, wanted: Pivoting, inexact: Mask) -> Basis:
         current = self.current
@@ -159,44 +130,43 @@ class Refiner:
         if wanted.reordered:
             order = np.append(wanted.kept, order[~mask_of(wanted.kept, layout.n_design)])
         changed = order[replaced[order]]
-        columns = np.append(changed, np.arange(layout.n_design, layout.width))
+        columns = np.concatenate([changed, np.arange(layout.n_design, layout.width)])
         coefs = np.zeros((len(columns), layout.n_design))
         coefs[:, current.kept] = current.coefs[columns]
-        if current.basis is None:
+        if current.basis is None and len(changed):
             snap_to_whole(coefs, changed, current)
         return Basis(changed, coefs, self.products.moments.shift)
 
-    def _deepened(self, depths: Indices, basis: Basis) -> Indices:
+    def _deepened(self, depths: Indices, basis: Basis, noise: Noise) -> Indices:
         """Tell how many error-free slices each column's residual needs."""
         current = self.current
         if self._rows is None:
             return depths
-        needed = depths_needed(self.products, current, basis)
+        needed = depths_needed(self.products, current, basis, noise)
         # Rows that are merged in later may give an aliased column a residual, so its present
-        # one must be error-free too. A whole fit of smooth data is spared that.
+        # one must be error-free too.
         aliased = ~mask_of(current.kept, len(depths))[basis.changed]
-        if aliased.any() and (self._is_batch or not current.pivoting.reordered):
+        if np.count_nonzero(aliased):
             exact = basis.exact_in_float64(self.products.moments.epsilon)
             if current.basis is not None:
                 exact &= current.magnitudes[basis.changed] == 0
             needed[: len(aliased)] += aliased & ~exact
         deepened = depths.copy()
         deepened[basis.columns] = np.maximum(depths[basis.columns], needed)
-        if deepened.any() and self._is_tiny():
+        if self._is_tiny() and deepened.any():
             deepened[:] = FULL_DEPTH
         return deepened
 
     def _measure(self, wanted: Pivoting, basis: Basis, depths: Indices, zeros: Indices) -> None:
         """`zeros` are columns whose residuals are known to be exactly 0."""
         is_wanted = mask_of(wanted.kept, len(depths))
-        unchanged = (
-            len(self.current.kept) == len(wanted.kept) and not is_wanted[basis.changed].any()
-        )
-        known = self.current.triangle if unchanged else None
+        is_whole = len(self.current.kept) == len(wanted.kept)
+        is_unchanged = is_whole and not np.count_nonzero(is_wanted[basis.changed])
+        known = self.current.triangle if is_unchanged else None
         del self.current
         if self._rows is None:
             gram = self.products.in_basis(basis)
-        elif depths.any() and self._is_tiny():
+        elif self._is_tiny() and depths.any():
             gram = reduce_exactly_in_basis(self._rows, self.products, basis)
         else:
             part = basis.without(zeros)
@@ -204,7 +174,7 @@ class Refiner:
         self.current = factorize(_zeroed(gram, zeros), basis, wanted, known)
 
     def _is_tiny(self) -> bool:
-        return self._rows is not None and len(self._rows) * self.products.layout.width <= _TINY_DATA
+        return self._rows is not None and len(self._rows) * self.products.layout.width <= TINY_DATA
 
     def _sums_are_exact(self) -> bool:
         """Tell whether the columns that stay sparse are unweighted whole numbers."""
@@ -214,34 +184,7 @@ class Refiner:
         return self._rows is not None and self._rows.weights is None and not fractional
 
 
-def depths_needed(products: CrossProducts, current: Factorization, basis: Basis) -> Indices:
-    """Tell how many error-free slices keep each replaced column's residual within budget."""
-    columns = basis.columns
-    depths = np.zeros(len(columns), dtype=int)
-    is_kept = mask_of(current.kept, len(current.pivots))[columns]
-    counted = np.flatnonzero(is_kept | (columns >= products.layout.n_design))
-    columns = columns[counted]
-    pivots = current.pivots[columns]
-    excess = EPSILON / _error_budget(products)
-    magnitudes = current.noise_of(columns, products.moments.norms) ** 2
-    coarse = excess**2 * magnitudes > pivots
-    depths[counted] = coarse
-    # The slices are cut from the rows as given, so it is their unshifted size that counts.
-    known = coarse & (pivots > RESOLVED * current.magnitudes[columns])
-    if known.any():
-        raw = current.noise_of(columns[known], products.moments.raw_norms)
-        slices = np.log2(excess * raw / np.sqrt(pivots[known])) / slice_bits(
-            products.layout.n_design
-        )
-        depths[counted[known]] = np.clip(np.ceil(slices), 1, FULL_DEPTH)
-    return depths
-
-
-def _error_budget(products: CrossProducts) -> float:
-    is_tiny = products.n_rows * products.layout.width <= _TINY_DATA
-    return 5 * RESOLUTION if is_tiny else ERROR_BUDGET
-
-
 def _zeroed(gram: Gram[Array], columns: Indices) -> Gram[Array]:
-    gram.products[columns] = gram.products[:, columns] = 0.0
+    if len(columns):
+        gram.products[columns] = gram.products[:, columns] = 0.0
     return gram

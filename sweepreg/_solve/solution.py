@@ -9,9 +9,9 @@ from sweepreg._numerics import Array, Indices, Mask, mask_of, row_squares
 from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION
 from sweepreg._reduce import CrossProducts, ExactResiduals, Rows, rounded
 from sweepreg._solve.aliases import Aliases, without_noise
+from sweepreg._solve.error_bounds import depths_needed
 from sweepreg._solve.factorization import Factorization, Pivoting
 from sweepreg._solve.noise import Noise, inherited_noise, perfect_floor
-from sweepreg._solve.refinement import depths_needed
 
 
 def residual_df(n: float, rank: Any) -> Any:
@@ -43,6 +43,8 @@ class Solution:
         self.moments = products.moments
         self.kept: Indices = factorization.kept
         """The parameters that are not aliased, in the order in which they were swept."""
+        self._columns: slice | Indices = slice(None)
+        """The columns that `products` holds."""
         self.rank = len(self.kept)
         self.reordered = factorization.pivoting.reordered
 
@@ -73,11 +75,15 @@ class Solution:
     @cached_property
     def rss(self) -> Array:
         """Exactly 0 where the fit is perfect."""
-        rss = self.factorization.pivots[self.products.layout.targets]
+        rss: Array = self.factorization.pivots[self.products.layout.targets]
         if self.rank == self.products.n_rows:
             return np.zeros(len(rss))
         # Beside extreme weights, a residual that cannot be measured need not be rounding.
-        rss = np.maximum(rss, self.noise.unmeasurable[self.layout.targets] ** 2)
+        noise = self.noise
+        targets = self.layout.targets
+        rss = np.maximum(rss, noise.unmeasurable[targets] ** 2)
+        if not np.count_nonzero(np.sqrt(rss) <= noise.float64[targets] + noise.visible[targets]):
+            return np.asarray(rss)
         return np.asarray(rss * (rss > self.perfect_floors**2))
 
     @property
@@ -89,7 +95,10 @@ class Solution:
         """The kept parameters, a row for each target."""
         estimates = self.shifted_estimates.copy()
         if self.layout.intercept:
-            estimates[:, 0] = -self._split(self._origin[None])[1][0]
+            fitted = (
+                self.factorization.fits[-len(estimates) :] @ self._origin[self.factorization.kept]
+            )
+            estimates[:, 0] = fitted - self._origin[-len(estimates) :]
         if np.count_nonzero(perfect := self.perfect):
             targets = self.layout.n_design + np.flatnonzero(perfect)
             residuals = np.sqrt(self.factorization.pivots[self.products.layout.targets][perfect])
@@ -156,7 +165,7 @@ class Solution:
         if self.layout.intercept:
             return True
         constant = self.products.layout.constant
-        levels = self._own(self.noise.levels[None])[0]
+        levels = self.noise.levels[self._columns]
         floor = self.factorization.noise_of(np.array([constant]), levels)[0]
         return bool(self.factorization.pivots[constant] <= floor**2)
 
@@ -240,20 +249,16 @@ class Solution:
         """Return the design columns in the basis, and the residuals, of some rows."""
         if self._exact is not None:
             return self.rebase_block(rows.block(index))
-        return self._split(self._replace(self._own(rows.block(index, self.moments.shift))))
+        return self._split(self._replace(rows.block(index, self.moments.shift)[:, self._columns]))
 
     def rebase_block(self, block: Array) -> tuple[Array, Array]:
         """Do the same for an unshifted block, whose constant need not be 1."""
-        return self._split(self._in_basis(self._own(block)))
+        return self._split(self._in_basis(block[:, self._columns]))
 
     def whiten(self, design: Array) -> Array:
         """Turn rows of the basis, or sums of them, into coordinates."""
         coordinates: Array = design @ self._whitener.T
         return coordinates
-
-    def _own(self, block: Array) -> Array:
-        """Pick out the columns that `products` holds."""
-        return block
 
     def _remainder(self, inexact: Indices) -> Array:
         return self.factorization.remainder(inexact)
@@ -303,14 +308,18 @@ class Solution:
         return self._spread_over_design(self.factorization.whitener())
 
     @cached_property
-    def _exact(self) -> ExactResiduals | None:
-        """For the columns whose residuals float64 would spoil."""
+    def _depth(self) -> int:
+        """How many error-free slices the residuals of a row need."""
         if (basis := self.factorization.basis) is None:
+            return 0
+        noise = self.noise if isinstance(self._columns, slice) else self.noise.take(self._columns)
+        return int(depths_needed(self.products, self.factorization, basis, noise).max())
+
+    @cached_property
+    def _exact(self) -> ExactResiduals | None:
+        if (basis := self.factorization.basis) is None or not self._depth:
             return None
-        depths = depths_needed(self.products, self.factorization, basis)
-        if not depths.any():
-            return None
-        return ExactResiduals(self.products, basis, np.full_like(depths, depths.max()))
+        return ExactResiduals(self.products, basis, np.full(len(basis.columns), self._depth))
 
     @cached_property
     def _origin(self) -> Array:
@@ -318,7 +327,9 @@ class Solution:
         origin = -self.products.moments.shift
         origin[0] = 1.0
         if (basis := self.factorization.basis) is not None:
-            origin[basis.columns] = basis.origin.hi
+            origin[basis.columns] = (
+                basis.origin.hi if self._depth else basis.residuals(origin[None])[0]
+            )
         return origin
 
     def _in_basis(self, block: Array) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sweepreg._numerics import Array, Mask, row_squares
+from sweepreg._numerics import Array, Mask, mask_of, row_squares
 from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION
 from sweepreg._reduce import (
     CrossProducts,
@@ -68,7 +68,7 @@ def reduce_batch(rows: Rows) -> CrossProducts | None:
         return None
     if rows.n_counted <= max(2 * rows.layout.n_design, 256):
         return reduce_exactly(counted_rows(rows))
-    return _in_accurate_basis(Refiner(reduce_plainly(rows), rows, is_batch=True)).extended()
+    return _in_accurate_basis(Refiner(reduce_plainly(rows), rows)).extended()
 
 
 def _in_accurate_basis(refiner: Refiner) -> CrossProducts:
@@ -112,12 +112,10 @@ def _left_to_right(refiner: Refiner, noise: Noise) -> bool:
     norms = products.moments.norms[: products.layout.n_parameters]
     is_candidate = norms > noise.pivoting_levels[: len(norms)]
     refiner.start(Pivoting(is_candidate.nonzero()[0]))
-    if len(refiner.current.kept) < np.count_nonzero(is_candidate):
-        # Beside so weak a pivot a skipped column may hide anything, and measuring it is wasted.
-        kept = refiner.current.kept
-        weakest = (refiner.current.pivots[kept] / refiner.current.magnitudes[kept]).min()
-        if weakest < CLEAR_CUT * LEAST_PIVOT:
-            return False
+    # Beside so weak a pivot a skipped column may hide anything, and measuring it is wasted.
+    has_skipped = len(refiner.current.kept) < np.count_nonzero(is_candidate)
+    if has_skipped and refiner.current.growth * CLEAR_CUT * LEAST_PIVOT > 1:
+        return False
     refiner.refine(noise)
     return _is_clear_cut(refiner.current, products, noise)
 
@@ -133,23 +131,27 @@ def _reveal_rank(refiner: Refiner, noise: Noise, may_keep_order: bool) -> None:
         pivoting = Pivoting(np.sort(strongest.kept))
     else:
         pivoting = leftmost_or(root, noise, layout, may_keep_order, lambda: strongest)
-    refiner.start(pivoting, root)
+    refiner.start(pivoting, None if noise.is_graded else root)
     del root
-    refiner.refine(noise)
+    refiner.refine(noise, pivoting)
 
 
 def _is_clear_cut(final: Factorization, products: CrossProducts, noise: Noise) -> bool:
     """Tell whether the kept columns are independent, and the others plainly aliased."""
     kept = final.kept
-    residuals = np.sqrt(final.pivots)
-    if np.count_nonzero(residuals[kept] <= noise.thresholds[kept]):
-        return False
-    # This bounds the Frobenius norm that `count_independent` begins with.
+    levels = noise.pivoting_levels[kept]
+    # Most fits are settled by a bound on the norm that `count_independent` takes.
     bound = np.inf
-    if final.basis is None or not np.isin(final.basis.changed, kept).any():
-        share = (noise.levels[kept] / products.moments.norms[kept]).max(initial=0.0)
-        bound = share**2 * (final.magnitudes[kept] / final.pivots[kept]).sum()
-    if bound >= 1 and final.count_independent(noise.levels) < len(kept):
+    if final.basis is None or not np.count_nonzero(
+        mask_of(kept, len(final.pivots))[final.basis.changed]
+    ):
+        shares = levels / products.moments.norms[kept]
+        bound = shares.dot(shares) * len(kept) * final.growth
+    residuals = np.sqrt(final.pivots)
+    if bound >= 1 and (
+        (residuals[kept] <= noise.thresholds[kept]).any()
+        or final.count_independent(noise.levels) < len(kept)
+    ):
         return False
     dropped = final.others[: products.layout.n_parameters - len(kept)]
     if not np.count_nonzero(residuals[dropped]):

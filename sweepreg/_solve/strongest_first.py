@@ -74,6 +74,7 @@ def _next_strongest(current: Factorization, scales: Array) -> tuple[Indices, boo
 
 def pivot_square_root(root: Array, noise: Noise, layout: Layout) -> Pivoting:
     """Make the same choice by QR with column pivoting."""
+    noise = noise.for_square_root()
     scales = _scales(noise, layout)
     first = layout.features.start
     scaled = _centred(root, layout)[:, layout.features] * scales[layout.features]

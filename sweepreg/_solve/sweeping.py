@@ -19,6 +19,7 @@ from sweepreg._numerics import (
     Array,
     Indices,
     Mask,
+    cholesky,
     invert_lower,
     power_of_two_above,
     row_squares,
@@ -129,7 +130,6 @@ class _BlockedSweep:
             self._update(start, middle, stop)
             self._sweep(middle, stop)
             return
-        self._work[start:stop, start:stop] *= _UPPER[: stop - start, : stop - start]
         if not self._sweep_at_once(start, stop):
             self._sweep_one_by_one(start, stop)
 
@@ -151,9 +151,7 @@ class _BlockedSweep:
     def _sweep_at_once(self, start: int, stop: int) -> bool:
         """Sweep a panel by LAPACK's Cholesky factorisation, unless a column must be skipped."""
         panel = slice(start, stop)
-        try:
-            lower = np.linalg.cholesky(self._work[panel, panel].T)
-        except np.linalg.LinAlgError:
+        if (lower := cholesky(self._work[panel, panel])) is None:
             return False
         roots = lower.diagonal()
         inverse = invert_lower(lower / roots)
@@ -171,6 +169,7 @@ class _BlockedSweep:
 
     def _sweep_one_by_one(self, start: int, stop: int) -> None:
         work = self._work
+        work[start:stop, start:stop] *= _UPPER[: stop - start, : stop - start]
         for k in range(start, stop):
             row = work[k]
             column = work[start:k, k]

@@ -49,7 +49,7 @@ class NoiseLevels(NamedTuple):
 
     @classmethod
     def of(cls, solution: Solution) -> NoiseLevels:
-        noise = solution.noise
+        noise = solution.noise.for_square_root()
         columns = solution.layout.model_columns()
         levels = np.array([noise.levels[columns], noise.float64[columns]])
         suspect = np.zeros(len(columns), dtype=bool)

@@ -9,7 +9,8 @@ import numpy as np
 from sweepreg._numerics import Array, Indices, panels, sum_over
 from sweepreg._numerics.tolerances import ERROR_BUDGET
 from sweepreg._reduce import Basis, CrossProducts, Rows, block_type
-from sweepreg._solve.factorization import PIVOT_ERROR, Factorization
+from sweepreg._solve.error_bounds import PIVOT_ERROR
+from sweepreg._solve.factorization import Factorization
 
 
 def snap_to_whole(coefs: Array, columns: Indices, first: Factorization) -> None:
@@ -25,8 +26,7 @@ def confirm_whole_aliases(rows: Rows, plain: CrossProducts, first: Factorization
     """If the columns that vanished in the first sweep are all such aliases, return their fits."""
     layout = rows.layout
     columns = first.others[: -layout.n_targets]
-    if len(columns):
-        columns = columns[first.pivots[columns] < PIVOT_ERROR * first.magnitudes[columns]]
+    columns = columns[first.pivots[columns] < PIVOT_ERROR * first.magnitudes[columns]]
     if not len(columns):
         return None
     coefs = np.zeros((len(columns) + layout.n_targets, layout.n_design))

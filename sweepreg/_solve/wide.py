@@ -98,8 +98,9 @@ class WideRows:
         own = pivoting._replace(kept=columns.searchsorted(pivoting.kept))
         own_noise = noise.take(columns)
         refiner = Refiner(reduce_plainly(rows, self.moments.take(columns)), rows)
-        refiner.start(own, self._values[:, columns] if len(features) else None)
-        refiner.refine(own_noise)
+        needs_root = len(features) and not noise.is_graded
+        refiner.start(own, self._values[:, columns] if needs_root else None)
+        refiner.refine(own_noise, own)
         leading = Solution(refiner.to_store(), refiner.current, own_noise)
         coordinates = _axes(leading, rows).T @ self._values
         wide = WideProducts(leading.products, features, self.moments, coordinates)
@@ -113,7 +114,7 @@ class WideSolution(Solution):
         self.layout = wide.layout
         self.moments = wide.moments
         self._columns = wide.columns
-        self.kept = self._columns[factorization.kept]
+        self.kept = wide.columns[factorization.kept]
 
     @cached_property
     def coordinates(self) -> Array:
@@ -129,9 +130,6 @@ class WideSolution(Solution):
 
     def _remainder(self, inexact: Indices) -> Array:
         return self.wide.coordinates[self.rank :]
-
-    def _own(self, block: Array) -> Array:
-        return block[:, self._columns]
 
     def _equations(self, aliased: Indices) -> tuple[Array, Array]:
         coefs = self.coordinates[:, aliased].T @ self.inverse_root

@@ -161,3 +161,48 @@ def test_a_perfect_fit_stays_so_under_uneven_weights():
     X = rng.normal(size=(200, 3))
     for weights in (10.0 ** rng.uniform(-6, 6, 200), np.exp(-300 * rng.random(200) ** 2)):
         assert SweepOLSRegressor().fit(X, X @ [0.1, 0.2, 0.3], weights).rss_ == 0
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("n", [60, 500])
+def test_the_rounding_of_pca_is_not_taken_for_an_interaction(dtype, n):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        a, b = rng.integers(3, size=n), rng.integers(4, size=n)
+        y = a + b + 3 * rng.normal(size=(3, 4))[a, b] + rng.normal(size=n)
+        components = PCA().fit_transform(np.c_[np.eye(3)[a], np.eye(4)[b]].astype(dtype))
+        assert SweepOLSRegressor().fit(components, y).rank_ == 5
+
+
+@pytest.mark.parametrize("bandwidth", [0.1, 0.02, 0.005])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.filterwarnings("ignore::sweepreg.NotEstimableWarning")
+def test_the_weights_of_a_narrow_kernel_are_fitted(bandwidth, intercept):
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        x = rng.random(60)
+        X = np.c_[x[:, None] ** [1, 2, 3], np.eye(3)[(3 * x).astype(int)]]
+        y, weights = (
+            np.sin(6 * x) + rng.normal(size=60),
+            np.exp(-0.5 * ((x - 0.5) / bandwidth) ** 2),
+        )
+        ours, theirs = (
+            weights @ (y - model.fit(X, y, weights).predict(X)) ** 2
+            for model in (
+                SweepOLSRegressor(fit_intercept=intercept),
+                LinearRegression(fit_intercept=intercept),
+            )
+        )
+        assert ours <= 1.01 * theirs + 1e-12 * weights @ y**2
+
+
+@pytest.mark.filterwarnings("ignore:The criterion prefers")
+def test_a_search_has_the_rank_of_the_fit_beside_a_heavy_row():
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X = np.c_[rng.normal(size=(40, 2)), np.eye(3)[np.arange(40) % 3], np.ones(40)]
+        data = X, rng.normal(size=40), np.r_[1e16, np.ones(39)]
+        search = SweepFeatureSelector(method="backward", fit_intercept=False).fit(*data)
+        assert (
+            search.path_["rank"][0] == SweepOLSRegressor(fit_intercept=False).fit(*data).rank_ == 5
+        )

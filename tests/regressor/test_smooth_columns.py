@@ -128,3 +128,28 @@ def test_smooth_columns_leave_an_unrelated_one_identified():
     age = np.random.default_rng(1).normal(size=300)
     report = SweepOLSRegressor().fit(np.c_[X, age], y + age).summary()
     assert report.identified.index[report.identified].tolist() == ["intercept", "x60"]
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_the_shortest_coefficients_fit_raw_powers(dtype):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(0, 10, 12)
+        X, y = (x[:, None] ** np.arange(1, 21)).astype(dtype), np.sin(x / 2) + rng.normal(size=12)
+        model, dropped = SweepOLSRegressor().fit(X, y), SweepOLSRegressor(on_alias="drop").fit(X, y)
+        assert_allclose([model.score(X, y), model.r2_], dropped.r2_, atol=1e-4)
+        assert np.linalg.norm(model.coef_) <= np.linalg.norm(dropped.coef_) * (1 + 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::sweepreg.NotEstimableWarning")
+@pytest.mark.parametrize("n_decays", [15, 60])
+def test_an_unseen_level_beside_smooth_columns_gets_the_average_effect(n_decays):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        level, x = rng.integers(4, size=100), rng.random(100)
+        X = np.c_[np.eye(4)[level], np.exp(-np.outer(5 * x, np.linspace(0, 1, n_decays)))]
+        y = level + np.sin(5 * x) + rng.normal(size=100)
+        new = np.c_[np.eye(5, 4), np.tile(X[0, 4:], (5, 1))]
+        for order in (slice(None), slice(None, None, -1)):
+            predictions = SweepOLSRegressor().fit(X[:, order], y).predict(new[:, order])
+            assert_allclose(predictions[4], predictions[:4].mean(), atol=1e-3)
