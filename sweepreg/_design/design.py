@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -15,7 +14,7 @@ from sklearn.utils.validation import validate_data
 from sweepreg._design.tables import Numeric, read_table, refuse_dask
 from sweepreg._design.terms import FeatureGroups, columns_by_term, term_labels
 from sweepreg._design.training import read_targets, read_weights, warn_if_reordered
-from sweepreg._numerics import Array, Indices
+from sweepreg._numerics import Array, Indices, cached_property
 from sweepreg._reduce import Layout, Names, Rows, feature_name
 
 

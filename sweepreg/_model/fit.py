@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from sweepreg._numerics import Array, Mask, mask_of, ratio, row_squares
+from sweepreg._numerics import Array, Mask, cached_property, mask_of, ratio, row_squares
 from sweepreg._numerics.tolerances import DOUBTFUL, ERROR_BUDGET
 from sweepreg._reduce import CrossProducts, Layout, Rows
 from sweepreg._solve import (

@@ -96,7 +96,8 @@ class Sliced:
     """
 
     def __init__(self, values: Array | DoubleDouble, axis: int, depth: int = FULL_DEPTH) -> None:
-        self.whole = rest = values.hi if isinstance(values, DoubleDouble) else values
+        rest = values.hi if isinstance(values, DoubleDouble) else values
+        self.whole = rest
         bits = slice_bits(rest.shape[axis])
         largest = np.abs(rest).max(axis=axis, keepdims=True)
         # Adding this constant pushes every bit below the slice out of the significand.

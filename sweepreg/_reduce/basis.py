@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from sweepreg._numerics import (
     DoubleDouble,
     Indices,
     Mask,
+    cached_property,
     power_of_two_above,
     product_tiles,
     reciprocal,

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics import Array, Indices
+from sweepreg._numerics import Array, Indices, cached_property
 
 
 class WeightSummary(NamedTuple):

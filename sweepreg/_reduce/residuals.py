@@ -40,7 +40,9 @@ class ExactResiduals:
         self._sliced = self._slice(0) if len(self._parts) == 1 else None
 
     def weighted(self, rows: Rows) -> Array:
-        blocks = row_blocks(len(rows), 2 * rows.layout.width, len(self.positions) // 4)
+        blocks = row_blocks(
+            len(rows), rows.layout.width + 2 * len(self.positions), len(self.positions) // 4
+        )
         parts = [rows.weigh(self.rounded(rows.block(index)), index) for index in blocks]
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
 

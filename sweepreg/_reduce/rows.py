@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from sweepreg._numerics import Array, Indices
+from sweepreg._numerics import Array, Indices, cached_property
 
 Names: TypeAlias = Sequence[str] | Array | None
 

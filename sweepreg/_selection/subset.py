@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Self
 
 import numpy as np
 
-from sweepreg._numerics import Array, Indices, Mask, mask_of
+from sweepreg._numerics import Array, Indices, Mask, cached_property, mask_of
 from sweepreg._solve import ResidualSums, Solution, Tableau
 
 # The rounding of an ill-conditioned tableau outlasts the columns that caused it. So it is

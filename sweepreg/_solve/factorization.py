@@ -1,7 +1,6 @@
 """One sweep of the cross-products in some basis: every column regressed on the kept ones."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from sweepreg._numerics import (
     Array,
     Indices,
+    cached_property,
     invert_lower,
     mask_of,
     panels,

@@ -1,6 +1,6 @@
-"""The alias rule applied from left to right, on a square root of the cross-products.
+"""The alias rule applied from left to right: by a sweep, or on a square root where that fails.
 
-This is block Gram-Schmidt with reorthogonalisation (Barlow and Smoktunowicz, 2013) that skips
+The second is block Gram-Schmidt with reorthogonalisation (Barlow and Smoktunowicz, 2013) that skips
 aliased columns. Each vector carries its coefficients on the kept columns, times their noise
 levels, so that its floor is at hand.
 """
@@ -9,8 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics import Array, Indices, Mask, invert_lower, row_squares
+from sweepreg._numerics import Array, Indices, Mask, invert_lower, mask_of, row_squares
+from sweepreg._numerics.tolerances import CLEAR_CUT
+from sweepreg._reduce import CrossProducts
+from sweepreg._solve.factorization import LEAST_PIVOT, Factorization, Pivoting
 from sweepreg._solve.noise import Noise, alias_floor, count_independent
+from sweepreg._solve.refinement import Refiner
 
 _PANEL = 32
 
@@ -20,6 +24,44 @@ class Leftmost(NamedTuple):
     axes: Array
     """Orthonormal rows. The first k span the first k kept columns."""
     is_clear_cut: bool
+
+
+def sweep_left_to_right(refiner: Refiner, noise: Noise) -> bool:
+    """Keep what one float64 sweep can resolve, and tell whether the rule agrees. It mostly does."""
+    products = refiner.products
+    norms = products.moments.norms[: products.layout.n_parameters]
+    is_candidate = norms > noise.pivoting_levels[: len(norms)]
+    refiner.start(Pivoting(is_candidate.nonzero()[0]))
+    # Beside so weak a pivot a skipped column may hide anything, and measuring it is wasted.
+    has_skipped = len(refiner.current.kept) < np.count_nonzero(is_candidate)
+    if has_skipped and refiner.current.growth * CLEAR_CUT * LEAST_PIVOT > 1:
+        return False
+    refiner.refine(noise)
+    return _is_clear_cut(refiner.current, products, noise)
+
+
+def _is_clear_cut(final: Factorization, products: CrossProducts, noise: Noise) -> bool:
+    """Tell whether the kept columns are independent, and the others plainly aliased."""
+    kept = final.kept
+    levels = noise.pivoting_levels[kept]
+    # Most fits are settled by a bound on the norm that `count_independent` takes.
+    bound = np.inf
+    if final.basis is None or not np.count_nonzero(
+        mask_of(kept, len(final.pivots))[final.basis.changed]
+    ):
+        shares = levels / products.moments.norms[kept]
+        bound = shares.dot(shares) * len(kept) * final.growth
+    residuals = np.sqrt(final.pivots)
+    if bound >= 1 and (
+        (residuals[kept] <= noise.thresholds[kept]).any()
+        or final.count_independent(noise.levels) < len(kept)
+    ):
+        return False
+    dropped = final.others[: products.layout.n_parameters - len(kept)]
+    if not np.count_nonzero(residuals[dropped]):
+        return True
+    floors = np.maximum(final.noise_of(dropped, noise.levels), noise.thresholds[dropped])
+    return bool((residuals[dropped] <= np.minimum(floors, noise.tolerated[dropped])).all())
 
 
 def keep_leftmost(root: Array, noise: Noise, stop_if_unclear: bool = False) -> Leftmost:

@@ -11,11 +11,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 
 import numpy as np
 
-from sweepreg._numerics import EPSILON, Array, Indices, Mask, count_positive_pivots, row_squares
+from sweepreg._numerics import (
+    EPSILON,
+    Array,
+    Indices,
+    Mask,
+    cached_property,
+    count_positive_pivots,
+    row_squares,
+)
 from sweepreg._numerics.tolerances import (
     CLEAR_CUT,
     DOUBTFUL,

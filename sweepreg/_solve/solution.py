@@ -1,11 +1,10 @@
 """A refined factorization, and the questions that it answers."""
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics import Array, Indices, Mask, mask_of, row_squares
+from sweepreg._numerics import Array, Indices, Mask, cached_property, mask_of, row_squares
 from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION
 from sweepreg._reduce import CrossProducts, ExactResiduals, Rows, rounded
 from sweepreg._solve.aliases import Aliases, without_noise
@@ -165,6 +164,8 @@ class Solution:
         if self.layout.intercept:
             return True
         constant = self.products.layout.constant
+        if self.factorization.pivots[constant] > self.moments.total_weight / CLEAR_CUT:
+            return False  # no noise comes near that
         levels = self.noise.levels[self._columns]
         floor = self.factorization.noise_of(np.array([constant]), levels)[0]
         return bool(self.factorization.pivots[constant] <= floor**2)

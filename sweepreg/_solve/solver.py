@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sweepreg._numerics import Array, Mask, mask_of, row_squares
-from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION
+from sweepreg._numerics import Array, Mask, row_squares
+from sweepreg._numerics.tolerances import RESOLUTION
 from sweepreg._reduce import (
     CrossProducts,
     Rows,
@@ -15,7 +15,8 @@ from sweepreg._reduce import (
     refuse_if_too_large,
 )
 from sweepreg._solve.effects import columns_to_trust, rounding_costs_fit
-from sweepreg._solve.factorization import LEAST_PIVOT, Factorization, Pivoting, factorize
+from sweepreg._solve.factorization import Factorization, Pivoting, factorize
+from sweepreg._solve.left_to_right import sweep_left_to_right
 from sweepreg._solve.noise import Noise
 from sweepreg._solve.refinement import Refiner
 from sweepreg._solve.solution import Solution
@@ -73,7 +74,7 @@ def reduce_batch(rows: Rows) -> CrossProducts | None:
 
 def _in_accurate_basis(refiner: Refiner) -> CrossProducts:
     noise = Noise.of(refiner.products.moments, refiner.products.layout, 0.0, has_rows=True)
-    if not _left_to_right(refiner, noise):
+    if not sweep_left_to_right(refiner, noise):
         pivot_products(refiner, noise)
         refiner.refine(noise)
     return refiner.to_store()
@@ -81,7 +82,7 @@ def _in_accurate_basis(refiner: Refiner) -> CrossProducts:
 
 def _solve(refiner: Refiner, tol: float | None, has_rows: bool) -> Solution:
     def solve(noise: Noise, may_keep_order: bool) -> Solution:
-        if not (may_keep_order and _left_to_right(refiner, noise)):
+        if not (may_keep_order and sweep_left_to_right(refiner, noise)):
             _reveal_rank(refiner, noise, may_keep_order)
         return Solution(refiner.to_store(), refiner.current, noise)
 
@@ -106,20 +107,6 @@ def _weighing_effects(
     return solution
 
 
-def _left_to_right(refiner: Refiner, noise: Noise) -> bool:
-    """Keep what one float64 sweep can resolve, and tell whether the rule agrees. It mostly does."""
-    products = refiner.products
-    norms = products.moments.norms[: products.layout.n_parameters]
-    is_candidate = norms > noise.pivoting_levels[: len(norms)]
-    refiner.start(Pivoting(is_candidate.nonzero()[0]))
-    # Beside so weak a pivot a skipped column may hide anything, and measuring it is wasted.
-    has_skipped = len(refiner.current.kept) < np.count_nonzero(is_candidate)
-    if has_skipped and refiner.current.growth * CLEAR_CUT * LEAST_PIVOT > 1:
-        return False
-    refiner.refine(noise)
-    return _is_clear_cut(refiner.current, products, noise)
-
-
 def _reveal_rank(refiner: Refiner, noise: Noise, may_keep_order: bool) -> None:
     """Take the strongest columns first, and go back to the leftmost if those do as well."""
     layout = refiner.products.layout
@@ -134,30 +121,6 @@ def _reveal_rank(refiner: Refiner, noise: Noise, may_keep_order: bool) -> None:
     refiner.start(pivoting, None if noise.is_graded else root)
     del root
     refiner.refine(noise, pivoting)
-
-
-def _is_clear_cut(final: Factorization, products: CrossProducts, noise: Noise) -> bool:
-    """Tell whether the kept columns are independent, and the others plainly aliased."""
-    kept = final.kept
-    levels = noise.pivoting_levels[kept]
-    # Most fits are settled by a bound on the norm that `count_independent` takes.
-    bound = np.inf
-    if final.basis is None or not np.count_nonzero(
-        mask_of(kept, len(final.pivots))[final.basis.changed]
-    ):
-        shares = levels / products.moments.norms[kept]
-        bound = shares.dot(shares) * len(kept) * final.growth
-    residuals = np.sqrt(final.pivots)
-    if bound >= 1 and (
-        (residuals[kept] <= noise.thresholds[kept]).any()
-        or final.count_independent(noise.levels) < len(kept)
-    ):
-        return False
-    dropped = final.others[: products.layout.n_parameters - len(kept)]
-    if not np.count_nonzero(residuals[dropped]):
-        return True
-    floors = np.maximum(final.noise_of(dropped, noise.levels), noise.thresholds[dropped])
-    return bool((residuals[dropped] <= np.minimum(floors, noise.tolerated[dropped])).all())
 
 
 def _square_root(strongest: Factorization, products: CrossProducts) -> Array:

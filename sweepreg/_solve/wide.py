@@ -8,12 +8,12 @@ which the first are on the kept ones.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from sweepreg._numerics import EPSILON, Array, DoubleDouble, Indices, row_squares
+from sweepreg._numerics import EPSILON, Array, DoubleDouble, Indices, cached_property, row_squares
 from sweepreg._reduce import (
     CrossProducts,
     Layout,
@@ -28,6 +28,7 @@ from sweepreg._reduce import (
     survey,
 )
 from sweepreg._solve.factorization import Factorization
+from sweepreg._solve.left_to_right import sweep_left_to_right
 from sweepreg._solve.noise import Noise
 from sweepreg._solve.refinement import Refiner
 from sweepreg._solve.solution import Solution
@@ -88,23 +89,30 @@ class WideRows:
 
     def solve(self, noise: Noise, may_keep_order: bool) -> WideSolution:
         layout = self._rows.layout
-        strongest = partial(pivot_square_root, self._values, noise, layout)
-        pivoting = leftmost_or(self._values, noise, layout, may_keep_order, strongest)
-
         first = layout.features.start
-        features = np.sort(pivoting.kept[first:]) - first
-        columns = layout.columns_with(features)
-        rows = self._rows.select(features)
-        own = pivoting._replace(kept=columns.searchsorted(pivoting.kept))
-        own_noise = noise.take(columns)
-        refiner = Refiner(reduce_plainly(rows, self.moments.take(columns)), rows)
-        needs_root = len(features) and not noise.is_graded
-        refiner.start(own, self._values[:, columns] if needs_root else None)
-        refiner.refine(own_noise, own)
+        # Most often the leading columns span all the rows, which one sweep shows.
+        features = np.arange(len(self._rows) - first)
+        refiner, own_noise = self._reduce(features, noise)
+        is_done = may_keep_order and sweep_left_to_right(refiner, own_noise)
+        if not (is_done and len(refiner.current.kept) == len(self._rows)):
+            strongest = partial(pivot_square_root, self._values, noise, layout)
+            pivoting = leftmost_or(self._values, noise, layout, may_keep_order, strongest)
+            features = np.sort(pivoting.kept[first:]) - first
+            refiner, own_noise = self._reduce(features, noise)
+            columns = layout.columns_with(features)
+            own = pivoting._replace(kept=columns.searchsorted(pivoting.kept))
+            needs_root = pivoting.reordered and not noise.is_graded
+            refiner.start(own, self._values[:, columns] if needs_root else None)
+            refiner.refine(own_noise, own)
         leading = Solution(refiner.to_store(), refiner.current, own_noise)
-        coordinates = _axes(leading, rows).T @ self._values
+        coordinates = _axes(leading, self._rows.select(features)).T @ self._values
         wide = WideProducts(leading.products, features, self.moments, coordinates)
         return WideSolution(wide, refiner.current, noise)
+
+    def _reduce(self, features: Indices, noise: Noise) -> tuple[Refiner, Noise]:
+        columns = self._rows.layout.columns_with(features)
+        rows = self._rows.select(features)
+        return Refiner(reduce_plainly(rows, self.moments.take(columns)), rows), noise.take(columns)
 
 
 class WideSolution(Solution):
