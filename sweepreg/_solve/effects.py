@@ -4,6 +4,8 @@ By size alone, rounding cannot be told from tiny units or tiny differences. So t
 columns are all added to the model, and thinned out by backward elimination.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import special
 
@@ -21,8 +23,11 @@ from sweepreg._solve.noise import Noise, alias_floor, inherited_noise
 from sweepreg._solve.solution import Solution, residual_df
 
 
-def columns_to_trust(solution: Solution) -> Mask | None:
-    """Return the columns whose noise level must fall for those with an effect to be kept."""
+def columns_to_trust(solution: Solution, unweighted: Callable[[], Solution] | None) -> Mask | None:
+    """Return the columns whose noise level must fall for those with an effect to be kept.
+
+    `unweighted` solves the same rows without their weights, if there are any.
+    """
     noise = solution.noise
     # Below this, float64 predictions would be left with fewer than four digits.
     usable = np.maximum(noise.rounding, RESOLVED / RESOLUTION * noise.arithmetic)
@@ -33,8 +38,6 @@ def columns_to_trust(solution: Solution) -> Mask | None:
     coefs = solution.shifted_coefs(doubtful)
     floors = alias_floor(usable[doubtful], inherited_noise(coefs, usable[solution.kept]))
     eligible = np.flatnonzero(residuals > floors)
-    if _follows_pca(solution):
-        eligible = eligible[noise.dust[doubtful[eligible]] == 0]
     if len(eligible) and solution.marginal.any():
         # The tail of a spectrum that fades without a gap is not one column's own.
         along_marginal = solution.coordinates[np.ix_(solution.marginal, doubtful[eligible])]
@@ -43,6 +46,9 @@ def columns_to_trust(solution: Solution) -> Mask | None:
         return None
 
     effective = eligible[_with_effect(solution, doubtful[eligible], floors[eligible])]
+    is_dust = noise.dust[doubtful[effective]] > 0
+    if is_dust.any() and _follows_pca(solution if unweighted is None else unweighted()):
+        effective = effective[~is_dust]
     if not len(effective):
         return None
     trusted = np.zeros(solution.layout.width, dtype=bool)

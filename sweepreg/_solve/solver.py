@@ -1,11 +1,13 @@
 """From rows or cross-products to a solution: choose the columns, and then refine."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from sweepreg._numerics import Array, Mask, row_squares
-from sweepreg._numerics.tolerances import RESOLUTION
+from sweepreg._numerics.tolerances import DOUBTFUL, RESOLUTION
 from sweepreg._reduce import (
     CrossProducts,
     Rows,
@@ -26,17 +28,21 @@ from sweepreg._solve.wide import WideProducts, WideRows, WideSolution, is_wide
 
 def solve_rows(rows: Rows, tol: float | None) -> Solution:
     """Reduce the rows, as often as their conditioning demands, and sweep the result."""
+    unweighted = None if rows.weights is None else partial(_solve_unweighted, rows)
     if is_wide(rows):
         wide = WideRows(rows)
         noise = Noise.of(wide.moments, rows.layout, tol, has_rows=True)
-        return _weighing_effects(wide.solve, noise, tol)
+        return _weighing_effects(wide.solve, noise, tol, unweighted)
     refuse_if_too_large(rows.layout.n_features)
-    return _solve(Refiner(reduce_plainly(rows), rows), tol, has_rows=True)
+    refiner = Refiner(reduce_plainly(rows), rows)
+    noise = Noise.of(refiner.products.moments, rows.layout, tol, has_rows=True)
+    return _weighing_effects(partial(_solve, refiner), noise, tol, unweighted)
 
 
 def solve_products(products: CrossProducts, tol: float | None) -> Solution:
     """Sweep cross-products whose rows are gone."""
-    return _solve(Refiner(products.extended()), tol, has_rows=False)
+    noise = Noise.of(products.moments, products.layout, tol, has_rows=False)
+    return _weighing_effects(partial(_solve, Refiner(products.extended())), noise, tol, None)
 
 
 def restore(
@@ -80,24 +86,27 @@ def _in_accurate_basis(refiner: Refiner) -> CrossProducts:
     return refiner.to_store()
 
 
-def _solve(refiner: Refiner, tol: float | None, has_rows: bool) -> Solution:
-    def solve(noise: Noise, may_keep_order: bool) -> Solution:
-        if not (may_keep_order and sweep_left_to_right(refiner, noise)):
-            _reveal_rank(refiner, noise, may_keep_order)
-        return Solution(refiner.to_store(), refiner.current, noise)
+def _solve(refiner: Refiner, noise: Noise, may_keep_order: bool) -> Solution:
+    if not (may_keep_order and sweep_left_to_right(refiner, noise)):
+        _reveal_rank(refiner, noise, may_keep_order)
+    return Solution(refiner.to_store(), refiner.current, noise)
 
-    noise = Noise.of(refiner.products.moments, refiner.products.layout, tol, has_rows)
-    return _weighing_effects(solve, noise, tol)
+
+def _solve_unweighted(rows: Rows) -> Solution:
+    return solve_rows(replace(rows, weights=None), DOUBTFUL)
 
 
 def _weighing_effects(
-    solve: Callable[[Noise, bool], Solution], noise: Noise, tol: float | None
+    solve: Callable[[Noise, bool], Solution],
+    noise: Noise,
+    tol: float | None,
+    unweighted: Callable[[], Solution] | None,
 ) -> Solution:
     """Solve and, under the automatic rule, solve again if the targets call for other columns."""
     solution = solve(noise, True)
     if tol is not None or solution.rank == solution.layout.n_parameters:
         return solution
-    if (trusted := columns_to_trust(solution)) is not None:
+    if (trusted := columns_to_trust(solution, unweighted)) is not None:
         noise = noise.trusting(trusted)
         del solution
         solution = solve(noise, True)

@@ -199,7 +199,7 @@ class Tableau:
     def relied_on(self, columns: Indices) -> Mask:
         """Tell, by problem, which swept columns appear in the alias equations of `columns`."""
         coefs = self._vectors[:, columns][:, :, self._slots] * ~self.swept[:, columns, None]
-        needed = coefs**2 > self.floors(columns)[:, :, None] ** 2 * self.pivots()[:, None]
+        needed = np.abs(coefs) > self.floors(columns)[:, :, None] * np.sqrt(self.pivots())[:, None]
         return np.asarray(needed.any(axis=1) & self.swept)
 
     def floors(self, columns: slice | Indices) -> Array:

@@ -171,7 +171,8 @@ def test_the_rounding_of_pca_is_not_taken_for_an_interaction(dtype, n):
         a, b = rng.integers(3, size=n), rng.integers(4, size=n)
         y = a + b + 3 * rng.normal(size=(3, 4))[a, b] + rng.normal(size=n)
         components = PCA().fit_transform(np.c_[np.eye(3)[a], np.eye(4)[b]].astype(dtype))
-        assert SweepOLSRegressor().fit(components, y).rank_ == 5
+        for weights in (None, rng.poisson(2, n)):
+            assert SweepOLSRegressor().fit(components, y, weights).rank_ == 5
 
 
 @pytest.mark.parametrize("bandwidth", [0.1, 0.02, 0.005])
