@@ -15,7 +15,7 @@ from sweepreg._inference.covariance import Covariance
 from sweepreg._model import Fit
 from sweepreg._numerics import Array, Indices, Mask, ratio, reciprocal
 from sweepreg._numerics.tolerances import AGREEMENT, CLEAR_CUT, RESOLVED
-from sweepreg._solve import Noise, Solution, keep_leftmost
+from sweepreg._solve import Leftmost, Noise, Solution
 
 
 class FTest(NamedTuple):
@@ -64,7 +64,7 @@ class Tester:
             for start, stop in pairwise(solution.kept.searchsorted(edges)):
                 yield self._of_axes(slice(start, stop))
             return
-        leftmost = keep_leftmost(solution.coordinates[:, order], _entry_noise(solution).take(order))
+        leftmost = Leftmost(solution.coordinates[:, order], _entry_noise(solution).take(order))
         for start, stop in pairwise(leftmost.kept.searchsorted(edges)):
             axes = leftmost.axes[start:stop]
             yield self._f_test(axes, self._without_rounding(axes @ self._effects))

@@ -1,4 +1,4 @@
-"""Passes over the rows. Each ends in cross-products."""
+"""Passes over the rows, each of which adds up the Gram matrices of blocks."""
 
 import numpy as np
 
@@ -29,9 +29,8 @@ _FEW_CHANGED = 16
 
 def reduce_plainly(rows: Rows, known: Moments | None = None) -> CrossProducts:
     """Take the inner products in float64: the one pass that most fits need."""
-    shift, epsilon, weights = (
-        survey(rows) if known is None else (known.shift, known.epsilon, known.weights)
-    )
+    surveyed = survey(rows) if known is None else (known.shift, known.epsilon, known.weights)
+    shift = surveyed[0]
     block = block_type(rows)
     scratch = Scratch()
     gram = sum_over(
@@ -41,7 +40,7 @@ def reduce_plainly(rows: Rows, known: Moments | None = None) -> CrossProducts:
         rows.is_heavy,
         large=rows.layout.n_design > _LARGE_SIDE,
     )
-    return _checked(rows, CrossProducts.from_gram(rows.layout, gram, shift, epsilon, weights))
+    return _checked(rows, CrossProducts.from_gram(rows.layout, gram, *surveyed))
 
 
 def reduce_exactly(rows: Rows) -> CrossProducts:

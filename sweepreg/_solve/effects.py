@@ -1,7 +1,7 @@
 """Which columns that were dropped in doubt have an unmistakable effect on a target.
 
 By size alone, rounding cannot be told from tiny units or tiny differences. So the doubtful
-columns are all added to the model, and thinned out by backward elimination.
+columns are all added to the model, and thinned out by backward elimination (Efroymson, 1960).
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from sweepreg._numerics.tolerances import (
     RESOLUTION,
     RESOLVED,
 )
-from sweepreg._solve.left_to_right import keep_leftmost
+from sweepreg._solve.gram_schmidt import Leftmost
 from sweepreg._solve.noise import Noise, alias_floor, inherited_noise
 from sweepreg._solve.solution import Solution, residual_df
 
@@ -87,7 +87,7 @@ def _follows_pca(solution: Solution) -> bool:
 def _with_effect(solution: Solution, columns: Indices, floors: Array) -> Indices:
     """Return the positions in `columns` of those that survive the elimination for some target."""
     remainder = solution.remainder
-    independent = keep_leftmost(remainder[:, columns], Noise.of_thresholds(floors))
+    independent = Leftmost(remainder[:, columns], Noise.of_thresholds(floors))
     df = residual_df(solution.products.n_rows, solution.rank + len(independent.kept))
     if df <= 0 or not len(independent.kept):
         return np.arange(0)

@@ -41,13 +41,13 @@ class Noise:
     arithmetic: Array
     """What computing in float64 can leave."""
     float64: Array
-    """That, and the rounding of the input if it were float64."""
+    """The arithmetic, and the rounding of the input if it were float64."""
     rounding: Array
-    """That, and the rounding of the input as it is."""
+    """The arithmetic, and the rounding of the input in its own dtype."""
     dust: Array
     """What another program's rounding could have left of a zero."""
     levels: Array
-    """The largest of those, or more where a column is in doubt."""
+    """The noise level: the larger of rounding and dust, or more where a column is in doubt."""
     thresholds: Array
     """A residual that is aliased whatever the other terms of its equation."""
     visible: Array
@@ -92,7 +92,7 @@ class Noise:
             visible=DOUBTFUL**0.5 * spreads,
             unmeasurable=unmeasurable,
             in_square_root=in_square_root,
-            is_float32=(moments.epsilon > (EPSILON if tol is None else 1)) & (dust == 0),
+            is_float32=(moments.epsilon > EPSILON) & (dust == 0) & (tol is None),
         )
 
     @classmethod
@@ -110,6 +110,7 @@ class Noise:
         return replace(self, levels=levels, thresholds=self.thresholds * ~columns)
 
     def for_square_root(self) -> Noise:
+        """Return levels that a float64 square root can be held to."""
         return replace(self, levels=np.maximum(self.levels, self.in_square_root))
 
     @property

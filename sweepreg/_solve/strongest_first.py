@@ -22,7 +22,7 @@ from sweepreg._numerics import (
 from sweepreg._numerics.tolerances import CLEAR_CUT
 from sweepreg._reduce import Layout
 from sweepreg._solve.factorization import LEAST_PIVOT, Factorization, Pivoting
-from sweepreg._solve.left_to_right import keep_leftmost
+from sweepreg._solve.gram_schmidt import Leftmost
 from sweepreg._solve.noise import Noise, count_independent
 from sweepreg._solve.refinement import MOST_ROUNDS, Refiner
 
@@ -39,9 +39,10 @@ def leftmost_or(
 ) -> Pivoting:
     """Choose the leftmost columns if the rank is clear-cut, and otherwise the strongest."""
     if may_keep_order:
-        kept, _, is_clear_cut = keep_leftmost(root[:, : layout.n_parameters], noise, True)
-        if is_clear_cut:
-            return Pivoting(kept)
+        leftmost = Leftmost(root[:, : layout.n_parameters], noise, stop_if_unclear=True)
+        if leftmost.is_clear_cut:
+            return Pivoting(leftmost.kept)
+        del leftmost
     return _average_out_rounding(root, strongest(), noise, layout)
 
 

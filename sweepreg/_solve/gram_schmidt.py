@@ -1,0 +1,104 @@
+"""The alias rule from left to right, on a square root of the cross-products.
+
+This is block Gram-Schmidt with reorthogonalisation (Barlow and Smoktunowicz, 2013), skipping
+aliased columns. After its coordinates, each vector carries its coefficients on the kept
+columns, times their noise levels, so that its floor is at hand.
+"""
+
+import numpy as np
+
+from sweepreg._numerics import Array, Indices, Mask, invert_lower, row_squares
+from sweepreg._solve.noise import Noise, alias_floor, count_independent
+
+_PANEL = 32
+
+
+class Leftmost:
+    """Keeps each column of `root` that is not aliased with the kept ones before it."""
+
+    def __init__(self, root: Array, noise: Noise, stop_if_unclear: bool = False) -> None:
+        self._n_axes, n_columns = root.shape
+        self._tolerated = noise.tolerated
+        self._noise = noise.for_square_root()
+        self._stop_if_unclear = stop_if_unclear
+        room = min(root.shape)
+        self._axes = np.zeros((room, self._n_axes + room))
+        self.kept: Indices = np.arange(0)
+        self.is_clear_cut = True
+
+        start = 0
+        size = 2 * _PANEL
+        while start < n_columns and not self._is_finished():
+            rank = len(self.kept)
+            self._take_block(root, np.arange(start, min(start + size, n_columns)))
+            start += size
+            # Long runs of aliases go by in ever larger steps.
+            size = 2 * _PANEL if len(self.kept) > rank else min(2 * size, 32 * _PANEL)
+        rank = len(self.kept)
+        scaled_inverse = self._axes[:rank, self._n_axes : self._n_axes + rank]
+        self.is_clear_cut = self.is_clear_cut and count_independent(scaled_inverse) == rank
+        self.axes = self._axes[:rank, : self._n_axes]
+        """Orthonormal rows. The first k span the first k kept columns."""
+
+    def _is_finished(self) -> bool:
+        return len(self.kept) == len(self._axes) or (
+            self._stop_if_unclear and not self.is_clear_cut
+        )
+
+    def _take_block(self, root: Array, columns: Indices) -> None:
+        vectors = np.zeros((len(columns), self._axes.shape[1]))
+        vectors[:, : self._n_axes] = root[:, columns].T
+        new_axes = self._axes[: len(self.kept)]
+        while len(columns) and not self._is_finished():
+            self._project_out(vectors, new_axes)
+            self._project_out(vectors, new_axes)
+            norms = np.sqrt(row_squares(vectors[:, : self._n_axes]))
+            aliased = self._is_aliased(norms, vectors, columns)
+            small = norms <= self._tolerated[columns]
+            # A large alias further right may yet become small, once more columns are kept.
+            leading = np.logical_and.accumulate(aliased)
+            self.is_clear_cut &= bool(small[leading].all())
+            undecided = ~(leading | (aliased & small))
+            if not undecided.any() or self._is_finished():
+                return
+            new_axes = self._keep_leading(vectors[undecided], columns[undecided])
+            vectors = vectors[undecided][len(new_axes) :]
+            columns = columns[undecided][len(new_axes) :]
+
+    def _keep_leading(self, vectors: Array, columns: Indices) -> Array:
+        """Suppose that a whole panel is kept, accept that up to its first alias, and add axes."""
+        n_axes = self._n_axes
+        rank = len(self.kept)
+        panel = vectors[: min(_PANEL, len(self._axes) - rank)]
+        upper = np.asarray(np.linalg.qr(panel[:, :n_axes].T, mode="r"))
+        norms = np.abs(upper.diagonal())
+        count = _count_leading(norms > self._noise.pivoting_levels[columns[: len(norms)]])
+        levels = self._noise.levels[columns[:count]]
+        inverse = invert_lower(upper[:count, :count].T / upper.diagonal()[:count])
+        residuals = inverse @ panel[:count]
+        slots = slice(n_axes + rank, n_axes + rank + count)
+        residuals[:, slots] = np.tril(inverse, -1) * levels
+        count = _count_leading(~self._is_aliased(norms[:count], residuals, columns[:count]))
+        residuals[:, slots] += np.diag(levels)
+
+        axes = self._axes[rank : rank + count]
+        axes[:] = residuals[:count] / norms[:count, None]
+        self._project_out(axes, self._axes[:rank])
+        axes[:] = invert_lower(np.linalg.cholesky(axes[:, :n_axes] @ axes[:, :n_axes].T)) @ axes
+        self.kept = np.append(self.kept, columns[:count])
+        return axes
+
+    def _is_aliased(self, norms: Array, vectors: Array, columns: Indices) -> Mask:
+        inherited = np.sqrt(row_squares(vectors[:, self._n_axes :]))
+        floors = alias_floor(
+            self._noise.levels[columns], inherited, self._noise.thresholds[columns]
+        )
+        return np.asarray(norms <= floors)
+
+    def _project_out(self, vectors: Array, axes: Array) -> None:
+        vectors -= (vectors[:, : self._n_axes] @ axes[:, : self._n_axes].T) @ axes
+
+
+def _count_leading(passed: Mask) -> int:
+    """Count the passes before the first failure. The first column has passed already."""
+    return 1 + int(np.count_nonzero(np.logical_and.accumulate(passed[1:])))
