@@ -13,12 +13,9 @@ from typing import Self
 
 import numpy as np
 
-from sweepreg._numerics import Array, Indices, Mask, cached_property, mask_of
+from sweepreg._numerics import EPSILON, Array, Indices, Mask, cached_property, mask_of
+from sweepreg._numerics.tolerances import AGREEMENT
 from sweepreg._solve import ResidualSums, Solution, Tableau
-
-# The rounding of an ill-conditioned tableau outlasts the columns that caused it. So it is
-# rebuilt once the largest variance inflation has fallen this many times from its peak.
-_REBUILD_RATIO = 1e6
 
 
 class Terms:
@@ -116,7 +113,9 @@ class Subset:
         self.selected[term] = False
         for column in self.terms.columns[term].tolist():
             self.tableau.leave(column)
-        if peak > _REBUILD_RATIO and peak > _REBUILD_RATIO * self.inflation().max():
+        # The rounding of an ill-conditioned state lingers, and grows as the inflation falls.
+        fall = peak / max(self.inflation().max(), 1.0)
+        if fall > 4 and EPSILON * peak**0.5 * fall > AGREEMENT:
             self.tableau = self._start.copy()
             self._peak_inflation = 0.0
         for column in self._idle().tolist():

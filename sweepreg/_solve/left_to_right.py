@@ -21,10 +21,10 @@ def sweep_left_to_right(refiner: Refiner, noise: Noise) -> bool:
     if has_skipped and refiner.current.growth * CLEAR_CUT * LEAST_PIVOT > 1:
         return False
     refiner.refine(noise)
-    return _is_clear_cut(refiner.current, products, noise)
+    return is_clear_cut(refiner.current, products, noise)
 
 
-def _is_clear_cut(final: Factorization, products: CrossProducts, noise: Noise) -> bool:
+def is_clear_cut(final: Factorization, products: CrossProducts, noise: Noise) -> bool:
     """Tell whether the kept columns are independent, and the others plainly aliased."""
     kept = final.kept
     residuals = np.sqrt(final.pivots)

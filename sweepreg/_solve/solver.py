@@ -18,7 +18,7 @@ from sweepreg._reduce import (
 )
 from sweepreg._solve.effects import columns_to_trust, rounding_costs_fit
 from sweepreg._solve.factorization import Factorization, Pivoting, factorize
-from sweepreg._solve.left_to_right import sweep_left_to_right
+from sweepreg._solve.left_to_right import is_clear_cut, sweep_left_to_right
 from sweepreg._solve.noise import Noise
 from sweepreg._solve.refinement import Refiner
 from sweepreg._solve.solution import Solution
@@ -121,15 +121,22 @@ def _reveal_rank(refiner: Refiner, noise: Noise, may_keep_order: bool) -> None:
     layout = refiner.products.layout
     pivot_products(refiner, noise)
     strongest = refiner.current.pivoting
-    root = _square_root(refiner.current, refiner.products)
-    del refiner.current
-    if len(strongest.kept) == layout.n_parameters:
-        pivoting = Pivoting(np.sort(strongest.kept))
-    else:
-        pivoting = leftmost_or(root, noise, layout, may_keep_order, lambda: strongest)
-    refiner.start(pivoting, None if noise.is_graded else root)
-    del root
-    refiner.refine(noise, pivoting)
+    # Pivoting measures aliased columns only as far as it needs. If left to right then turns out
+    # to need more, they are measured in full.
+    for _ in range(2):
+        root = _square_root(refiner.current, refiner.products)
+        del refiner.current
+        if len(strongest.kept) == layout.n_parameters:
+            pivoting = Pivoting(np.sort(strongest.kept))
+        else:
+            pivoting = leftmost_or(root, noise, layout, may_keep_order, lambda: strongest)
+        refiner.start(pivoting, None if noise.is_graded else root)
+        del root
+        refiner.refine(noise, pivoting)
+        if pivoting.reordered or is_clear_cut(refiner.current, refiner.products, noise):
+            return
+        refiner.start(strongest)
+        refiner.refine(noise, strongest)
 
 
 def _square_root(strongest: Factorization, products: CrossProducts) -> Array:

@@ -153,3 +153,13 @@ def test_an_unseen_level_beside_smooth_columns_gets_the_average_effect(n_decays)
         for order in (slice(None), slice(None, None, -1)):
             predictions = SweepOLSRegressor().fit(X[:, order], y).predict(new[:, order])
             assert_allclose(predictions[4], predictions[:4].mean(), atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", [3066, 3476])
+def test_every_step_of_a_backward_search_equals_its_refit(seed):
+    X, y = smooth.draw(seed)
+    path = SweepFeatureSelector(method="backward").fit(X, y).path_
+    for support, rank, rss in zip(path["support"], path["rank"], path["rss"], strict=True):
+        refit = SweepOLSRegressor().fit(X[:, support], y)
+        assert refit.rank_ + 1 == rank
+        assert_allclose(refit.rss_, rss, 1e-5)
