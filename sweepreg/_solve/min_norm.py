@@ -1,13 +1,13 @@
 """Of all coefficients that fit equally well, the shortest.
 
 They lie in the row space of the features, and differ from the sweep's by a vector in the null
-space (Lawson and Hanson, 1974, chapters 13 and 14). The first keeps more digits where the rank
-is clear-cut. The second knows which terms of an alias are only rounding, and is always safe.
+space (Lawson and Hanson, 1974, chapters 13 and 14). The first way keeps more digits, but can
+miss the fit. The second knows which terms of an alias are only rounding, and is always safe.
 """
 
 import numpy as np
 
-from sweepreg._numerics import EPSILON, Array, invert_lower, row_squares
+from sweepreg._numerics import EPSILON, Array, Indices, invert_lower, row_squares
 from sweepreg._numerics.tolerances import CLEAR_CUT, DOUBTFUL, ERROR_BUDGET
 from sweepreg._reduce import Rows
 from sweepreg._solve.solution import Solution
@@ -18,43 +18,68 @@ def minimum_norm_fit(solution: Solution) -> tuple[Array, Array]:
     """Return the parameters, a row for each target, and the RSS. The intercept has no length."""
     layout = solution.layout
     # The fitted values may move by this much, since no alias is known to be exact.
-    allowed = solution.noise.visible[layout.targets]
-    if is_unclear := solution.reordered or solution.marginal.any():
+    if solution.reordered or solution.marginal.any():
         allowed = DOUBTFUL**0.5 * np.sqrt(solution.rss) + solution.perfect_floors
-    few = len(solution.aliased) <= solution.rank
-    parameters = _off_null_space(solution, allowed) if few else None
-    if _is_cancelled(solution, parameters) and not is_unclear:
-        in_row_space = _in_row_space(solution, allowed)
-        parameters = parameters if in_row_space is None else in_row_space
-    if parameters is None:
-        parameters = _off_null_space(solution, allowed)
+        parameters = _when_rank_is_unclear(solution, allowed)
+    else:
+        parameters = _when_rank_is_clear(solution, solution.noise.visible[layout.targets])
     remainder = solution.remainder
     strays = parameters[:, layout.features] @ remainder[:, layout.features].T
     change = (strays * (strays - 2 * remainder[:, layout.targets].T)).sum(axis=1)
     return parameters, np.maximum(solution.rss + change, 0) * ~solution.perfect
 
 
-def _off_null_space(solution: Solution, allowed: Array) -> Array:
-    """Move along the aliases' equations, which leaves identified coefficients as they are."""
+def _when_rank_is_clear(solution: Solution, allowed: Array) -> Array:
+    """A few aliases are quickest by their equations, unless that cancels digits."""
+    swept = solution.parameters()
+    if len(solution.aliased) <= solution.rank:
+        shorter = _off_null_space(solution, swept, allowed)
+        before, after = np.abs([swept, shorter])[:, :, solution.layout.features].max(axis=2)
+        if (EPSILON * before <= ERROR_BUDGET * after).all():
+            return shorter
+    shortest = _in_row_space(solution, allowed)
+    return _off_null_space(solution, swept, allowed) if shortest is None else shortest
+
+
+def _when_rank_is_unclear(solution: Solution, allowed: Array) -> Array:
+    shortest = _in_row_space(solution, allowed)
+    if shortest is None:
+        return _off_null_space(solution, solution.parameters(), allowed)
+    # The rounding of huge coefficients has leaked into exact aliases, such as a dummy trap.
     aliases = solution.aliases
+    involved = aliases.coefs[:, solution.marginal].any(axis=1)
+    is_exact = ~involved & (
+        aliases.residuals <= CLEAR_CUT * solution.noise.float64[aliases.aliased]
+    )
+    return _off_null_space(solution, shortest, allowed, is_exact.nonzero()[0])
+
+
+def _off_null_space(
+    solution: Solution, start: Array, allowed: Array, which: slice | Indices = slice(None)
+) -> Array:
+    """Move along some aliases' equations, which leaves identified coefficients as they are."""
+    aliases = solution.aliases
+    aliased = aliases.aliased[which]
+    coefs = aliases.coefs[which]
     norms = solution.moments.norms
     first = solution.layout.features.start
-    terms = norms[aliases.aliased] + np.abs(aliases.coefs) @ norms[aliases.kept]
-    inexactness = aliases.residuals + EPSILON * terms
-    parameters = solution.parameters()
-    for target, estimates in enumerate(solution.estimates):
-        if not (length := np.abs(estimates[first:]).max(initial=0.0)):
+    terms = norms[aliased] + np.abs(coefs) @ norms[aliases.kept]
+    inexactness = aliases.residuals[which] + EPSILON * terms
+    parameters = start.copy()
+    for given, result, limit in zip(start, parameters, allowed, strict=True):
+        on_kept = given[aliases.kept] + given[aliased] @ coefs
+        if not (length := np.abs(on_kept[first:]).max(initial=0.0)) or not len(aliased):
             continue
         # If the plain solution moves the fit too far, the equations that do it are charged for
         # their errors. If that is not enough, all are.
-        costs = np.ones(len(inexactness))
-        full_costs = np.hypot(1, length / (allowed[target] or 1.0) * inexactness)
-        for harmless in (allowed[target] / CLEAR_CUT**2, -1, -1):
-            shares = _ridge(aliases.coefs[:, first:].T / costs, estimates[first:]) / costs
-            moves = np.abs(shares) * inexactness
-            if np.linalg.norm(moves) <= allowed[target] * solution.rank**0.5:
-                parameters[target, aliases.aliased] = shares
-                parameters[target, aliases.kept] -= shares @ aliases.coefs
+        costs = np.ones(len(aliased))
+        full_costs = np.hypot(1, length / (limit or 1.0) * inexactness)
+        for harmless in (limit / CLEAR_CUT**2, -1, -1):
+            shares = _ridge(coefs[:, first:].T / costs, on_kept[first:]) / costs
+            moves = np.abs(shares - given[aliased]) * inexactness
+            if np.linalg.norm(moves) <= limit * solution.rank**0.5:
+                result[aliased] = shares
+                result[aliases.kept] = on_kept - shares @ coefs
                 break
             costs = np.where(moves > harmless, full_costs, costs)
     return parameters
@@ -90,12 +115,3 @@ def _in_row_space(solution: Solution, allowed: Array) -> Array | None:
     missed += row_squares(coefs @ solution.remainder[:, layout.features].T)
     missed += row_squares(coefs * (EPSILON * solution.moments.norms[layout.features]))
     return solution.with_intercept(coefs) if (np.sqrt(missed) <= allowed).all() else None
-
-
-def _is_cancelled(solution: Solution, shorter: Array | None) -> bool:
-    """Tell whether so much was taken off the sweep's coefficients that digits went with it."""
-    if shorter is None:
-        return True
-    features = solution.layout.features
-    before = np.abs(solution.parameters()[:, features]).max(axis=1)
-    return bool((EPSILON * before > ERROR_BUDGET * np.abs(shorter[:, features]).max(axis=1)).any())

@@ -5,8 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.optimize import nnls
+from sklearn.preprocessing import PolynomialFeatures, SplineTransformer, StandardScaler
 
 from sweepreg import NotEstimableWarning, SweepOLSRegressor
+from tests import datasets
 from tests.design.test_accepted_input import peak_bytes
 from tests.exact import digits, exact_fit
 
@@ -103,3 +105,13 @@ def test_min_norm_keeps_its_digits_in_mixed_units(p, learn, seed):
     exact = exactly(X).T @ exact_fit(X.T, np.zeros(p), intercept=False).inverse @ exactly(y)
     model = getattr(SweepOLSRegressor(fit_intercept=False), learn)(X, y)
     assert digits(model.coef_, exact, float(np.abs(exact).max())) >= 10
+
+
+@pytest.mark.parametrize("expansion", [PolynomialFeatures(2), SplineTransformer()])
+def test_wide_expansions_of_real_spectra_get_the_shortest_coefficients(expansion):
+    meats = datasets.r_table("modeldata", "meats").drop_duplicates()[:150]
+    spectra = StandardScaler().fit_transform(meats.iloc[:, :100])
+    X = np.c_[expansion.fit_transform(spectra[:, :20]), spectra[:, 20:]]
+    expected = np.linalg.lstsq(X - X.mean(axis=0), meats.fat - meats.fat.mean(), rcond=1e-13)[0]
+    model = SweepOLSRegressor().fit(X, meats.fat)
+    assert np.linalg.norm(model.coef_ - expected) <= 1e-3 * np.linalg.norm(expected)
