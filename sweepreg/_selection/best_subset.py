@@ -3,6 +3,9 @@
 No subset has a lower RSS than a set that contains it. Terms that are wide, aliased or nearly
 so are branched on one at a time, on tableaux. The rest are *plain*, being single independent
 columns, and go to the much faster dropping tree.
+
+Only hierarchical sets count. Margins are branched on first, and one that is dropped takes its
+interactions along, so the terms that reach the dropping tree are free of constraints.
 """
 
 from collections.abc import Callable, Iterator
@@ -55,14 +58,16 @@ class BestSubsets:
         progress: Callable[[int], object],
     ) -> None:
         self._empty = empty
+        self._hierarchy = empty.terms.hierarchy
         self._criterion = criterion
         self._fixed = fixed
         self._goal = goal
         self._nodes_left = max_nodes
         self._progress = progress
         self._max_rank = min(goal.max_rank, criterion.largest_rank)
-        n_columns = empty.tableau.swept.sum() + len(empty.terms.flat)
-        self._may_nest = not empty.terms.all_single and criterion.full_rank < n_columns
+        # Otherwise it is enough that each term adds to the rank when it enters.
+        is_simple = empty.terms.all_single and not self._hierarchy.has_margins
+        self._may_nest = not is_simple and self._has_aliases()
         self._losses = np.full(len(fixed) + 1, np.inf)
         self.best: dict[int, Mask] = {}
 
@@ -84,22 +89,31 @@ class BestSubsets:
         """Return the best sets in order of size, with the sums that `subset` gives for them."""
         return [Step(best, subset.move_to(best).sums()) for _, best in sorted(self.best.items())]
 
+    def _has_aliases(self) -> bool:
+        n_columns = self._empty.tableau.swept.sum() + len(self._empty.terms.flat)
+        if self._criterion.full_rank < n_columns:
+            return True
+        # A training fold may have some that all the data have not.
+        full = self._empty.copy().move_to(np.ones_like(self._fixed))
+        return bool(full.tableau.swept.sum() < n_columns)
+
     def _spend(self, nodes: int) -> bool:
         self._nodes_left -= nodes
         self._progress(nodes)
         return self._nodes_left >= 0
 
-    def _limits(self, size: int, rank: int, count: int) -> Array:
-        """Return the RSS to beat with 0 to `count` more terms, each adding 1 to the rank."""
+    def _limits(self, size: int, rank: int, gains: Array) -> Array:
+        """Return the RSS to beat with 0, 1, ... more terms, which add at least `gains` in rank."""
         goal = self._goal
-        more = np.arange(count + 1)
+        more = np.arange(len(gains) + 1)
+        ranks = rank + np.append(0, np.sort(gains)).cumsum()
         losses = self._losses[size + more]
         if not goal.each_size:
-            losses = np.full(count + 1, self._losses[goal.smallest :].min())
+            losses = np.full(len(more), self._losses[goal.smallest :].min())
         wanted = (goal.smallest <= size + more) & (size + more <= goal.largest)
-        wanted &= rank + more <= self._max_rank
+        wanted &= ranks <= self._max_rank
         # Ties are searched, since the lowest terms win them. Perfect fits are not: all tie.
-        limits = self._criterion.rss_with(losses + TIE, np.where(wanted, rank + more, 0))
+        limits = self._criterion.rss_with(losses + TIE, np.where(wanted, ranks, 0))
         return np.where(wanted & (limits > self._criterion.floor * (1 + 4 * TIE)), limits, -1.0)
 
     def _offer(self, selected: Mask, rss: float, rank: int) -> None:
@@ -110,68 +124,93 @@ class BestSubsets:
         record = self._losses[size]
         ties = size in self.best and loss <= record + TIE
         wins = loss < record - TIE or (ties and selected.tobytes() > self.best[size].tobytes())
-        if wins and not self._has_redundant_term(selected):
+        if wins and not self._redundant(selected).any():
             self._losses[size] = loss
             self.best[size] = selected.copy()
 
-    def _has_redundant_term(self, selected: Mask) -> bool:
-        """Tell whether one term is nested in others, as regions are in sites."""
-        terms = np.flatnonzero(selected & ~self._fixed)
-        if not (self._may_nest and len(terms)):
-            return False
-        subset = self._empty.copy().move_to(selected)
-        return bool((subset.sums_if_removed(terms).rank == subset.sums().rank).any())
+    def _redundant(self, selected: Mask) -> Mask:
+        """Tell which terms could leave, and are nested in others, as regions are in sites."""
+        if not self._may_nest:
+            return np.zeros_like(selected)
+        terms = np.flatnonzero(selected & ~self._fixed & ~self._hierarchy.margins_of(selected))
+        if len(terms):
+            subset = self._empty.copy().move_to(selected)
+            terms = terms[subset.sums_if_removed(terms).rank[0] == subset.sums().rank[0]]
+        return mask_of(terms, len(selected))
 
     def _visit(self, inside: Subset, free: Mask, outside: Subset | None) -> Iterator[_Node]:
         """Offer the node's best single addition, and yield its children unless it is cut."""
         goal = self._goal
-        terms = np.flatnonzero(free)
+        hierarchy = self._hierarchy
         size = int(inside.selected.sum())
         rank = int(inside.tableau.swept.sum())
-        if not len(terms) or size >= goal.largest or self._has_redundant_term(inside.selected):
+        if not free.any() or size >= goal.largest:
             return
-        additions = inside.sums_if_added(terms)
-        useful = (additions.rank[0] > rank) & (additions.rank[0] <= self._max_rank)
-        if not useful.any():
+        # A redundant term may stay only as the margin of one that is still to come.
+        redundant = self._redundant(inside.selected)
+        if (redundant & ~hierarchy.margins_of(free)).any():
             return
-        terms = terms[useful]
-        free = mask_of(terms, len(free))
-        rss, _, ranks = (values[0, useful] for values in additions)
-        losses = self._criterion.loss_of(rss, ranks)
-        best = (losses <= losses.min() + TIE).argmax()
-        for i in np.argsort(losses) if self._may_nest else [best]:
+        free, rss, ranks = self._useful_additions(inside, free)
+        terms = np.flatnonzero(free)
+        if not len(terms):
+            return
+        is_ready = ~hierarchy.containing(free)[terms]
+        is_margin = hierarchy.margins_of(free)[terms]
+        losses = np.where(is_ready, self._criterion.loss_of(rss, ranks), np.inf)
+        for i in np.argsort(losses)[: is_ready.sum()] if self._may_nest else [_lowest(losses)]:
             self._offer(inside.selected | mask_of(terms[i], len(free)), rss[i], ranks[i])
         if size + 1 == goal.largest or len(terms) == 1:
             return
 
-        limit = self._limits(size, rank, len(terms))[1:].max()
+        # Each further term must add to the rank, unless it is a margin.
+        gains = np.where(is_margin & self._may_nest, 0, 1)
+        limit = self._limits(size, rank, gains)[1:].max()
         if limit < 0:
             return
-        branch = terms[best]
+        may_branch = is_ready & is_margin if is_margin.any() else is_ready
+        branch = terms[_lowest(np.where(may_branch, losses, np.inf))]
         may_drop = True
         # While the free terms could fit perfectly, their RSS bounds nothing.
         too_many = rank + inside.terms.widths[terms].sum() >= self._criterion.n
         if not (too_many and self._criterion.is_saturated):
             outside = (outside or inside).copy().move_to(inside.selected | free)
             lowest_rss, _, highest_rank = (values[0] for values in outside.sums())
-            # Each further term must add to the rank, which bounds the size too.
-            if lowest_rss >= limit or size + highest_rank - rank < goal.smallest:
+            # The rank that is left to gain bounds the size too.
+            largest = size + highest_rank - rank + np.count_nonzero(gains == 0)
+            if lowest_rss >= limit or largest < goal.smallest:
                 return
             removals = outside.sums_if_removed(terms)
-            plain = (inside.terms.widths[terms] == 1) & (removals.rank[0] == highest_rank - 1)
+            # What a term adds to the rank of all the others, it adds to that of any of them.
+            own_ranks = highest_rank - removals.rank[0]
+            if (own_ranks > gains).any():
+                limit = self._limits(size, rank, np.maximum(gains, own_ranks))[1:].max()
+                if lowest_rss >= limit:
+                    return
+            plain = (inside.terms.widths[terms] == 1) & (own_ranks == 1)
             plain &= outside.inflation()[0, inside.terms.leading[terms]] <= _PLAIN_INFLATION
+            plain &= ~is_margin & ~hierarchy.containing(redundant)[terms]
             if plain.all():
                 self._search_plain_terms(outside, terms, lowest_rss, highest_rank - len(terms))
                 return
-            dearest = np.where(plain, -1.0, removals.rss[0]).argmax()
+            dearest = np.where(may_branch & ~plain, removals.rss[0], -1.0).argmax()
             branch = terms[dearest]
             may_drop = removals.rss[0, dearest] < limit
         free[branch] = False
         if may_drop:
-            yield _Node(inside, free, outside)
+            yield _Node(inside, free & ~hierarchy.containing(mask_of(branch, len(free))), outside)
         larger = inside.copy()
         larger.add(int(branch))
         yield _Node(larger, free, outside)
+
+    def _useful_additions(self, inside: Subset, free: Mask) -> tuple[Mask, Array, Array]:
+        """Return the free terms that are worth adding, and the RSS and rank with each alone."""
+        terms = np.flatnonzero(free)
+        rss, _, ranks = (values[0] for values in inside.sums_if_added(terms))
+        too_large = mask_of(terms[ranks > self._max_rank], len(free))
+        useful = mask_of(terms[ranks > inside.tableau.swept.sum()], len(free))
+        useful &= ~too_large & ~self._hierarchy.containing(too_large)
+        useful = self._hierarchy.with_margins(useful) & free
+        return useful, rss[useful[terms]], ranks[useful[terms]]
 
     def _search_plain_terms(self, outside: Subset, terms: Indices, rss: float, rank: int) -> None:
         """Run the dropping tree on `terms`. The other terms of `outside` stay, and have `rank`."""
@@ -179,7 +218,7 @@ class BestSubsets:
 
         @cache
         def limits() -> Array:
-            return self._limits(int(base.sum()), rank, len(terms))
+            return self._limits(int(base.sum()), rank, np.ones_like(terms))
 
         def offer(members: Mask, rss: float) -> None:
             self._offer(base | mask_of(terms[members], len(base)), rss, rank + int(members.sum()))
@@ -192,3 +231,8 @@ class BestSubsets:
         coefs = outside.tableau.coefficients()[0, columns] / lengths
         records = dropping_tree.Records(limits, offer, self._spend)
         dropping_tree.search(duals @ duals.T, coefs, rss, records)
+
+
+def _lowest(losses: Array) -> int:
+    """Return the first that ties with the lowest."""
+    return int((losses <= losses.min() + TIE).argmax())

@@ -1,6 +1,9 @@
 """Forward selection, backward elimination and stepwise regression (Efroymson, 1960).
 
 For a given size, stepwise is the floating search of Pudil, Novovičová and Kittler (1994).
+
+Every model on the way is hierarchical, as in R's `step`. But there, a margin that adds nothing
+to the rank shuts its interactions out for good. Here it enters along with one of them.
 """
 
 from collections.abc import Callable, Iterator
@@ -8,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics import Mask
+from sweepreg._numerics import Indices, Mask, mask_of
 from sweepreg._numerics.tolerances import TIE
 from sweepreg._selection.criteria import Criterion
 from sweepreg._selection.subset import AnySubset
@@ -26,7 +29,7 @@ class Step(NamedTuple):
 
 class _Move(NamedTuple):
     change: float
-    term: int
+    terms: list[int]
     step: Step
 
 
@@ -43,6 +46,7 @@ class GreedySearch:
         progress: Callable[[int], object] = lambda _: None,
     ) -> None:
         self._subset = subset
+        self._hierarchy = subset.terms.hierarchy
         self._criterion = criterion
         self._fixed = fixed
         self._method = method
@@ -50,10 +54,11 @@ class GreedySearch:
         self._max_rank = min(max_rank, criterion.largest_rank)
         subset.move_to(fixed)
         if method == "backward":
-            # Start from the terms that each add to the rank of those before them.
+            # Start from the terms that each add to the rank of those before them, and their
+            # margins.
             strongest = subset.terms.strongest
             subset.move_to(np.ones_like(fixed) if strongest is None else fixed | strongest)
-            subset.move_to(fixed | subset.contributing())
+            subset.move_to(self._hierarchy.with_margins(fixed | subset.contributing()))
         self.path = [Step(subset.selected.copy(), subset.sums())]
 
     def until_no_gain(self, min_size: int) -> tuple[Step, bool]:
@@ -78,7 +83,7 @@ class GreedySearch:
             forced |= move is addition and move.change >= -tie
             seen.add(self._make(move).selected.tobytes())
 
-    def by_size(self) -> Iterator[Step]:
+    def by_size(self, largest: float = np.inf) -> Iterator[Step]:
         """Yield the answer for each size in turn, going up or, if backward, down."""
         yield self.path[-1]
         if self._method == "backward":
@@ -92,7 +97,7 @@ class GreedySearch:
             loss = self._criterion.loss
             return step.size not in best or bool(loss(step.sums) < loss(best[step.size].sums) - TIE)
 
-        while addition := self._best_move(adding=True):
+        while addition := self._best_move(adding=True, largest=largest):
             step = self._make(addition)
             if is_record(step):
                 best[step.size] = step
@@ -105,17 +110,22 @@ class GreedySearch:
             if step.size > reached:
                 reached = step.size
                 yield best[reached]
+        # Removals may have hidden the last sizes, if they left nothing to add.
+        yield from (best[size] for size in sorted(best) if size > reached)
 
     def to_size(self, size: int) -> Step:
         """Return the answer for this size, or for the nearest that the search reaches."""
-        for step in self.by_size():
+        for step in self.by_size(size):
             if step.size <= size if self._method == "backward" else step.size >= size:
                 break
         return step
 
-    def _best_move(self, adding: bool) -> _Move | None:
+    def _best_move(self, adding: bool, largest: float = np.inf) -> _Move | None:
         selected, current = self.path[-1]
-        terms = np.flatnonzero(~selected if adding else selected & ~self._fixed)
+        movable = ~selected if adding else selected & ~self._fixed
+        if self._hierarchy.has_margins and not adding:
+            movable &= ~self._hierarchy.margins_of(selected)
+        terms = np.flatnonzero(movable)
         if not len(terms):
             return None
         trials = (self._subset.sums_if_added if adding else self._subset.sums_if_removed)(terms)
@@ -123,6 +133,8 @@ class GreedySearch:
         same_rank = trials.rank[0] == current.rank[0]
         if adding:
             changes[same_rank | (trials.rank[0] > self._max_rank)] = np.inf
+            if self._hierarchy.has_margins:
+                changes[self._must_wait(terms, same_rank, largest)] = np.inf
         else:
             # A term that others have made redundant goes first, whatever the criterion.
             changes[np.flatnonzero(same_rank)[-1:]] = -np.inf
@@ -132,12 +144,29 @@ class GreedySearch:
         i = (changes <= lowest + self._criterion.tie).argmax()
         after = selected.copy()
         after[terms[i]] = adding
+        moved = [int(terms[i])]
+        if self._hierarchy.has_margins and adding:
+            after = self._hierarchy.with_margins(after)
+            moved = np.flatnonzero(after & ~selected).tolist()
         sums = ResidualSums(*[values[:, i].copy() for values in trials])
-        return _Move(changes[i], int(terms[i]), Step(after, sums))
+        return _Move(changes[i], moved, Step(after, sums))
+
+    def _must_wait(self, terms: Indices, same_rank: Mask, largest: float) -> Mask:
+        """Tell which of the terms that are out lack a margin that cannot enter along with them."""
+        step = self.path[-1]
+        count = len(step.selected)
+        waiting = self._hierarchy.containing(mask_of(terms[~same_rank], count))
+        for term in np.flatnonzero(self._hierarchy.containing(~step.selected) & ~waiting).tolist():
+            entering = self._hierarchy.with_margins(mask_of(term, count)) & ~step.selected
+            waiting[term] = step.size + entering.sum() > largest
+        return waiting[terms]
 
     def _make(self, move: _Move) -> Step:
         subset = self._subset
-        (subset.remove if subset.selected[move.term] else subset.add)(move.term)
-        self.path.append(move.step)
+        for term in move.terms:
+            (subset.remove if subset.selected[term] else subset.add)(term)
+        # Margins were not in the trial, and held-out rows may break their aliases.
+        step = move.step if len(move.terms) == 1 else move.step._replace(sums=subset.sums())
+        self.path.append(step)
         self._progress(1)
-        return move.step
+        return step

@@ -13,6 +13,7 @@ from sweepreg._selection.best_subset import BestSubsets, Goal
 from sweepreg._selection.criteria import BIC, Criterion, CrossValidation
 from sweepreg._selection.folds import Folds
 from sweepreg._selection.greedy import GreedySearch, Step
+from sweepreg._selection.marginality import Hierarchy
 from sweepreg._selection.subset import AnySubset, BatchedSubset, Subset, Terms
 from sweepreg._solve import ResidualSums, Tableau
 
@@ -39,14 +40,19 @@ class Search:
     columns: Sequence[Indices]
     """Each term's parameters."""
     fixed: Mask
+    """The terms that are always in. Those that they contain are added to them."""
     method: str
     min_size: int
     max_nodes: int
     progress: Callable[[int], object]
+    contains: Mask | None = None
+    """Terms by terms, and transitive: term i is never in without each term j that it contains."""
 
     def __post_init__(self) -> None:
+        hierarchy = Hierarchy(self.contains)
+        self.fixed = hierarchy.with_margins(self.fixed)
         self._start = Tableau.from_solution(self.fit.solution)
-        self._terms = Terms(self.columns, self._start, self.fit.solution)
+        self._terms = Terms(self.columns, hierarchy, self._start, self.fit.solution)
 
     def select(self, criterion: Criterion, size: int | None, folds: Folds | None) -> Outcome:
         """Find the best terms: `size` of them, or as many as the criterion likes."""
@@ -74,7 +80,8 @@ class Search:
         all_proved = proved
         for row, start, n in zip(held_out, folds.singly(), folds.counts, strict=True):
             steps, fold_proved = self._by_size(start, BIC(self.fit, n))
-            # A size above the fold's rank gives the model at its rank.
+            # A size above the fold's rank gives the model at its rank, and one that its search
+            # stepped over gives the next.
             nearest = np.searchsorted([step.size for step in steps[:-1]], sizes)
             row[:] = [steps[i].sums.held_out[0] for i in nearest]
             all_proved &= fold_proved

@@ -15,13 +15,17 @@ import numpy as np
 
 from sweepreg._numerics import EPSILON, Array, Indices, Mask, cached_property, mask_of
 from sweepreg._numerics.tolerances import AGREEMENT
+from sweepreg._selection.marginality import Hierarchy
 from sweepreg._solve import ResidualSums, Solution, Tableau
 
 
 class Terms:
     """Each term's columns, less those that add nothing to the rest of their own term."""
 
-    def __init__(self, columns: Sequence[Indices], start: Tableau, solution: Solution) -> None:
+    def __init__(
+        self, columns: Sequence[Indices], hierarchy: Hierarchy, start: Tableau, solution: Solution
+    ) -> None:
+        self.hierarchy = hierarchy
         self._set([solution.in_sweep_order(term) for term in columns])
         self.strongest: Mask | None = None
         """If the full fit had to pivot, the terms of which it keeps some column."""

@@ -14,11 +14,12 @@ from sweepreg import SweepOLSRegressor
 class Reference:
     """Models are frozensets of terms. The regressor is held to rational arithmetic elsewhere."""
 
-    def __init__(self, X, y, weights, terms, fixed, criterion, intercept=True):
+    def __init__(self, X, y, weights, terms, fixed, criterion, intercept=True, margins=None):
         self.X = X
         self.y = y
         self.terms = terms
-        self.fixed = frozenset(fixed)
+        self.margins = margins or [set()] * len(terms)
+        self.fixed = self.with_margins(fixed)
         self.weights = np.ones(len(y)) if weights is None else weights
         self.criterion = criterion
         self.intercept = intercept
@@ -29,6 +30,15 @@ class Reference:
 
     def columns(self, model):
         return sorted(j for term in model for j in self.terms[term])
+
+    def with_margins(self, model):
+        return frozenset(model).union(*(self.margins[term] for term in model))
+
+    def removable(self, model):
+        return [t for t in sorted(model - self.fixed) if t not in self.with_margins(model - {t})]
+
+    def adds_rank(self, model, term):
+        return self.fit(model | {term})[1] > self.fit(model)[1]
 
     def _refit(self, model, rows):
         X = np.c_[self.X[:, self.columns(model)], np.zeros(len(self.y))]
@@ -76,21 +86,24 @@ class Reference:
             None,
         )
 
-    def addition(self, model):
-        larger = [model | {term} for term in sorted(self.all - model)]
-        return self.best(model, [m for m in larger if self.fit(m)[1] > self.fit(model)[1]])
+    def addition(self, model, largest=np.inf):
+        """Margins that add nothing to the rank enter along with their interaction."""
+        useful = {term for term in self.all - model if self.adds_rank(model, term)}
+        ready = [term for term in sorted(useful) if not self.margins[term] & useful]
+        larger = [self.with_margins(model | {term}) for term in ready]
+        return self.best(model, [m for m in larger if len(m) <= largest])
 
     def removal(self, model):
-        smaller = [model - {term} for term in sorted(model - self.fixed)]
+        smaller = [model - {term} for term in self.removable(model)]
         redundant = [m for m in smaller if self.fit(m)[1] == self.fit(model)[1]]
         return (-np.inf, redundant[-1]) if redundant else self.best(model, smaller)
 
     def start(self, method):
         model = self.fixed
         for term in sorted(self.all) if method == "backward" else []:
-            if self.fit(model | {term})[1] > self.fit(model)[1]:
+            if self.adds_rank(model, term):
                 model |= {term}
-        return model
+        return self.with_margins(model)
 
     def auto(self, method):
         model = self.start(method)
@@ -113,7 +126,7 @@ class Reference:
         def improves(other):
             return len(other) not in best or self.loss(other) < self.loss(best[len(other)]) - 1e-9
 
-        while method != "backward" and len(model) < size and (move := self.addition(model)):
+        while method != "backward" and len(model) < size and (move := self.addition(model, size)):
             model = move[1]
             if improves(model):
                 best[len(model)] = model
@@ -122,10 +135,11 @@ class Reference:
         return best[max(best)]
 
     def subsets(self, size):
-        """Yield the subsets of a size in which every term adds to the rank of the others."""
+        """Yield the hierarchical subsets of a size whose removable terms all add to the rank."""
         for chosen in itertools.combinations(sorted(self.all - self.fixed), size - len(self.fixed)):
-            if self._all_add(self.fixed | set(chosen)):
-                yield self.fixed | set(chosen)
+            model = self.fixed | set(chosen)
+            if model == self.with_margins(model) and self._all_add(model):
+                yield model
 
     def _all_add(self, model):
-        return all(self.fit(model - {t})[1] < self.fit(model)[1] for t in model - self.fixed)
+        return all(self.adds_rank(model - {term}, term) for term in self.removable(model))
