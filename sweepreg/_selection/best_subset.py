@@ -106,7 +106,7 @@ class BestSubsets:
         """Return the RSS to beat with 0, 1, ... more terms, which add at least `gains` in rank."""
         goal = self._goal
         more = np.arange(len(gains) + 1)
-        ranks = rank + np.append(0, np.sort(gains)).cumsum()
+        ranks = np.concatenate([[rank], np.sort(gains)]).cumsum()
         losses = self._losses[size + more]
         if not goal.each_size:
             losses = np.full(len(more), self._losses[goal.smallest :].min())
@@ -131,7 +131,7 @@ class BestSubsets:
     def _redundant(self, selected: Mask) -> Mask:
         """Tell which terms could leave, and are nested in others, as regions are in sites."""
         if not self._may_nest:
-            return np.zeros_like(selected)
+            return np.zeros(len(selected), dtype=bool)
         terms = np.flatnonzero(selected & ~self._fixed & ~self._hierarchy.margins_of(selected))
         if len(terms):
             subset = self._empty.copy().move_to(selected)
@@ -140,11 +140,9 @@ class BestSubsets:
 
     def _visit(self, inside: Subset, free: Mask, outside: Subset | None) -> Iterator[_Node]:
         """Offer the node's best single addition, and yield its children unless it is cut."""
-        goal = self._goal
         hierarchy = self._hierarchy
         size = int(inside.selected.sum())
-        rank = int(inside.tableau.swept.sum())
-        if not free.any() or size >= goal.largest:
+        if not free.any() or size >= self._goal.largest:
             return
         # A redundant term may stay only as the margin of one that is still to come.
         redundant = self._redundant(inside.selected)
@@ -155,52 +153,75 @@ class BestSubsets:
         if not len(terms):
             return
         is_ready = ~hierarchy.containing(free)[terms]
-        is_margin = hierarchy.margins_of(free)[terms]
         losses = np.where(is_ready, self._criterion.loss_of(rss, ranks), np.inf)
         for i in np.argsort(losses)[: is_ready.sum()] if self._may_nest else [_lowest(losses)]:
             self._offer(inside.selected | mask_of(terms[i], len(free)), rss[i], ranks[i])
-        if size + 1 == goal.largest or len(terms) == 1:
+        if size + 1 == self._goal.largest or len(terms) == 1:
             return
 
+        rank = int(inside.tableau.swept.sum())
+        is_margin = hierarchy.margins_of(free)[terms]
         # Each further term must add to the rank, unless it is a margin.
         gains = np.where(is_margin & self._may_nest, 0, 1)
         limit = self._limits(size, rank, gains)[1:].max()
         if limit < 0:
             return
         may_branch = is_ready & is_margin if is_margin.any() else is_ready
-        branch = terms[_lowest(np.where(may_branch, losses, np.inf))]
-        may_drop = True
-        # While the free terms could fit perfectly, their RSS bounds nothing.
         too_many = rank + inside.terms.widths[terms].sum() >= self._criterion.n
-        if not (too_many and self._criterion.is_saturated):
+        if too_many and self._criterion.is_saturated:
+            # While the free terms could fit perfectly, their RSS bounds nothing.
+            branch = terms[_lowest(np.where(may_branch, losses, np.inf))]
+            yield from self._children(_Node(inside, free, outside), branch, may_drop=True)
+        else:
             outside = (outside or inside).copy().move_to(inside.selected | free)
-            lowest_rss, _, highest_rank = (values[0] for values in outside.sums())
-            # The rank that is left to gain bounds the size too.
-            largest = size + highest_rank - rank + np.count_nonzero(gains == 0)
-            if lowest_rss >= limit or largest < goal.smallest:
-                return
-            removals = outside.sums_if_removed(terms)
-            # What a term adds to the rank of all the others, it adds to that of any of them.
-            own_ranks = highest_rank - removals.rank[0]
-            if (own_ranks > gains).any():
-                limit = self._limits(size, rank, np.maximum(gains, own_ranks))[1:].max()
-                if lowest_rss >= limit:
-                    return
-            plain = (inside.terms.widths[terms] == 1) & (own_ranks == 1)
-            plain &= outside.inflation()[0, inside.terms.leading[terms]] <= _PLAIN_INFLATION
-            plain &= ~is_margin & ~hierarchy.containing(redundant)[terms]
-            if plain.all():
-                self._search_plain_terms(outside, terms, lowest_rss, highest_rank - len(terms))
-                return
+            if outside.sums().rss[0] < limit:
+                constrained = is_margin | hierarchy.containing(redundant)[terms]
+                yield from self._bound(inside, outside, terms, gains, constrained, may_branch)
+
+    def _bound(
+        self,
+        inside: Subset,
+        outside: Subset,
+        terms: Indices,
+        gains: Array,
+        constrained: Mask,
+        may_branch: Mask,
+    ) -> Iterator[_Node]:
+        """Cut a node by the fit with all its free `terms`, or finish it, or yield its children."""
+        size = int(inside.selected.sum())
+        rank = int(inside.tableau.swept.sum())
+        lowest_rss, _, highest_rank = (values[0] for values in outside.sums())
+        # The rank that is left to gain bounds the size too.
+        if size + highest_rank - rank + np.count_nonzero(gains == 0) < self._goal.smallest:
+            return
+        removals = outside.sums_if_removed(terms)
+        # What a term adds to the rank of all the others, it adds to that of any of them.
+        own_ranks = highest_rank - removals.rank[0]
+        widths = inside.terms.widths[terms]
+        independent = (own_ranks == widths) & _well_conditioned(outside)[terms]
+        plain = independent & (widths == 1) & ~constrained
+        if plain.all():
+            self._search_plain_terms(outside, terms, lowest_rss, highest_rank - len(terms))
+            return
+        limits = self._limits(size, rank, np.maximum(gains, own_ranks))[1:]
+        costs = np.zeros(len(terms))
+        costs[independent] = _joint_costs(outside, terms[independent])
+        # To add some of the free terms is to drop the others, which costs at least the cheapest.
+        lowest_by_size = lowest_rss + np.append(0, np.sort(costs)[:-1]).cumsum()[::-1]
+        if (lowest_by_size < limits).any():
             dearest = np.where(may_branch & ~plain, removals.rss[0], -1.0).argmax()
-            branch = terms[dearest]
-            may_drop = removals.rss[0, dearest] < limit
-        free[branch] = False
+            node = _Node(inside, mask_of(terms, len(self._fixed)), outside)
+            yield from self._children(node, terms[dearest], removals.rss[0, dearest] < limits.max())
+
+    def _children(self, node: _Node, branch: int, may_drop: bool) -> Iterator[_Node]:
+        """Yield the node without this term or its interactions, and then the node with it in."""
+        chosen = mask_of(branch, len(node.free))
+        free = node.free & ~chosen
         if may_drop:
-            yield _Node(inside, free & ~hierarchy.containing(mask_of(branch, len(free))), outside)
-        larger = inside.copy()
+            yield node._replace(free=free & ~self._hierarchy.containing(chosen))
+        larger = node.inside.copy()
         larger.add(int(branch))
-        yield _Node(larger, free, outside)
+        yield _Node(larger, free, node.outside)
 
     def _useful_additions(self, inside: Subset, free: Mask) -> tuple[Mask, Array, Array]:
         """Return the free terms that are worth adding, and the RSS and rank with each alone."""
@@ -224,13 +245,43 @@ class BestSubsets:
             self._offer(base | mask_of(terms[members], len(base)), rss, rank + int(members.sum()))
             limits.cache_clear()
 
-        columns = outside.terms.leading[terms]
-        duals = outside.tableau.duals(columns)[0]
-        lengths = np.linalg.norm(duals, axis=1)
-        duals = duals / lengths[:, None]
-        coefs = outside.tableau.coefficients()[0, columns] / lengths
+        inverse, coefs = _scaled_inverse(outside, outside.terms.leading[terms])
         records = dropping_tree.Records(limits, offer, self._spend)
-        dropping_tree.search(duals @ duals.T, coefs, rss, records)
+        dropping_tree.search(inverse, coefs, rss, records)
+
+
+def _well_conditioned(subset: Subset) -> Mask:
+    """Tell which terms have no column too inflated for work on an inverse."""
+    terms = subset.terms
+    inflated = subset.inflation()[0, terms.flat] > _PLAIN_INFLATION
+    return ~mask_of(np.arange(len(terms)).repeat(terms.widths)[inflated], len(terms))
+
+
+def _joint_costs(subset: Subset, terms: Indices) -> Array:
+    """Return a cost for each independent term, whose sum over a set bounds that of dropping it.
+
+    Dropping a term sets every combination of its coefficients to zero. Keeping to the dearest
+    combination can only lower the costs, and leaves one column a term, as in the dropping tree.
+    """
+    if not len(terms):
+        return np.zeros(0)
+    columns = np.concatenate([subset.terms.columns[term] for term in terms])
+    owners = terms.repeat(subset.terms.widths[terms])
+    inverse, coefs = _scaled_inverse(subset, columns)
+    dearest = np.linalg.solve(inverse * (owners == owners[:, None]), coefs)
+    combinations = dearest * (owners == terms[:, None])
+    inverse = combinations @ inverse @ combinations.T
+    coefs = combinations @ coefs
+    real = coefs > 0
+    return np.where(real, dropping_tree.joint_costs(inverse[None], coefs[None], real[None])[0], 0)
+
+
+def _scaled_inverse(subset: Subset, columns: Indices) -> tuple[Array, Array]:
+    """Return the columns' block of `inv(X'X)` and their coefficients, scaled to a unit diagonal."""
+    duals = subset.tableau.duals(columns)[0]
+    lengths = np.linalg.norm(duals, axis=1)
+    duals = duals / lengths[:, None]
+    return duals @ duals.T, subset.tableau.coefficients()[0, columns] / lengths
 
 
 def _lowest(losses: Array) -> int:

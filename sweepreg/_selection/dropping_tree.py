@@ -133,10 +133,10 @@ def _promising(nodes: _Nodes, limits: Array) -> tuple[Indices, Indices]:
     """Return the children that may have a record among their descendants.
 
     Dropping several columns costs at least as much as the dearest alone, and at least the
-    sum of their `_joint_costs`.
+    sum of their `joint_costs`.
     """
     parent, k = np.nonzero(_within_reach(nodes.rss, nodes.sizes, nodes.costs, limits))
-    joint = _joint_costs(nodes)
+    joint = joint_costs(nodes.inverse, nodes.coefs, nodes.costs < np.inf)
     further = np.arange(1, nodes.costs.shape[1])
     room = limits[np.maximum(nodes.sizes[:, None] - 1 - further, 0)] - nodes.rss[:, None]
     others = np.sort(joint, axis=1)[:, :-1].cumsum(axis=1)
@@ -145,16 +145,15 @@ def _promising(nodes: _Nodes, limits: Array) -> tuple[Indices, Indices]:
     return parent[keep], k[keep]
 
 
-def _joint_costs(nodes: _Nodes) -> Array:
+def joint_costs(inverse: Array, coefs: Array, real: Mask) -> Array:
     """Return a cost for each column, whose sum over any set bounds that of dropping the set.
 
     With coefficients b and inverse V, dropping a set costs the maximum over t of
     `2 t'b - t'Vt`. Put `t[i] = a[i] * b[i] / V[i, i]`, discard the cross terms that help, and
     split the others by `2 a[i] a[j] <= a[i]**2 + a[j]**2`: each a[i] can then be chosen alone.
     """
-    real = nodes.costs < np.inf
-    t = nodes.coefs * reciprocal(nodes.inverse.diagonal(axis1=1, axis2=2), real)
-    signed = np.sign(t) * (nodes.inverse @ t[:, :, None])[:, :, 0]
-    sums = (signed + (np.abs(nodes.inverse) @ np.abs(t)[:, :, None])[:, :, 0]) / 2
-    shares = np.abs(nodes.coefs) * reciprocal(sums, sums > 0)
-    return np.where(real, t * nodes.coefs * shares, np.inf)
+    t = coefs * reciprocal(inverse.diagonal(axis1=1, axis2=2), real)
+    signed = np.sign(t) * (inverse @ t[:, :, None])[:, :, 0]
+    sums = (signed + (np.abs(inverse) @ np.abs(t)[:, :, None])[:, :, 0]) / 2
+    shares = np.abs(coefs) * reciprocal(sums, sums > 0)
+    return np.where(real, t * coefs * shares, np.inf)

@@ -5,7 +5,7 @@ Those are its *margins*, and a set of terms that has all its margins is *hierarc
 
 import numpy as np
 
-from sweepreg._numerics import Mask, mask_of
+from sweepreg._numerics import Indices, Mask
 
 
 class Hierarchy:
@@ -18,11 +18,17 @@ class Hierarchy:
 
     def margins_of(self, terms: Mask) -> Mask:
         """Tell which terms are contained in any of these."""
-        return mask_of(self._margins[terms[self._interactions]], len(terms))
+        return self._follow(terms, self._interactions, self._margins)
 
     def containing(self, terms: Mask) -> Mask:
         """Tell which terms contain any of these."""
-        return mask_of(self._interactions[terms[self._margins]], len(terms))
+        return self._follow(terms, self._margins, self._interactions)
 
     def with_margins(self, terms: Mask) -> Mask:
         return terms | self.margins_of(terms)
+
+    def _follow(self, terms: Mask, sources: Indices, targets: Indices) -> Mask:
+        reached = np.zeros(len(terms), dtype=bool)
+        if self.has_margins:
+            reached[targets[terms[sources]]] = True
+        return reached

@@ -134,6 +134,10 @@ class Reference:
                 model = best[len(move[1])] = move[1]
         return best[max(best)]
 
+    def first_best(self, models):
+        lowest = min(map(self.loss, models))
+        return next(model for model in models if self.loss(model) <= lowest + 1e-9)
+
     def subsets(self, size):
         """Yield the hierarchical subsets of a size whose removable terms all add to the rank."""
         for chosen in itertools.combinations(sorted(self.all - self.fixed), size - len(self.fixed)):

@@ -67,14 +67,9 @@ def test_greedy_searches(seed, criterion):
 def test_best_subset(seed):
     reference, select = setting(seed, ["bic", "aic", "cp", "adj_r2", "aic"][seed % 5])
     by_size = [list(reference.subsets(size)) for size in range(len(reference.fixed), 8)]
-
-    def first_best(models):
-        lowest = min(map(reference.loss, models))
-        return next(model for model in models if reference.loss(model) <= lowest + 1e-9)
-
-    assert select("best_subset") == first_best(sum(by_size, []))  # noqa: RUF017
+    assert select("best_subset") == reference.first_best(sum(by_size, []))  # noqa: RUF017
     for models in by_size[1:5]:
-        assert select("best_subset", len(models[0])) == first_best(models)
+        assert select("best_subset", len(models[0])) == reference.first_best(models)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -94,6 +89,21 @@ def test_best_subset_of_every_size_among_many_columns(seed, n):
         assert_array_equal(selector.get_support(indices=True), subsets[rss.argmin()])
         assert_allclose(selector.path_["rss"][-1], rss.min())
         assert selector.path_["proved"][-1]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_best_subset_among_many_wide_terms(seed):
+    rng = np.random.default_rng(seed)
+    terms = np.split(np.arange(20), np.cumsum(rng.permutation([1, 1, 2, 2, 2, 3, 3, 3])))
+    X = rng.normal(size=(60, 20)) @ (np.eye(20) + 0.3 * rng.normal(size=(20, 20)))
+    y = X[:, ::4].sum(axis=1) + 3 * rng.normal(size=60)
+    reference = Reference(X, y, None, terms, [], "aic")
+    groups = {f"t{t}": columns for t, columns in enumerate(terms)}
+    selector = SweepFeatureSelector(method="best_subset", criterion="aic", feature_groups=groups)
+    for size in range(2, 8):
+        best = reference.first_best(list(reference.subsets(size)))
+        selector.set_params(n_features_to_select=size).fit(X, y)
+        assert_array_equal(selector.get_support(indices=True), reference.columns(best))
 
 
 @pytest.mark.parametrize("seed", [0, 3, 9])
