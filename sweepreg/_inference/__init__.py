@@ -8,4 +8,5 @@ from sweepreg._inference import collinearity, covariance, hypotheses
 from sweepreg._inference.collinearity import Dependence
 from sweepreg._inference.covariance import Covariance
 from sweepreg._inference.influence import influence_measures, predictive_residuals, row_statistics
-from sweepreg._inference.observations import blocks_of, not_training_rows
+from sweepreg._inference.intervals import fitted_with_variances
+from sweepreg._inference.observations import not_training_rows

@@ -8,10 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics import Array, Indices, reciprocal, row_squares
+from sweepreg._inference.lanczos import largest_eigenvalue
+from sweepreg._numerics import (
+    Array,
+    Indices,
+    multiply_lower,
+    one_blas_thread,
+    reciprocal,
+    row_squares,
+    solve_lower,
+)
 from sweepreg._numerics.tolerances import DOUBTFUL, NEARLY_ALIASED, RESOLUTION
 from sweepreg._reduce import Rows
 from sweepreg._solve import Solution, residual_df, solve_rows, without_noise
+
+# Up to this many columns, all the singular values cost less than iterating for two.
+_LARGEST_SVD = 500
 
 
 class Dependence(NamedTuple):
@@ -37,7 +49,20 @@ def condition_number(solution: Solution) -> float:
     """Of the kept features, centred if there is an intercept, and scaled to unit norm."""
     first = solution.layout.features.start
     inverse = solution.inverse_root[first:, first:] * _spreads(solution)[solution.kept[first:]]
-    return float(np.linalg.cond(inverse)) if inverse.size else np.nan
+    if len(inverse) <= _LARGEST_SVD:
+        return float(np.linalg.cond(inverse)) if inverse.size else np.nan
+    inverse = np.ascontiguousarray(inverse)
+
+    def times_inverse(vector: Array) -> Array:
+        return multiply_lower(inverse, multiply_lower(inverse, vector), transposed=True)
+
+    def times_correlations(vector: Array) -> Array:
+        return solve_lower(inverse, solve_lower(inverse, vector, transposed=True))
+
+    with one_blas_thread():  # the steps alternate between NumPy's BLAS and SciPy's
+        largest = largest_eigenvalue(times_correlations, len(inverse))
+        smallest = 1 / largest_eigenvalue(times_inverse, len(inverse))
+    return float(np.sqrt(largest / smallest))
 
 
 def near_aliases(solution: Solution) -> list[Dependence]:
@@ -61,8 +86,14 @@ def near_aliases(solution: Solution) -> list[Dependence]:
     return found
 
 
-def alias_equations(solution: Solution, terms: Sequence[Indices] | None) -> list[Dependence]:
-    """Give each aliased column's equation: within its own term, where there is one."""
+def alias_equations(
+    solution: Solution, terms: Sequence[Indices] | None, margins: Sequence[Indices] | None = None
+) -> list[Dependence]:
+    """Give each aliased column's equation: within its own term, where there is one.
+
+    `margins` has, for each term, the parameters of the terms that it contains. They count as its
+    own, so that an interaction's empty cell is intrinsic.
+    """
     aliases = solution.aliases
     spreads = _spreads(solution)[solution.aliased]
     shares = aliases.residuals * reciprocal(spreads, spreads > 0)
@@ -73,15 +104,18 @@ def alias_equations(solution: Solution, terms: Sequence[Indices] | None) -> list
             aliases.aliased.tolist(), aliases.coefs, shares, strict=True
         )
     }
-    for term in terms or []:
+    for number, term in enumerate(terms or []):
         aliased = [column for column in term.tolist() if column in found]
-        foreign = ~np.isin(aliases.kept, [solution.layout.constant, *term]) if aliased else False
+        if not aliased:
+            continue
+        family = term if margins is None else np.append(margins[number], term).astype(np.intp)
+        foreign = ~np.isin(aliases.kept, np.append(solution.layout.constant, family))
         own = {column for column in aliased if not found[column].coefs[foreign].any()}
         for column in own:
             found[column] = found[column]._replace(kind="intrinsic")
         # A dummy trap can hide behind a level that is aliased with another term.
-        if len(own) < len(aliased) and len(term) > 1:
-            for column, coefs, sources in _within_term(solution, term):
+        if len(own) < len(aliased) and len(family) > 1:
+            for column, coefs, sources in _within_term(solution, family):
                 if column in aliased:
                     share = found[column].share
                     found[column] = Dependence(column, coefs, sources, share, "intrinsic")

@@ -5,21 +5,38 @@ Zeger, 1986; two-way by Cameron, Gelbach and Miller, 2011) and HAC (Newey and We
 orthonormal coordinates the bread is the identity, so only the meat is computed.
 """
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
+from sweepreg._inference.meat import Meat, scale_rows
 from sweepreg._inference.observations import (
     Observations,
     are_training_rows,
     blocks_of,
     not_training_rows,
 )
+from sweepreg._inference.quadratic_forms import congruence, dense_forms
+from sweepreg._inference.row_forms import RowForms
+from sweepreg._inference.windows import MovingWindows
 from sweepreg._model import Fit
-from sweepreg._numerics import EPSILON, Array, Indices, Mask, reciprocal, row_squares, sum_over
+from sweepreg._numerics import (
+    EPSILON,
+    Array,
+    Indices,
+    Mask,
+    Matrix,
+    reciprocal,
+    row_squares,
+    sum_over,
+)
 from sweepreg._numerics.tolerances import RESOLUTION, RESOLVED
-from sweepreg._reduce import Rows
+from sweepreg._reduce import Rows, dense
 
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 
@@ -33,11 +50,16 @@ class Covariance:
     """None stands for `sigma2` times the identity."""
     unknown: Array | None = None
     """The coordinates of rows of leverage 1, whose residuals say nothing of their variance."""
+    scales: Array = field(default_factory=lambda: np.empty(0))
+    """For each coordinate, the root of the size of the terms in its entry of `matrix`."""
+    most_restrictions: float = np.inf
+    """How many can be tested at once, given the number of clusters."""
 
     def between(self, directions: Array) -> Array:
         """Return the covariance of linear functions that have these coordinates, as rows."""
-        scaled = directions * self.sigma2 if self.matrix is None else directions @ self.matrix
-        covariance: Array = scaled @ directions.T
+        covariance = congruence(directions, self.matrix)
+        if self.matrix is None:
+            covariance *= self.sigma2
         undefined = np.isnan(self.variances(directions))
         covariance[undefined] = np.nan
         covariance[:, undefined] = np.nan
@@ -47,8 +69,8 @@ class Covariance:
         classical = self.sigma2 * row_squares(directions)
         if self.matrix is None:
             return classical
-        variances = np.einsum("ij,ij->i", directions @ self.matrix, directions)
-        terms = (np.abs(directions) @ np.sqrt(np.abs(self.matrix.diagonal()))) ** 2
+        variances = dense_forms(directions, self.matrix)
+        terms = (np.abs(directions) @ self.scales) ** 2
         rounding = np.maximum(RESOLUTION * terms, RESOLVED**2 * classical)
         undefined = self.rests_on_unknown(directions) | (variances < rounding)
         return np.where(undefined, np.nan, variances)
@@ -65,26 +87,44 @@ def classical(fit: Fit) -> list[Covariance]:
     return [Covariance(*pair) for pair in zip(sigma2, estimates.df_resid, strict=True)]
 
 
+@dataclass
+class _Sums:
+    """Of some rows: a meat for each target, and the checksums."""
+
+    meats: list[Meat]
+    checksums: Array
+
+    def __iadd__(self, other: _Sums) -> Self:
+        for meat, more in zip(self.meats, other.meats, strict=True):
+            meat += more
+        self.checksums += other.checksums
+        return self
+
+    def scale(self, factor: float) -> None:
+        for meat in self.meats:
+            meat.scale(factor)
+
+
 def heteroskedastic(fit: Fit, rows: Rows, kind: str) -> list[Covariance]:
-    rank = fit.solution.rank
-    n_targets = rows.layout.n_targets
+    forms = RowForms(fit.solution)
     unknown: dict[int, Array] = {}
 
-    def block_sums(index: slice) -> Array:
+    def block_sums(index: slice) -> _Sums:
         block = Observations(fit, rows, index)
-        coordinates, leverages = block.whitened()
+        leverages = block.leverages(forms)
         full = leverages == 1
-        unknown[index.start] = coordinates[full] * np.sqrt(block.precisions[full, None])
+        if full.any():
+            coordinates = fit.solution.whiten(block.design[full])
+            unknown[index.start] = coordinates * np.sqrt(block.precisions[full, None])
         inflation = reciprocal(1 - leverages, ~full) ** LEVERAGE_POWERS[kind] * ~full
         multipliers = block.residuals.T * (block.precisions * np.sqrt(block.counts * inflation))
-        scores = (coordinates * multiplier[:, None] for multiplier in multipliers)
-        return np.concatenate([*((s.T @ s).ravel() for s in scores), block.checksums()])
+        return _Sums([block.meat(each) for each in multipliers], block.checksums())
 
-    sums = sum_over(block_sums, blocks_of(len(rows), fit), rows.n_jobs)
-    meats, checksums = np.split(sums, [n_targets * rank**2])
-    meats = meats.reshape(n_targets, rank, rank) * (_small_sample(fit, 0) if kind == "HC1" else 1)
-    directions = np.concatenate([unknown[start] for start in sorted(unknown)])
-    return _sandwiches(fit, rows, meats, checksums, None, directions)
+    sums = _sum_blocks(block_sums, len(rows), fit, rows)
+    if kind == "HC1":
+        sums.scale(_small_sample(fit, 0))
+    directions = np.concatenate([unknown[start] for start in sorted(unknown)]) if unknown else None
+    return _sandwiches(fit, rows, sums, None, directions)
 
 
 def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
@@ -93,86 +133,83 @@ def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
     ways = [(1, codes[counted]) for codes in labels]
     if len(ways) == 2:
         ways.append((-1, ways[0][1] * (ways[1][1].max() + 1) + ways[1][1]))
-    meats = np.zeros(1)
+    total = None
     sizes = []
     for sign, codes in ways:
         # NumPy sorts 16-bit integers by radix, several times faster.
         order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
-        meat, checksums, size = _one_way(fit, rows, counted[order], codes[order])
-        meats = meats + sign * size / (size - 1) * meat
+        sums, size = _one_way(fit, rows, counted[order], codes[order])
+        sums.scale(sign * size / (size - 1) * _small_sample(fit, 1))
+        if total is not None:
+            sums += _Sums(total.meats, np.zeros(1))  # the rows are the same, and count once
+        total = sums
         sizes.append(size)
-    return _sandwiches(fit, rows, meats * _small_sample(fit, 1), checksums, min(sizes) - 1)
+    return _sandwiches(fit, rows, sums, min(sizes) - 1)
 
 
-def _one_way(fit: Fit, rows: Rows, order: Indices, codes: Indices) -> tuple[Array, Array, int]:
-    """Return the meats, the checksums and the number of clusters, for rows sorted by cluster."""
+def _one_way(fit: Fit, rows: Rows, order: Indices, codes: Indices) -> tuple[_Sums, int]:
+    """Return the sums and the number of clusters, for rows sorted by cluster."""
     starts = np.flatnonzero(np.diff(codes, prepend=-1))
     if len(starts) < 2:
         raise ValueError("clusters must have at least two different labels.")
     # Only a block's first and last clusters can go on in other blocks, so only they are held.
     ends: dict[int, tuple[Indices, Array]] = {}
 
-    def block_sums(index: slice) -> Array:
+    def block_sums(index: slice) -> _Sums:
         block = Observations(fit, rows, order[index])
         inner = starts[slice(*starts.searchsorted([index.start + 1, index.stop]))] - index.start
-        totals = _cluster_totals(block, np.concatenate([[0], inner, [len(block.design)]]))
-        outer = [0, -1][: len(totals)]
-        ends[index.start] = codes[index][outer], totals[outer]
-        return np.concatenate([_outer_sums(fit, totals[1:-1]).ravel(), block.checksums()])
+        totals = _cluster_totals(block, np.concatenate([[0], inner, [len(block.residuals)]]))
+        meats = [Meat(fit.solution) for _ in totals]
+        if index.stop - index.start < len(order):
+            outer = [0, -1][: len(inner) + 1]
+            held = np.stack([dense(each[outer]) for each in totals], axis=1)
+            ends[index.start] = codes[index][outer], held
+            totals = [each[1:-1] for each in totals]
+        for meat, scores in zip(meats, totals, strict=True):
+            meat.add(scores)
+        return _Sums(meats, block.checksums())
 
-    sums = sum_over(block_sums, blocks_of(len(order), fit), rows.n_jobs)
-    labels, totals = map(np.concatenate, zip(*(ends[key] for key in sorted(ends)), strict=True))
-    meats = _outer_sums(fit, np.add.reduceat(totals, np.flatnonzero(np.diff(labels, prepend=-1))))
-    return meats + sums[: meats.size].reshape(meats.shape), sums[meats.size :], len(starts)
+    sums = _sum_blocks(block_sums, len(order), fit, rows)
+    if ends:
+        labels, held = map(np.concatenate, zip(*(ends[key] for key in sorted(ends)), strict=True))
+        totals = np.add.reduceat(held, np.flatnonzero(np.diff(labels, prepend=-1)))
+        with np.errstate(all="ignore"):
+            for target, meat in enumerate(sums.meats):
+                meat.add(totals[:, target])
+    return sums, len(starts)
 
 
-def _cluster_totals(block: Observations, edges: Indices) -> Array:
-    """Sum the scores between `edges`. The result is clusters by targets by design columns."""
+def _cluster_totals(block: Observations, edges: Indices) -> list[Matrix]:
+    """Sum the scores between `edges`: for each target, clusters by design columns."""
     columns = np.arange(edges[-1])
     runs = (sparse.csr_array((each, columns, edges)) for each in block.weighted_residuals.T)
-    return np.stack([run @ block.design for run in runs], axis=1)
+    design: Any = block.design
+    return [run @ design for run in runs]
 
 
 def autocorrelated(fit: Fit, rows: Rows, lags: int) -> list[Covariance]:
     """Bartlett's weights are those that arise from summing the scores in moving windows."""
     counted = rows.counted()
-    window = lags + 1
-    earlier = np.zeros((window, rows.layout.n_targets, fit.solution.products.layout.n_design))
-    meats = np.zeros(1)
+    windows = [MovingWindows(fit.solution, lags + 1) for _ in range(rows.layout.n_targets)]
     checksums = np.zeros(1)
-
-    def windows_ending_in(scores: Array) -> Array:
-        nonlocal earlier
-        joined = np.concatenate([earlier, scores])
-        earlier = joined[-window:]
-        running = joined.cumsum(axis=0)
-        return _outer_sums(fit, running[window:] - running[:-window])
-
-    for index in blocks_of(len(counted), fit):
+    for index in blocks_of(len(counted), fit, rows):
         with np.errstate(all="ignore"):
             block = Observations(fit, rows, counted[index])
             checksums = checksums + block.checksums()
         if not np.isfinite(checksums).all():
             break
-        counts = block.counts
-        scores = (block.weighted_residuals / counts[:, None])[:, :, None] * block.design[:, None]
-        if (counts != 1).any():
-            if (counts % 1).any():
-                raise ValueError("With cov='HAC', frequency weights must be whole numbers.")
-            # Windows that lie within one row's repeats are all alike.
-            inside = np.maximum(counts - window, 0)
-            meats = meats + _outer_sums(fit, scores * (window * np.sqrt(inside))[:, None, None])
-            scores = scores.repeat((counts - inside).astype(np.intp), axis=0)
-        meats = meats + windows_ending_in(scores)
-    meats = meats + windows_ending_in(np.zeros_like(earlier[1:]))
-    return _sandwiches(fit, rows, meats / window, checksums)
+        if (block.counts % 1).any():
+            raise ValueError("With cov='HAC', frequency weights must be whole numbers.")
+        for each, multipliers in zip(windows, block.residuals.T * block.precisions, strict=True):
+            each.add(scale_rows(block.design, multipliers), block.counts)
+    sums = _Sums([each.finish() for each in windows], checksums)
+    sums.scale(1 / (lags + 1))
+    return _sandwiches(fit, rows, sums)
 
 
-def _outer_sums(fit: Fit, scores: Array) -> Array:
-    """Sum the outer products, in coordinates, of rows by targets by design columns."""
-    by_target = fit.solution.whiten(np.ascontiguousarray(scores.swapaxes(0, 1)))
-    sums: Array = by_target.swapaxes(1, 2) @ by_target
-    return sums
+def _sum_blocks(work: Callable[[slice], _Sums], count: int, fit: Fit, rows: Rows) -> _Sums:
+    blocks = blocks_of(count, fit, rows)
+    return sum_over(work, blocks, rows.n_jobs, large=fit.solution.stays_sparse(rows))
 
 
 def _small_sample(fit: Fit, used: int) -> float:
@@ -182,17 +219,19 @@ def _small_sample(fit: Fit, used: int) -> float:
 
 
 def _sandwiches(
-    fit: Fit,
-    rows: Rows,
-    meats: Array,
-    checksums: Array,
-    df: float | None = None,
-    unknown: Array | None = None,
+    fit: Fit, rows: Rows, sums: _Sums, cluster_df: int | None = None, unknown: Array | None = None
 ) -> list[Covariance]:
-    if not are_training_rows(fit, rows, checksums):
+    if not are_training_rows(fit, rows, sums.checksums):
         raise not_training_rows("A robust covariance")
-    # The residuals of a perfect or saturated fit are rounding, and no ground for a variance.
-    return [
-        Covariance(plain.sigma2, df or plain.df, meat, unknown) if plain.sigma2 > 0 else plain
-        for plain, meat in zip(classical(fit), meats, strict=True)
-    ]
+    covariances = []
+    for plain, meat in zip(classical(fit), sums.meats, strict=True):
+        # The residuals of a perfect or saturated fit are rounding, and no ground for a variance.
+        if not plain.sigma2 > 0:
+            covariances.append(plain)
+            continue
+        matrix, magnitudes = meat.in_coordinates()
+        df = cluster_df or plain.df
+        scales = np.sqrt(magnitudes)
+        most = cluster_df or np.inf
+        covariances.append(Covariance(plain.sigma2, df, matrix, unknown, scales, most))
+    return covariances

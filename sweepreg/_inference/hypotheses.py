@@ -13,8 +13,17 @@ from scipy import linalg, special
 
 from sweepreg._inference.covariance import Covariance
 from sweepreg._model import Fit
-from sweepreg._numerics import Array, Indices, Mask, ratio, reciprocal
-from sweepreg._numerics.tolerances import AGREEMENT, CLEAR_CUT, RESOLVED
+from sweepreg._numerics import (
+    Array,
+    Indices,
+    Mask,
+    cholesky,
+    count_positive_pivots,
+    ratio,
+    reciprocal,
+    solve_lower,
+)
+from sweepreg._numerics.tolerances import AGREEMENT, CLEAR_CUT, RESOLUTION, RESOLVED
 from sweepreg._solve import Leftmost, Noise, Solution
 
 
@@ -124,12 +133,25 @@ class Tester:
         if covariance.matrix is None:
             f = float(ratio(sum_sq / df, covariance.sigma2))
         else:
-            matrix = covariance.between(axes)
-            variances, rotation = np.linalg.eigh(np.nan_to_num(matrix))
-            # With more restrictions than clusters, for one, the matrix is singular.
-            regular = variances[0] > RESOLVED * variances[-1]
-            f = float((effects @ rotation) ** 2 @ (1 / variances)) / df if regular else np.nan
+            f = _wald_statistic(covariance, axes, effects) / df
         return FTest(df, sum_sq, f, float(special.fdtrc(df, covariance.df, f)))
+
+
+def _wald_statistic(covariance: Covariance, axes: Array, effects: Array) -> float:
+    """Return NaN unless the robust covariance along the axes is clearly positive definite."""
+    if len(axes) > covariance.most_restrictions or covariance.rests_on_unknown(axes).any():
+        return np.nan
+    matrix = covariance.between(axes)
+    if not np.isfinite(largest := np.abs(matrix).sum(axis=1).max()):
+        return np.nan
+    terms = np.einsum("ij,ij,j->i", axes, axes, covariance.scales**2).max()
+    # Cholesky's method gets through this exactly if every eigenvalue is above the rounding.
+    lowered = matrix.copy()
+    lowered[np.diag_indices(len(axes))] -= max(RESOLVED * largest, RESOLUTION * terms)
+    if count_positive_pivots(lowered) < len(axes) or (lower := cholesky(matrix)) is None:
+        return np.nan
+    standardized = solve_lower(lower, effects)
+    return float(standardized @ standardized)
 
 
 def estimable(solution: Solution, weights: Array) -> Mask:

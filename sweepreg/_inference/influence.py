@@ -6,6 +6,7 @@ import numpy as np
 
 from sweepreg._design import Numeric
 from sweepreg._inference.observations import Observations, are_training_rows, blocks_of
+from sweepreg._inference.row_forms import RowForms
 from sweepreg._model import Fit, fitted_values
 from sweepreg._numerics import Array, ratio, sum_over
 from sweepreg._reduce import Rows
@@ -22,15 +23,16 @@ def row_statistics(fit: Fit, rows: Rows) -> RowStatistics:
     residuals = np.empty(rows.Y.shape)
     leverages = np.empty(len(rows))
     precisions = np.empty(len(rows))
+    forms = RowForms(fit.solution)
 
     def fill(index: slice) -> Array:
         block = Observations(fit, rows, index)
         residuals[index] = block.residuals
-        leverages[index] = block.whitened()[1]
+        leverages[index] = block.leverages(forms)
         precisions[index] = block.precisions
         return block.checksums()
 
-    checksums = sum_over(fill, blocks_of(len(rows), fit), rows.n_jobs)
+    checksums = sum_over(fill, blocks_of(len(rows), fit, rows), rows.n_jobs)
     if fit.departs_from_sweep:
         columns = Numeric(rows.X, rows.epsilon, None, False)
         residuals = rows.Y - fitted_values(fit, columns, fit.estimates.parameters)

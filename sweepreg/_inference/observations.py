@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from sweepreg._inference.meat import Meat, scale_rows
+from sweepreg._inference.row_forms import RowForms
 from sweepreg._model import Fit
-from sweepreg._numerics import Array, Indices, row_squares
+from sweepreg._numerics import Array, Indices, cached_property, row_squares
 from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION, RESOLVED, SAME_ROWS
-from sweepreg._reduce import Rows, raise_if_not_finite, row_blocks
+from sweepreg._reduce import Rows, block_type, raise_if_not_finite, row_blocks
 
 
 class Observations:
@@ -15,7 +17,7 @@ class Observations:
         self._solution = fit.solution
         self._magnitudes = fit.solution.factorization.magnitudes[-rows.layout.n_targets :]
         self.design, self.residuals = fit.solution.rebase(rows, index)
-        weights = np.ones(len(self.design)) if rows.weights is None else rows.weights[index]
+        weights = np.ones(len(self.residuals)) if rows.weights is None else rows.weights[index]
         weights = weights.astype(np.float64, copy=False)
         self.weighted_residuals = self.residuals * weights[:, None]
         counted = (weights > 0) * 1.0
@@ -23,17 +25,33 @@ class Observations:
         self.counts = weights if is_frequency else counted
         self.precisions = counted if is_frequency else weights
 
-    def whitened(self) -> tuple[Array, Array]:
-        """Return the coordinates and the leverages, which are exactly 1 where they should be."""
-        coordinates = self._solution.whiten(self.design)
-        coordinates[self.precisions == 0] = 0.0
-        leverages = self.precisions * row_squares(coordinates)
+    def leverages(self, forms: RowForms) -> Array:
+        """Return them, exactly 1 where they should be. All blocks can share the `forms`."""
+        if isinstance(self.design, np.ndarray):
+            squares = row_squares(self._coordinates)
+        else:
+            squares, least = forms.at(self.design)
+            # What is left of 1 gets divided by, so it needs its digits as well.
+            rest = 1 - self.precisions * squares
+            doubtful = (squares < least) | (rest < self.precisions * least)
+            forms.redo(squares, self.design, doubtful, row_squares)
+            squares[self.precisions == 0] = 0.0
+        leverages = self.precisions * squares
         if (near := np.flatnonzero(np.abs(1 - leverages) < CLEAR_CUT * RESOLVED)).size:
             # A gross outlier comes as close to 1, but is left with a residual.
             rounding = RESOLVED * np.sqrt(self._magnitudes / self.precisions[near, None])
             fitted_exactly = (np.abs(self.residuals[near]) <= rounding).all(axis=1)
             leverages[near[fitted_exactly | (leverages[near] > 1 - 10 * RESOLUTION)]] = 1.0
-        return coordinates, leverages
+        return leverages
+
+    def meat(self, multipliers: Array) -> Meat:
+        """Return that of the scores which are these multiples of the rows."""
+        meat = Meat(self._solution)
+        if isinstance(self.design, np.ndarray):
+            meat.add_whitened(self._coordinates * multipliers[:, None])
+        else:
+            meat.add(scale_rows(self.design, multipliers))
+        return meat
 
     def checksums(self) -> Array:
         """Return the total weight, n, the RSS, `Q'1` and `Q'r`: known for the training rows."""
@@ -43,9 +61,19 @@ class Observations:
         sums = self._solution.whiten(np.vstack([weights @ self.design, weighted.T @ self.design]))
         return np.concatenate([[weights.sum(), self.counts.sum()], squares, sums.T.ravel()])
 
+    @cached_property
+    def _coordinates(self) -> Array:
+        coordinates = self._solution.whiten(self.design)
+        coordinates[self.precisions == 0] = 0.0
+        return coordinates
 
-def blocks_of(count: int, fit: Fit) -> list[slice]:
+
+def blocks_of(count: int, fit: Fit, rows: Rows) -> list[slice]:
+    """Cut `count` of the rows into blocks."""
     solution = fit.solution
+    if solution.stays_sparse(rows):
+        # Each block may bring a dense meat, which only many rows repay.
+        return row_blocks(count, block_type(rows).width(rows), max(96 * solution.rank, 8192))
     return row_blocks(count, solution.layout.width, fewest_rows=min(solution.rank + 1, 512))
 
 

@@ -5,6 +5,7 @@ from sweepreg._numerics.arrays import (
     Array,
     Indices,
     Mask,
+    Matrix,
     mask_of,
     panels,
     power_of_two_above,
@@ -27,7 +28,10 @@ from sweepreg._numerics.lapack import (
     cholesky,
     count_positive_pivots,
     invert_lower,
+    multiply_lower,
     pivoted_cholesky,
     pivoted_qr,
+    solve_lower,
+    top_of_tridiagonal,
 )
 from sweepreg._numerics.threads import one_blas_thread, sum_over

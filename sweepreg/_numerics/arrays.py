@@ -4,10 +4,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 Array: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
+Matrix: TypeAlias = Array | sparse.csr_array
 
 EPSILON = float(np.finfo(np.float64).eps)
 PANEL_CELLS = 2**15

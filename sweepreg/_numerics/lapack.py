@@ -7,7 +7,7 @@ thread, unless they are so large that the stall is nothing beside the work.
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, eigh_tridiagonal, lapack
 
 from sweepreg._numerics.arrays import Array, Indices
 from sweepreg._numerics.threads import one_blas_thread
@@ -24,6 +24,33 @@ def invert_lower(triangle: Array) -> Array:
         return triangle
     with _threads_for(triangle):
         return np.asarray(lapack.dtrtri(triangle, lower=1)[0], order="C")
+
+
+def multiply_lower(triangle: Array, vector: Array, transposed: bool = False) -> Array:
+    """Multiply a vector by a row-major lower triangle, without reading its zeros."""
+    with _threads_for(triangle):
+        return np.asarray(blas.dtrmv(triangle.T, vector, trans=int(not transposed)))
+
+
+def solve_lower(triangle: Array, right: Array, transposed: bool = False) -> Array:
+    """Solve with a lower triangle, or its transpose, for a vector or for columns."""
+    if not right.size:
+        return right
+    # LAPACK sees a row-major triangle as its transpose, which saves a copy.
+    flipped = not triangle.flags.f_contiguous
+    stored = triangle.T if flipped else triangle
+    options = {"lower": int(not flipped), "trans": int(transposed != flipped)}
+    with _threads_for(triangle):
+        if right.ndim == 1:
+            return np.asarray(blas.dtrsv(stored, right, **options))
+        return np.asarray(lapack.dtrtrs(stored, right, **options)[0])
+
+
+def top_of_tridiagonal(diagonal: Array, beside: Array) -> tuple[float, Array]:
+    """Return the largest eigenvalue of a symmetric tridiagonal matrix, and its vector."""
+    last = len(diagonal) - 1
+    values, vectors = eigh_tridiagonal(diagonal, beside, select="i", select_range=(last, last))
+    return float(values[0]), vectors[:, 0]
 
 
 def cholesky(matrix: Array) -> Array | None:

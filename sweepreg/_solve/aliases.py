@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sweepreg._numerics import EPSILON, Array, Indices, Mask, invert_lower, row_squares
+from sweepreg._numerics import EPSILON, Array, Indices, Mask, row_squares, solve_lower
 from sweepreg._numerics.tolerances import AGREEMENT
 from sweepreg._reduce import Layout, Moments, Table, dense, row_blocks
 from sweepreg._solve.noise import Noise
@@ -96,8 +96,7 @@ def without_noise(
     tidy = np.where(doubtful, 0.0, coefs)
     if not allowed.any():
         return tidy, allowed
-    factor = invert_lower(root)
-    changes = np.sqrt(row_squares((coefs - tidy) @ factor))
+    changes = _norms(coefs - tidy, root)
 
     # Noise terms can be large and cancel others, and then the rest is refitted without them.
     # Many such equations are refitted together, without the terms that are noise in them all.
@@ -107,7 +106,12 @@ def without_noise(
         directions = root[:, zero] / scales[zero]
         steps = np.linalg.lstsq(directions.T, (-coefs[rows][:, zero] / scales[zero]).T, None)[0]
         tidy[rows] = (coefs[rows] + steps.T @ root) * ~zero
-        changes[rows] = np.sqrt(row_squares((coefs[rows] - tidy[rows]) @ factor))
+        changes[rows] = _norms(coefs[rows] - tidy[rows], root)
     stay = changes > allowed
     tidy[stay] = coefs[stay]
     return tidy, changes * ~stay
+
+
+def _norms(coefs: Array, root: Array) -> Array:
+    """Return the norms of these combinations of the kept columns."""
+    return np.sqrt(row_squares(solve_lower(root, coefs.T, transposed=True).T))

@@ -3,14 +3,38 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from sweepreg._numerics import Array, Indices, Mask, cached_property, mask_of, row_squares
+from sweepreg._numerics import (
+    Array,
+    Indices,
+    Mask,
+    Matrix,
+    cached_property,
+    mask_of,
+    panels,
+    row_squares,
+)
 from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION
-from sweepreg._reduce import CrossProducts, ExactResiduals, Rows, rounded
+from sweepreg._reduce import (
+    CrossProducts,
+    DenseBlock,
+    ExactResiduals,
+    Rows,
+    block_type,
+    rounded,
+    row_blocks,
+)
 from sweepreg._solve.aliases import Aliases, without_noise
 from sweepreg._solve.error_bounds import depths_needed
 from sweepreg._solve.factorization import Factorization, Pivoting
 from sweepreg._solve.noise import Noise, inherited_noise, perfect_floor
+
+# Dense rows are faster below this rank or this many products, or if a larger share of a row is
+# filled in, by the data or by the basis.
+_LEAST_SPARSE_RANK = 64
+_FEWEST_SPARSE_PRODUCTS = 1.5e7
+_MOST_FILLED_SHARE = 0.1
 
 
 def residual_df(n: float, rank: Any) -> Any:
@@ -176,9 +200,7 @@ class Solution:
         factorization = self.factorization
         if self.reordered and factorization.basis is not None:
             return factorization.pivoted_coordinates()
-        coordinates: Array = self._whitener @ factorization.gram.products
-        # No kept column has a part in those that were swept after it.
-        coordinates[:, factorization.kept] = np.triu(coordinates[:, factorization.kept])
+        coordinates = self._whitened_products()
         if (basis := factorization.basis) is not None:
             restore = basis.inverse(self.moments.norms).hi
             coordinates[:, basis.columns] += coordinates[:, : restore.shape[1]] @ restore.T
@@ -246,8 +268,20 @@ class Solution:
         design, residuals = self.rebase(rows, index)
         return self.whiten(design), residuals
 
-    def rebase(self, rows: Rows, index: slice | Indices) -> tuple[Array, Array]:
+    def stays_sparse(self, rows: Rows) -> bool:
+        """Tell whether `rebase` gives these rows as a CSR matrix."""
+        return (
+            self.rank >= _LEAST_SPARSE_RANK
+            and len(rows) * self.rank**2 >= _FEWEST_SPARSE_PRODUCTS
+            and isinstance(self._columns, slice)
+            and block_type(rows) is not DenseBlock
+            and block_type(rows).width(rows) + len(self._filled) <= _MOST_FILLED_SHARE * self.rank
+        )
+
+    def rebase(self, rows: Rows, index: slice | Indices) -> tuple[Matrix, Array]:
         """Return the design columns in the basis, and the residuals, of some rows."""
+        if self.stays_sparse(rows):
+            return self._rebase_sparse(rows, index)
         if self._exact is not None:
             return self.rebase_block(rows.block(index))
         return self._split(self._replace(rows.block(index, self.moments.shift)[:, self._columns]))
@@ -256,10 +290,60 @@ class Solution:
         """Do the same for an unshifted block, whose constant need not be 1."""
         return self._split(self._in_basis(block[:, self._columns]))
 
-    def whiten(self, design: Array) -> Array:
+    def whiten(self, design: Matrix) -> Array:
         """Turn rows of the basis, or sums of them, into coordinates."""
-        coordinates: Array = design @ self._whitener.T
+        coordinates: Array = design @ self.whitener.T
         return coordinates
+
+    @cached_property
+    def whitener(self) -> Array:
+        """For each coordinate, its multiples of the design columns in the basis."""
+        return self._spread_over_design(self.factorization.whitener())
+
+    def _whitened_products(self) -> Array:
+        """Return the coordinates of the basis's columns, skipping the zeros of two triangles."""
+        kept = self.factorization.kept
+        others = self.factorization.others
+        products = self.factorization.gram.products
+        coordinates = np.zeros((self.rank, products.shape[1]))
+        for rows in panels(*coordinates.shape) if self.rank else []:
+            used = kept[: rows.stop].max() + 1
+            first = kept[rows.start :].min()
+            panel = coordinates[rows]
+            panel[:, first:] = self.whitener[rows, :used] @ products[:used, first:]
+            # No kept column has a part in those that were swept after it.
+            panel[:, kept[rows]] = np.triu(panel[:, kept[rows]])
+            if self.reordered:
+                panel[:, kept[: rows.start]] = 0.0
+        if len(skipped := others[others < kept[-1:].max(initial=0)]):
+            coordinates[:, skipped] = self.whitener @ products[:, skipped]
+        return coordinates
+
+    def _rebase_sparse(self, rows: Rows, index: slice | Indices) -> tuple[Matrix, Array]:
+        """Aliased columns are left as they are, since nothing has a multiple of them."""
+        layout = self.layout
+        shift = self.moments.shift
+        X = rows.features(index).tocsr()
+        count = X.shape[0]
+        entries = (X.data, X.indices + layout.features.start, X.indptr)
+        design = sparse.csr_array(entries, shape=(count, layout.n_design), dtype=np.float64)
+        shifted = np.union1d(np.flatnonzero(shift[: layout.n_design]), layout.constant)
+        values = design[:, shifted].toarray() - shift[shifted]
+        values[:, shifted == layout.constant] = 1.0
+        design = _with_columns(design, shifted, values)
+        targets = rows.Y[index] - shift[layout.targets]
+        if (basis := self.factorization.basis) is not None:
+            wanted = np.append(self._filled, np.arange(len(basis.changed), len(basis.columns)))
+            if self._exact is None:
+                replaced = design @ basis.combinations()[wanted].T
+                replaced[:, len(self._filled) :] += targets
+            else:
+                part = rows.take(index)
+                blocks = map(part.block, row_blocks(count, layout.width))
+                replaced = np.vstack([self._exact.rounded(block)[:, wanted] for block in blocks])
+            filled, targets = np.hsplit(replaced, [len(self._filled)])
+            design = _with_columns(design, basis.changed[self._filled], filled)
+        return design, targets - design @ self._target_fits.T
 
     def _remainder(self, inexact: Indices) -> Array:
         return self.factorization.remainder(inexact)
@@ -285,7 +369,8 @@ class Solution:
         return design, values[:, layout.targets] - design @ self._target_fits.T
 
     def _spread_over_design(self, combinations: Array) -> Array:
-        spread = np.zeros((len(combinations), self.products.layout.n_design))
+        # By column, or a sparse product with its transpose would copy it.
+        spread = np.zeros((len(combinations), self.products.layout.n_design), order="F")
         spread[:, self.factorization.kept] = combinations
         return spread
 
@@ -305,8 +390,11 @@ class Solution:
         return self._spread_over_design(self.factorization.fits[-self.layout.n_targets :])
 
     @cached_property
-    def _whitener(self) -> Array:
-        return self._spread_over_design(self.factorization.whitener())
+    def _filled(self) -> Indices:
+        """Which of the basis's changed columns are kept."""
+        if (basis := self.factorization.basis) is None:
+            return np.arange(0)
+        return np.flatnonzero(np.isin(basis.changed, self.factorization.kept))
 
     @cached_property
     def _depth(self) -> int:
@@ -345,3 +433,15 @@ class Solution:
         if (basis := self.factorization.basis) is not None:
             shifted[:, basis.columns] = basis.residuals(shifted)
         return shifted
+
+
+def _with_columns(matrix: sparse.csr_array, columns: Indices, values: Array) -> sparse.csr_array:
+    """Return a copy that has these dense values in some of its columns."""
+    if not len(columns):
+        return matrix
+    count, width = matrix.shape
+    others = np.where(mask_of(columns, width)[matrix.indices], 0.0, matrix.data)
+    starts = np.arange(count + 1) * len(columns)
+    old = sparse.csr_array((others, matrix.indices, matrix.indptr), shape=matrix.shape)
+    new = sparse.csr_array((values.ravel(), np.tile(columns, count), starts), shape=matrix.shape)
+    return old + new

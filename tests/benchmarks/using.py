@@ -10,8 +10,8 @@ from scipy import sparse
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
-from sweepreg import SweepOLSRegressor, influence
-from tests.benchmarks.timing import compare, header, simulate
+from sweepreg import SweepOLSRegressor, influence, summary
+from tests.benchmarks.timing import best_times, compare, duration, header, row, simulate
 from tests.datasets import ames_encoded
 
 PEER = "`LinearRegression`"
@@ -86,6 +86,36 @@ def inference():
         lambda: [SweepOLSRegressor().fit(X.drop(columns=term), y) for term in terms.values()],
         10,
     )
+    sparse_inference()
+
+
+def sparse_inference(n=327_000, levels=4000):
+    """The shape is that of the New York flights, with their tail numbers as dummies."""
+    header(f"Inference with {levels:,} sparse dummies, {n:,} rows", "task", "time", "fits")
+    rng = np.random.default_rng(0)
+    numbers, y = simulate(n, 3)
+    codes = rng.integers(levels, size=n)
+    days = np.arange(n) * 365 // n
+    dummies = sparse.csr_array((np.ones(n), codes, np.arange(n + 1)))
+    X = sparse.hstack([sparse.csr_array(numbers), dummies], format="csr")
+    model = SweepOLSRegressor().fit(X, y)
+
+    def printing(**options):
+        return lambda: repr(summary(model, X, y, **options))
+
+    tasks = {
+        "classical summary": lambda: repr(summary(model)),
+        "clustered by level": printing(cov="cluster", clusters=codes),
+        "clustered by day": printing(cov="cluster", clusters=days),
+        "clustered two ways": printing(cov="cluster", clusters=np.c_[codes, days]),
+        "HC3": printing(cov="HC3"),
+        "HAC, 10 lags": printing(cov="HAC", lags=10),
+        "influence": lambda: influence(model, X, y),
+        "intervals for every row": lambda: summary(model).predict(X),
+    }
+    fit_time, *times = best_times(lambda: SweepOLSRegressor().fit(X, y), *tasks.values())
+    for name, seconds in zip(tasks, times, strict=True):
+        row(name, duration(seconds), f"{seconds / fit_time:.1f}")
 
 
 def against_statsmodels(X, y, target):

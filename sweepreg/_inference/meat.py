@@ -1,0 +1,135 @@
+"""The meat of a sandwich: a sum of outer products of scores, dense or sparse."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from sweepreg._inference.quadratic_forms import congruence
+from sweepreg._numerics import (
+    EPSILON,
+    Array,
+    Indices,
+    Mask,
+    Matrix,
+    cached_property,
+    mask_of,
+    reciprocal,
+)
+from sweepreg._numerics.tolerances import ERROR_BUDGET
+from sweepreg._reduce import dense, row_blocks
+from sweepreg._solve import Solution
+
+# With more non-zeros than this share, BLAS on dense scores beats sparse products.
+_DENSE_SHARE = 0.1
+# A sparse product adds its terms one by one, so its rounding grows with their number.
+_ROWS_AT_ONCE = 4096
+# With dummies, the rounding falls in proportion to this number, and the time grows with it.
+_DELICATE_COUNT = 32
+
+
+class Meat:
+    """Whitening fills sparse scores in, so they are summed in the basis and whitened last.
+
+    Whitening a sum squares the cancellation. That is slight in the basis, but for a few *delicate*
+    coordinates, such as those of a factor's last levels. These are worked out for each score.
+    """
+
+    def __init__(self, solution: Solution) -> None:
+        self._solution = solution
+        self._whitened: Array | None = None
+        self._in_basis: Array | None = None
+        self._across: Array | None = None
+        """The sparse scores' products with their delicate coordinates."""
+
+    def add(self, scores: Matrix) -> None:
+        """Add scores that are rows of the basis."""
+        solution = self._solution
+        if isinstance(scores, np.ndarray):
+            self.add_whitened(solution.whiten(scores))
+            return
+        count, width = scores.shape
+        are_few = self._in_basis is None and 2 * count < width
+        if are_few or scores.nnz >= _DENSE_SHARE * count * width:
+            for index in row_blocks(count, width, fewest_rows=width // 2):
+                self.add(dense(scores[index]))
+            return
+        if (outsized := self._outsized(scores)).any():
+            self.add_whitened(solution.whiten(scores[outsized]))
+            scores = scores[~outsized]
+        if self._in_basis is None:
+            self._in_basis = np.zeros((width, width))
+        delicate = np.ascontiguousarray(solution.whitener[self._delicate].T)
+        for start in range(0, scores.shape[0], _ROWS_AT_ONCE):
+            part = scores[start : start + _ROWS_AT_ONCE]
+            product = sparse.coo_array(part.T.tocsr() @ part)
+            cells = product.row.astype(np.intp) * width + product.col
+            np.add.at(self._in_basis.reshape(-1), cells, product.data)
+            self._across = _add(self._across, part.T @ (part @ delicate))
+
+    def add_whitened(self, scores: Array) -> None:
+        if len(scores):
+            self._whitened = _add(self._whitened, scores.T @ scores)
+
+    def __iadd__(self, other: Meat) -> Self:
+        """Take over the other's sums. It must not be used again."""
+        self._whitened = _add(self._whitened, other._whitened)
+        self._in_basis = _add(self._in_basis, other._in_basis)
+        self._across = _add(self._across, other._across)
+        return self
+
+    def scale(self, factor: float) -> None:
+        for part in (self._whitened, self._in_basis, self._across):
+            if part is not None:
+                part *= factor
+
+    def in_coordinates(self) -> tuple[Array, Array]:
+        """Return the matrix, and the size of the terms in its diagonal. This uses up the sums."""
+        rank = self._solution.rank
+        matrix = np.zeros((rank, rank)) if self._whitened is None else self._whitened
+        magnitudes = np.abs(matrix.diagonal())
+        if self._in_basis is not None and self._across is not None:
+            whitener = self._solution.whitener
+            squares = np.abs(self._in_basis.diagonal())
+            magnitudes += np.einsum("ij,ij,j->i", whitener, whitener, squares)
+            whitened = congruence(whitener, self._in_basis)
+            whitened[:, self._delicate] = across = whitener @ self._across
+            whitened[self._delicate] = across.T
+            matrix += whitened
+        return matrix, magnitudes
+
+    @cached_property
+    def _delicate(self) -> Indices:
+        triangle = self._solution.factorization.triangle
+        growth = triangle.magnitudes / triangle.pivots
+        return np.argsort(growth)[-_DELICATE_COUNT:]
+
+    def _outsized(self, scores: sparse.csr_array) -> Mask:
+        """Pick the few scores, such as a gross outlier's, whose rounding would swamp the rest."""
+        factorization = self._solution.factorization
+        squares = factorization.gram.products.diagonal()
+        sizes = scores.power(2) @ reciprocal(squares, mask_of(factorization.kept, len(squares)))
+        ordered = np.sort(sizes[sizes > 0])
+        if not len(ordered):
+            return np.zeros(len(sizes), dtype=bool)
+        median = ordered[len(ordered) // 2]
+        # Up to this many cost no more than whitening the sum does.
+        largest = ordered[-len(squares) :]
+        return np.asarray(sizes > max(ERROR_BUDGET / EPSILON * median, largest[0]))
+
+
+def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
+    if isinstance(matrix, np.ndarray):
+        return np.asarray(matrix * factors[:, None])
+    values = matrix.data * factors.repeat(np.diff(matrix.indptr))
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def _add(total: Array | None, part: Array | None) -> Array | None:
+    """Add in place. None stands for zeros, which would be large."""
+    if total is None or part is None:
+        return part if total is None else total
+    total += part
+    return total
