@@ -1,7 +1,7 @@
 """Arguments that name a choice or some columns."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -36,13 +36,18 @@ class ColumnFinder:
             position = int(column) + self._count * (column < 0)
             if 0 <= position < self._count:
                 return int(position)
-        similar = [name for name in self._positions if str(column) in name]
-        similar = similar or difflib.get_close_matches(str(column), self._positions)
-        hint = f" Did you mean {' or '.join(map(repr, similar[:3]))}?" if similar else ""
         raise ValueError(
             f"{self._parameter} has {column!r}, which is neither the name nor the position of "
-            f"one of the {self._count} columns.{hint}"
+            f"one of the {self._count} columns.{suggestion(str(column), self._positions)}"
         )
+
+
+def suggestion(wrong: str, names: Collection[str]) -> str:
+    """Return a sentence with the names that may have been meant, or nothing."""
+    similar = [name for name in names if wrong.casefold() == name.strip().casefold()]
+    similar = similar or [name for name in names if wrong and wrong in name]
+    similar = similar or difflib.get_close_matches(wrong, names)
+    return f" Did you mean {' or '.join(map(repr, similar[:3]))}?" if similar else ""
 
 
 def as_list(items: Any) -> list[Any]:

@@ -14,9 +14,10 @@ from sweepreg._reduce import Rows
 
 
 def cluster_codes(clusters: Any, X: Any, rows: Rows) -> list[Indices]:
-    """Return codes for each of one or two clusterings, given as labels or as columns of X."""
+    """Return the rows' codes in one or two clusterings, given as labels or as columns of X."""
+    n_given = len(rows) if rows.positions is None else X.shape[0] if hasattr(X, "shape") else len(X)
     refuse_dask(clusters=clusters)
-    is_short_list = isinstance(clusters, list | tuple) and len(clusters) <= 2 < len(rows)
+    is_short_list = isinstance(clusters, list | tuple) and len(clusters) <= 2 < n_given
     if isinstance(clusters, str) or is_short_list:
         names = as_list(clusters)
         frame = as_frame(X)
@@ -29,15 +30,19 @@ def cluster_codes(clusters: Any, X: Any, rows: Rows) -> list[Indices]:
     else:
         warn_if_reordered(X, clusters=clusters)
         labels = _read_labels(clusters)
-    if len(labels) != len(rows) or labels.shape[1] > 2:
+    if len(labels) != n_given or labels.shape[1] > 2:
         raise ValueError(
-            f"clusters must have {len(rows):,} rows and one or two columns, but has shape "
+            f"clusters must have {n_given:,} rows and one or two columns, but has shape "
             f"{labels.shape}."
         )
-    codes = [pd.factorize(column)[0] for _, column in labels.items()]
+    positions = np.arange(n_given) if rows.positions is None else rows.positions
+    codes = [pd.factorize(column)[0][positions] for _, column in labels.items()]
     missing = np.min(codes, axis=0) < 0
-    if (missing if rows.weights is None else missing & (rows.weights > 0)).any():
-        raise ValueError(f"clusters has a missing label, first at row position {missing.argmax()}.")
+    if (missing := missing if rows.weights is None else missing & (rows.weights > 0)).any():
+        raise ValueError(
+            f"clusters has a missing label, first at row position {positions[missing.argmax()]}. "
+            "The model was fitted on that row: give it a label, or fit again without it."
+        )
     return codes
 
 

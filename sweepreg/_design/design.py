@@ -1,26 +1,45 @@
-"""The design: what a model's columns are, and how raw data become rows of them."""
+"""The design: what a model's columns and terms are, and how raw data become rows of them."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
+from sweepreg._design.coding import Coding, write_formula
+from sweepreg._design.encoding import encode
+from sweepreg._design.expressions import quoted
+from sweepreg._design.frames import Frame
+from sweepreg._design.missing import complete_rows, missing_in_frame, missing_in_table
 from sweepreg._design.tables import Numeric, read_table, refuse_dask
 from sweepreg._design.terms import FeatureGroups, columns_by_term, term_labels
-from sweepreg._design.training import read_targets, read_weights, warn_if_reordered
-from sweepreg._numerics import Array, Indices, cached_property
-from sweepreg._reduce import Layout, Names, Rows, feature_name
+from sweepreg._numerics import Array, Indices, Mask, cached_property
+from sweepreg._reduce import Names, feature_name
+
+
+class Options(NamedTuple):
+    """The parameters that say how to read a table."""
+
+    formula: str | None = None
+    categorical_features: tuple[Any, ...] = ()
+    on_missing: str = "raise"
+
+    @property
+    def drops(self) -> bool:
+        return self.on_missing == "drop"
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """*Inputs* are the columns that reach the estimator; the model uses those in `support`."""
+    """*Inputs* are the columns that reach the estimator, and *candidates* those made of them.
+
+    Without a `coding` the two are the same. The model's *columns* are the candidates in `support`.
+    """
 
     n_inputs: int
     given_names: Array | None
@@ -30,10 +49,14 @@ class Design:
     """Whether y had one dimension."""
     owner: str = "SweepOLSRegressor"
     """The estimator's class, for messages."""
+    options: Options = Options()  # noqa: RUF009
+    coding: Coding | None = None
+    n_dropped: int = 0
+    """The training rows that were left out for missing values."""
     labels: list[Hashable] | None = None
-    """Each input's term, if `feature_groups` or a pipeline gives it."""
+    """For each of `own_terms`, the term that `feature_groups` or a pipeline puts it in."""
     support: Indices | None = None
-    """The positions of the selected inputs. None stands for all."""
+    """The positions of the selected candidates. None stands for all."""
     traced_names: Names = None
     """The names that a pipeline's lineage gives the inputs."""
     steps: tuple[Any, ...] = ()
@@ -44,31 +67,107 @@ class Design:
     def dtype(self) -> type:
         return np.float32 if self.is_float32 else np.float64
 
+    @property
+    def n_candidates(self) -> int:
+        return self.n_inputs if self.coding is None else self.coding.n_columns
+
     @cached_property
     def input_names(self) -> list[str]:
         return [feature_name(self._known_names, j) for j in range(self.n_inputs)]
 
+    @property
+    def candidate_names(self) -> list[str]:
+        return self.input_names if self.coding is None else self.coding.column_names
+
     @cached_property
     def column_names(self) -> list[str]:
-        return self._selected(self.input_names)
+        return self._selected(self.candidate_names)
+
+    @property
+    def own_terms(self) -> list[str]:
+        """The terms before any grouping: those of the formula, or else the inputs."""
+        return self.input_names if self.coding is None else self.coding.term_names
+
+    @property
+    def responses(self) -> list[str]:
+        """The names on the formula's left side."""
+        return (
+            [] if self.coding is None else [e.name for e in self.coding.variables.formula.responses]
+        )
+
+    @property
+    def knows_terms(self) -> bool:
+        return self.coding is not None or self.labels is not None
 
     @cached_property
     def terms(self) -> dict[Hashable, Indices]:
-        """The positions of each term's columns. Without `labels`, each column is a term."""
-        return columns_by_term(self._selected(self.labels or self.input_names))
+        """The positions of each term's columns."""
+        labels = self.labels or self.own_terms
+        if self.coding is not None:
+            labels = [labels[t] for t in self._owners]
+        return columns_by_term(self._selected(labels))
+
+    @cached_property
+    def contains(self) -> Mask | None:
+        """Terms by terms: whether the first is an interaction of the second. None if none is."""
+        if self.coding is None or self.coding.contains is None:
+            return None
+        places = {label: i for i, label in enumerate(self.terms)}
+        groups = np.array([places.get(label, -1) for label in self.labels or self.own_terms])
+        outer, inner = groups[np.argwhere(self.coding.contains)].T
+        links = (outer >= 0) & (inner >= 0) & (outer != inner)
+        contains = np.zeros((len(places), len(places)), dtype=bool)
+        contains[outer[links], inner[links]] = True
+        for middle in range(len(places)) if self.labels else ():  # Warshall's closure
+            contains |= contains[:, middle, None] & contains[middle]
+        if contains.diagonal().any():
+            raise ValueError(
+                f"feature_groups has {list(places)[contains.diagonal().argmax()]!r} and another "
+                "term that each hold an interaction of the other. Join them, or regroup them."
+            )
+        return contains
+
+    def inputs_behind(self, candidates: Mask) -> Mask:
+        """Tell which inputs some candidates are made of. Both run along the last axis."""
+        if self.coding is None:
+            return candidates
+        places = {name: j for j, name in enumerate(self.input_names)}
+        inputs = np.zeros((*candidates.shape[:-1], self.n_inputs), dtype=bool)
+        for term in self.coding.terms:
+            used = [places[name] for name in self.coding.variables.columns(term.variables)]
+            own = candidates[..., term.start : term.start + term.width]
+            inputs[..., used] |= own.any(axis=-1, keepdims=True)
+        return inputs
+
+    def written(self, intercept: bool) -> str:
+        """Return the formula of the model's columns."""
+        if self.coding is None:
+            return write_formula([], [quoted(name) for name in self.column_names], intercept)
+        return self.coding.written(self._used_terms)
 
     def grouped(self, groups: FeatureGroups, names: Names = None) -> Design:
         """Return the design with these groups as terms. Other columns keep their terms."""
         if groups is None:
             return self
-        names = self._known_names if names is None else names
-        return replace(self, labels=term_labels(groups, names, self.labels or self.input_names))
+        if names is None:
+            names = self._known_names if self.coding is None else self.own_terms
+        return replace(self, labels=term_labels(groups, names, self.labels or self.own_terms))
+
+    def traced(self, names: list[str]) -> Design:
+        """Return the design with the names that a pipeline's lineage gives the inputs."""
+        if self.coding is None:
+            return replace(self, traced_names=names)
+        if self.given_names is not None or self.options.formula is not None:
+            return self
+        variables = replace(self.coding.variables, traced_names=names)
+        return replace(self, traced_names=names, coding=replace(self.coding, variables=variables))
 
     def check(self, n_inputs: int, names: Array | None) -> None:
         """Compare with the training inputs. scikit-learn's slow check only words a mismatch."""
         known = self.given_names
         same = names is known or np.array_equal(names, known)  # type: ignore[arg-type]
-        if same and n_inputs == self.n_inputs:
+        by_name = self.options.formula is not None and names is not None and known is not None
+        if by_name or (same and n_inputs == self.n_inputs):
             return
         estimator = type(self.owner, (BaseEstimator,), {})()
         estimator.n_features_in_ = self.n_inputs
@@ -78,34 +177,74 @@ class Design:
         stand_in = shape_only if names is None else pd.DataFrame(shape_only, columns=names)
         validate_data(estimator, stand_in, reset=False, skip_check_array=True)
 
-    def inputs(self, X: Any, to_predict: bool = False) -> Numeric:
-        """Pass raw data through the pipeline's steps, and read and check the result."""
+    def transformed(self, X: Any) -> Any:
+        """Pass raw data through the pipeline's steps."""
         for step in self.steps:
             refuse_dask(X=X)
             X = step.transform(X)
-        inputs = read_table(X, to_predict=to_predict)
-        self.check(inputs.table.shape[1], inputs.names)
-        return inputs
+        return X
 
-    def columns(self, inputs: Numeric) -> Numeric:
-        return inputs if self.support is None else inputs.select(self.support)
+    def frame(self, X: Any) -> Frame:
+        """Read the inputs by name or, where either side has no names, by position."""
+        frame = Frame(X)
+        self.check(frame.n_columns, frame.given_names)
+        if frame.given_names is None or self.given_names is None:
+            frame.rename([feature_name(self.given_names, j) for j in range(self.n_inputs)])
+        return frame
 
-    def rows(self, X: Any, y: Any, sample_weight: Any, layout: Layout) -> Rows:
-        """Turn raw data into rows of the model's columns, as in training."""
-        columns = self.columns(self.inputs(X))
-        targets, _ = read_targets(y, columns.table.shape[0])
-        weights = read_weights(sample_weight, len(targets))
-        warn_if_reordered(X, y=y, sample_weight=sample_weight)
-        for step in self.target_steps:
-            targets = np.asarray(step.transform(targets)).reshape(len(targets), -1)
-        if (count := targets.shape[1]) != layout.n_targets:
-            raise ValueError(f"The model has {layout.n_targets} target(s), but y has {count}.")
-        names = self.column_names
-        return Rows(columns.table, targets, weights, layout.intercept, columns.epsilon, names)
+    def numbers(self, X: Any, to_predict: bool = False) -> Numeric:
+        """Read the inputs of a design that has no coding."""
+        numeric = read_table(X, to_predict=to_predict)
+        self.check(numeric.table.shape[1], numeric.names)
+        return numeric
+
+    def candidates(self, X: Any, to_predict: bool = False) -> Numeric:
+        """Turn raw data into complete rows. Columns that the model lacks may be left as zeros."""
+        X = self.transformed(X)
+        if (coding := self.coding) is None:
+            numeric = self.numbers(X, to_predict)
+            return self._without_missing(numeric) if self.options.drops else numeric
+        frame = self.frame(X)
+        used = self._variables_of(self._used_terms)
+        missing = missing_in_frame(frame, coding.variables.columns(used), self.options.drops)
+        if (complete := complete_rows(missing)) is not None:
+            frame = frame.take(np.flatnonzero(complete))
+        terms = [coding.terms[t] for t in self._used_terms]
+        numeric = encode(coding, coding.read(frame, used), frame.n_rows, terms)
+        return numeric._replace(complete=complete)
+
+    def columns(self, candidates: Numeric) -> Numeric:
+        return candidates if self.support is None else candidates.select(self.support)
+
+    def _without_missing(self, numeric: Numeric) -> Numeric:
+        complete = complete_rows(missing_in_table(self.columns(numeric).table, self.column_names))
+        table = numeric.table if complete is None else numeric.table[np.flatnonzero(complete)]
+        if self.support is not None:  # a value that is missing elsewhere must not reach the sum
+            table = table[:].copy()
+            values = table if isinstance(table, np.ndarray) else table.data
+            values[np.isnan(values)] = 0
+        return numeric._replace(table=table, complete=complete)
 
     @property
     def _known_names(self) -> Names:
         return self.traced_names if self.given_names is None else self.given_names
+
+    @cached_property
+    def _owners(self) -> Indices:
+        """Each candidate's term in the coding."""
+        assert self.coding is not None
+        widths = np.array([term.width for term in self.coding.terms], dtype=np.intp)
+        return np.arange(len(widths)).repeat(widths)
+
+    @cached_property
+    def _used_terms(self) -> list[int]:
+        if self.support is None:
+            return list(range(len(self.own_terms)))
+        return list(dict.fromkeys(self._owners[self.support].tolist()))
+
+    def _variables_of(self, terms: Any) -> list[int]:
+        assert self.coding is not None
+        return sorted({j for t in set(terms) for j in self.coding.terms[t].variables})
 
     def _selected(self, values: list[Any]) -> list[Any]:
         return values if self.support is None else [values[j] for j in self.support]
@@ -116,17 +255,3 @@ class HasDesign(Protocol):
     """One of our estimators, met as a step of a pipeline."""
 
     def _fitted_design(self) -> Design: ...
-
-
-def read_training(
-    X: Any, y: Any, sample_weight: Any, intercept: bool, n_jobs: int | None = None
-) -> tuple[Rows, Design]:
-    """Check all that can be checked without a pass over X. All weights may be zero."""
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    table, epsilon, names, is_float32 = read_table(X)
-    targets, is_vector = read_targets(y, table.shape[0])
-    weights = read_weights(sample_weight, table.shape[0])
-    warn_if_reordered(X, y=y, sample_weight=sample_weight)
-    rows = Rows(table, targets, weights, intercept, epsilon, names, n_jobs)
-    return rows, Design(table.shape[1], names, is_float32, is_vector)

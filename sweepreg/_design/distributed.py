@@ -1,102 +1,87 @@
-"""Dask collections: each worker reduces its blocks to cross-products, which merge in a tree.
+"""Dask collections: each worker reduces its blocks to cross-products, which then merge.
 
 This module imports Dask, so it is itself imported only once a collection has been passed.
 """
 
 from __future__ import annotations
 
-import itertools
-import re
-from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import reduce
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
-from dask.base import compute
 from dask.delayed import delayed
 
-from sweepreg._design.design import Design, read_training
-from sweepreg._design.tables import is_dask, read_table
-from sweepreg._design.training import is_scalar, read_targets, zero_weights_error
-from sweepreg._numerics import Array, one_blas_thread
+from sweepreg._design.batches import Batch, NoRows, reduce_rows
+from sweepreg._design.coding import Coding
+from sweepreg._design.design import Design, Options
+from sweepreg._design.frames import Frame
+from sweepreg._design.missing import NothingCompleteError
+from sweepreg._design.outcomes import complete_frame, read_scored, require_target
+from sweepreg._design.partitions import blocks_of, is_dask_frame, map_reduce, map_rows
+from sweepreg._design.samples import Request, find_variables, numeric_rows
+from sweepreg._design.training import zero_weights_error
+from sweepreg._design.variables import Variables, columns_of
+from sweepreg._numerics import Array
 from sweepreg._reduce import CrossProducts, refuse_if_too_large
 from sweepreg._solve import reduce_batch
-from sweepreg._warning import warn
 
-_MERGED_AT_ONCE = 8
-# The tasks of the shuffles that deliver the rows of a partition in no fixed order.
-_SHUFFLE_TASK = re.compile("diskshuffle|p2pshuffle|hashjoinp2p")
-_PAIRING_ADVICE = (
-    "Rows are paired by position. Take X, y and the weights as columns of one Dask frame, and "
-    "if you persist or convert them, persist that whole frame first."
-)
+__all__ = ["map_rows", "no_rows", "r2_of", "reduce_collection"]
 
 
-class _Reduced(NamedTuple):
-    """The result of a task: the reduction of one block, or of several merged."""
-
-    products: CrossProducts | None
-    aligned: bool
-    """Whether y and the weights had as many rows as X in every block."""
-    label_gaps: Counter[str]
-    """For each input whose index differs from X's, its sum of label hashes less that of X."""
-
-
-def read_design(X: Any, y: Any) -> Design:
-    """Learn the names and dtypes of a collection's columns, without computing any."""
+def no_rows(X: Any) -> Any:
+    """Return an empty table with a collection's names and dtypes, without computing any."""
     if X.ndim != 2:
         raise ValueError(f"Expected X with two dimensions, but it has {X.ndim}. Reshape your data.")
-    if _is_frame(X):
-        no_rows: Any = pd.DataFrame(columns=X.columns).astype(X.dtypes)
-    elif np.isnan(X.shape[1]):
+    if is_dask_frame(X):
+        return pd.DataFrame(columns=X.columns).astype(X.dtypes)
+    if np.isnan(X.shape[1]):
         raise ValueError("The number of columns of X is unknown. Call X.compute_chunk_sizes().")
-    else:
-        no_rows = np.empty((0, X.shape[1]), X.dtype)
-    empty = read_table(no_rows, min_rows=0)
-    is_vector = (y.ndim if is_dask(y) else np.ndim(y)) == 1
-    return Design(X.shape[1], empty.names, empty.is_float32, is_vector)
+    return np.empty((0, X.shape[1]), X.dtype)
 
 
 def reduce_collection(
-    X: Any, y: Any, sample_weight: Any, intercept: bool, n_jobs: int | None
-) -> CrossProducts | None:
-    refuse_if_too_large(X.shape[1])
+    X: Any, y: Any, sample_weight: Any, request: Request, so_far: Design | None
+) -> Batch | NoRows:
+    pattern = so_far or _first_design(X, y, sample_weight, request.options)
+    pattern.frame(no_rows(X))
+    if pattern.coding is None:
+        require_target(y)
+        refuse_if_too_large(X.shape[1])
+    # The scheduler runs a task for each core already.
+    request = request._replace(n_jobs=request.n_jobs or 1)
 
-    def reduce_block(X: Any, y: Any, sample_weight: Any) -> CrossProducts | None:
-        # The scheduler runs a task for each core already.
-        rows, _ = read_training(X, y, sample_weight, intercept, n_jobs or 1)
-        return reduce_batch(rows)
+    def reduce_block(X: Any, y: Any, sample_weight: Any) -> Batch | NoRows:
+        return reduce_rows(X, y, sample_weight, request, pattern)
 
-    return _map_reduce(reduce_block, X, y, sample_weight)
-
-
-def map_rows(function: Callable[[Any], Array], X: Any, like: Array) -> Array:
-    """Apply a function to each block of rows, lazily. `like` is its result for no rows."""
-    apply = delayed(_unless_empty)
-    task = delayed(function, traverse=False)
-    blocks = [
-        da.from_delayed(apply(task, block, like), (length, *like.shape[1:]), meta=like)
-        for block, length in zip(*_blocks(X), strict=True)
-    ]
-    return cast(Array, da.concatenate(blocks))
+    batch: Batch | NoRows = map_reduce(reduce_block, X, y, sample_weight) or NoRows(
+        str(zero_weights_error())
+    )
+    if so_far is None and isinstance(batch, Batch) and batch.design.coding is not None:
+        batch.design.coding.check_factors()
+    return batch
 
 
-def r2_of(predict: Callable[[Any], Array], X: Any, y: Any, sample_weight: Any) -> float:
+def r2_of(
+    predict: Callable[[Any], Array], design: Design, X: Any, y: Any, sample_weight: Any
+) -> float:
     """Score as `r2_score` does, from the moments of y and of the residuals."""
 
     def reduce_block(X: Any, y: Any, sample_weight: Any) -> CrossProducts | None:
         predictions = predict(X).reshape(X.shape[0], -1)
-        rows, _ = read_training(predictions, y, sample_weight, intercept=True, n_jobs=1)
-        if rows.Y.shape != predictions.shape:
-            raise ValueError(f"y has {rows.Y.shape[1]} columns, not {predictions.shape[1]}.")
-        both = np.column_stack([np.subtract(rows.Y, predictions, dtype=np.float64), rows.Y])
-        rows, _ = read_training(predictions, both, rows.weights, intercept=True, n_jobs=1)
-        return reduce_batch(rows.select(np.arange(0)))
+        try:
+            scored = read_scored(design, X, y, sample_weight, predictions)
+        except NothingCompleteError:
+            return None
+        targets = scored.targets
+        if targets.shape[1] != predictions.shape[1]:
+            raise ValueError(f"y has {targets.shape[1]} columns, not {predictions.shape[1]}.")
+        predictions = predictions if scored.positions is None else predictions[scored.positions]
+        both = np.column_stack([np.subtract(targets, predictions, dtype=np.float64), targets])
+        return reduce_batch(numeric_rows(predictions, both, scored.weights).select(np.arange(0)))
 
-    products = _map_reduce(reduce_block, X, y, sample_weight)
+    products = map_reduce(reduce_block, X, y, sample_weight)
     if products is None:
         raise zero_weights_error()
     moments = products.moments
@@ -106,164 +91,63 @@ def r2_of(predict: Callable[[Any], Array], X: Any, y: Any, sample_weight: Any) -
     return float(1 - unexplained.mean())
 
 
-def _map_reduce(
-    work: Callable[..., CrossProducts | None], X: Any, y: Any, sample_weight: Any
-) -> CrossProducts | None:
-    """Pair each block of X with its rows of y and the weights, apply `work`, and merge."""
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    blocks, lengths = _blocks(X)
-    others = {"y": y, "sample_weight": sample_weight}
-    for name, other in others.items():
-        if not _is_scalar(other) and _shuffle_tasks(other) != _shuffle_tasks(X):
-            warn(
-                f"X and {name} do not come from the same run of a Dask shuffle (as in set_index "
-                f"or merge), so their rows may be in different orders. {_PAIRING_ADVICE}"
-            )
-
-    def run(paired: list[Sequence[Any]]) -> _Reduced:
-        task = delayed(work, traverse=False)
-        tasks = [
-            delayed(_reduce_paired)(task, number, block, **dict(zip(others, parts, strict=True)))
-            for number, (block, *parts) in enumerate(zip(blocks, *paired, strict=True))
-        ]
-        while len(tasks) > 1:
-            starts = range(0, len(tasks), _MERGED_AT_ONCE)
-            tasks = [delayed(_merge)(*tasks[i : i + _MERGED_AT_ONCE]) for i in starts]
-        # Dask's local threads fill the cores, and BLAS's would only compete with them.
-        with one_blas_thread():
-            result: _Reduced = compute(tasks[0])[0]
-        return result
-
-    result = None
-    # Counting rows costs a pass over the data, so first assume that the blocks line up.
-    if any(is_dask(data) and np.isnan(_blocks(data)[1]).any() for data in (X, y, sample_weight)):
-        paired = [_own_blocks(other, len(blocks)) for other in others.values()]
-        if all(len(parts) == len(blocks) for parts in paired):
-            result = run(paired)
-    if result is None or not result.aligned:
-        counts = _known_lengths(blocks, lengths)
-        result = run([_cut_like(other, counts, name) for name, other in others.items()])
-    if not result.aligned:
-        raise ValueError("The Dask blocks changed length between two passes. Persist the data.")
-    for name, gap in result.label_gaps.items():
-        if gap % 2**64 == 0:
-            raise ValueError(
-                f"X and {name} have the same index labels in a different order. {_PAIRING_ADVICE}"
-            )
-    return result.products
-
-
-def _shuffle_tasks(data: Any) -> set[Any]:
-    graph = data.__dask_graph__() if is_dask(data) else ()
-    names = {key[0] for key in graph if isinstance(key, tuple)}
-    return set(filter(_SHUFFLE_TASK.match, names))
-
-
-def _is_frame(collection: Any) -> bool:
-    return hasattr(collection, "divisions")
-
-
-def _blocks(collection: Any) -> tuple[list[Any], list[float]]:
-    """Return the blocks of whole rows, and their lengths: NaN where unknown."""
-    # Optimised apart, X and y would each recompute what they share, a shuffle included.
-    if _is_frame(collection):
-        parts = collection.to_delayed(optimize_graph=False)
-        return parts, [np.nan] * len(parts)
-    collection = da.asarray(collection)  # unwraps an xarray
-    if collection.ndim == 2 and collection.numblocks[1] > 1:
-        collection = collection.rechunk({1: -1})
-    return list(collection.to_delayed(optimize_graph=False).flat), list(collection.chunks[0])
-
-
-def _is_scalar(other: Any) -> bool:
-    return other is None or is_scalar(other)
-
-
-def _own_blocks(other: Any, count: int) -> Sequence[Any]:
-    if _is_scalar(other):
-        return [other] * count
-    return _blocks(other)[0] if is_dask(other) else []
-
-
-def _known_lengths(blocks: list[Any], lengths: list[float]) -> list[int]:
-    if np.isnan(lengths).any():
-        lengths = list(compute(*(delayed(_length)(block) for block in blocks)))
-    return [int(length) for length in lengths]
-
-
-def _cut_like(other: Any, counts: list[int], name: str) -> Sequence[Any]:
-    """Cut y or the weights at the rows where X is cut."""
-    if _is_scalar(other):
-        return [other] * len(counts)
-    spans = list(itertools.pairwise(np.cumsum([0, *counts]).tolist()))
-    if not is_dask(other):
-        values, is_vector = read_targets(other, sum(counts), name)
-        values = values[:, 0] if is_vector else values
-        rows = other.iloc if isinstance(other, pd.Series | pd.DataFrame) else values
-        return [rows[start:stop] for start, stop in spans]
-    blocks, lengths = _blocks(other)
-    own = _known_lengths(blocks, lengths)
-    if sum(own) != sum(counts):
-        raise ValueError(
-            "Found input variables with inconsistent numbers of samples: X has "
-            f"{sum(counts):,} rows and {name} has {sum(own):,}."
+def _first_design(X: Any, y: Any, sample_weight: Any, options: Options) -> Design:
+    """Settle what all the blocks must agree on: which columns are factors, and any knots."""
+    empty = no_rows(X)
+    design = Design(X.shape[1], Frame(empty).given_names, options=options)
+    may_be_numbers = options.formula is None and not options.categorical_features
+    if may_be_numbers and empty.shape[1] and not _may_hold_labels(empty):
+        return design
+    variables = find_variables(Frame(empty), options)
+    if _may_hold_labels(empty):
+        found = (
+            delayed(_variables_if_filled)(block, options).compute() for block in blocks_of(X)[0]
         )
-    if own == counts:
-        return blocks
-    edges = np.cumsum([0, *own])
-    parts = []
-    for start, stop in spans:
-        first = edges.searchsorted(start, "right") - 1
-        last = edges.searchsorted(stop)
-        part = slice(start - edges[first], stop - edges[first])
-        parts.append(delayed(_join)(part, *blocks[first:last]) if stop > start else np.empty(0))
-    return parts
+        variables = next(filter(None, found), variables)
+    if variables.learning:
+        variables = _trained(variables, X, y, sample_weight, options)
+    return Design(
+        X.shape[1], design.given_names, options=options, coding=Coding(variables, {}, {}, True)
+    )
 
 
-def _length(block: Any) -> int:
-    return int(block.shape[0])
+def _may_hold_labels(empty: Any) -> bool:
+    dtypes = empty.dtypes if isinstance(empty, pd.DataFrame) else [empty.dtype]
+    return any(dtype.kind in "OUT" for dtype in dtypes)
 
 
-def _join(part: slice, *blocks: Any) -> Any:
-    if isinstance(blocks[0], pd.Series | pd.DataFrame):
-        return pd.concat(blocks).iloc[part]
-    if len(blocks) == 1:
-        return blocks[0][part]
-    return np.ma.concatenate(blocks)[part]  # type: ignore[no-untyped-call]
+def _variables_if_filled(block: Any, options: Options) -> Variables | None:
+    """Text is told from numbers by its values, so every column must have some."""
+    frame = Frame(block)
+    variables = find_variables(frame, options)
+    masks = frame.missing(variables.columns()).values()
+    return variables if frame.n_rows and not any(mask.all() for mask in masks) else None
 
 
-def _reduce_paired(
-    work: Callable[..., CrossProducts | None], number: int, X: Any, **others: Any
-) -> _Reduced:
-    gaps: Counter[str] = Counter()
-    for name, other in others.items():
-        if not _is_scalar(other) and _length(other) != _length(X):
-            return _Reduced(None, False, gaps)
-        labelled = isinstance(X, pd.DataFrame) and isinstance(other, pd.Series | pd.DataFrame)
-        if labelled and not X.index.equals(other.index):
-            # A label may be in any block, so only the sum over all blocks can judge the order.
-            gaps[name] = _hash_sum(other.index) - _hash_sum(X.index)
-            others[name] = other.set_axis(X.index)
-    try:
-        return _Reduced(work(X, **others) if _length(X) else None, True, gaps)
-    except ValueError as error:
-        raise ValueError(f"In block {number} of the Dask collection: {error}") from None
+@dataclass(frozen=True)
+class _Gathered:
+    tables: list[pd.DataFrame]
+
+    def merge(self, other: _Gathered) -> _Gathered:
+        return _Gathered(self.tables + other.tables)
 
 
-def _hash_sum(index: pd.Index[Any]) -> int:
-    """Return a checksum of the labels, modulo 2**64, that ignores their order."""
-    return int(pd.util.hash_pandas_object(index).to_numpy().sum())
+def _trained(
+    variables: Variables, X: Any, y: Any, sample_weight: Any, options: Options
+) -> Variables:
+    """Quantiles need whole columns, so those that a transform learns from are gathered."""
+    names = columns_of(variables.learning)
 
+    def gather(X: Any, y: Any, sample_weight: Any) -> _Gathered | None:
+        try:
+            outcomes = complete_frame(Frame(X), variables, y, sample_weight, options)
+        except NothingCompleteError:
+            return None
+        assert outcomes.frame is not None
+        table = pd.DataFrame({name: outcomes.frame.values(name) for name in names})
+        return _Gathered([table if outcomes.counted is None else table[outcomes.counted]])
 
-def _merge(*parts: _Reduced) -> _Reduced:
-    gaps: Counter[str] = Counter()
-    for part in parts:
-        gaps.update(part.label_gaps)
-    products = [part.products for part in parts if part.products is not None]
-    merged = reduce(CrossProducts.merge, products) if products else None
-    return _Reduced(merged, all(part.aligned for part in parts), gaps)
-
-
-def _unless_empty(function: Callable[[Any], Array], block: Any, like: Array) -> Array:
-    return function(block).astype(like.dtype, copy=False) if _length(block) else like
+    gathered = map_reduce(gather, X, y, sample_weight)
+    if gathered is None or not any(map(len, gathered.tables)):
+        raise zero_weights_error()
+    return variables.trained(Frame(pd.concat(gathered.tables)), None)

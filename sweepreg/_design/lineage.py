@@ -35,8 +35,8 @@ def design_after(steps: Sequence[Any], design: Design) -> Design:
     if len(columns) != design.n_inputs:
         return design
     if len({column.name for column in columns} - {None}) == len(columns):
-        design = replace(design, traced_names=[str(column.name) for column in columns])
-    if design.labels is not None:
+        design = design.traced([str(column.name) for column in columns])
+    if design.knows_terms:
         return design
     pairs = zip(columns, design.input_names, strict=True)
     return replace(design, labels=[":".join(column.sources) or name for column, name in pairs])
@@ -115,8 +115,10 @@ def _sources(step: Any, columns: list[Column], names: list[str]) -> list[tuple[s
     to know every option that merges or drops some.
     """
     sources = [column.sources for column in columns]
-    if issubclass(type(step), HasDesign) and (labels := step._fitted_design().labels):
-        sources = [(str(label),) for label in labels]
+    if issubclass(type(step), HasDesign):
+        own = step._fitted_design()
+        if own.labels and own.coding is None:
+            sources = [(str(label),) for label in own.labels]
     anonymous = copy.copy(step)
     vars(anonymous).pop("feature_names_in_", None)
     if isinstance(step, OneHotEncoder):

@@ -7,51 +7,53 @@ from typing import Any, cast
 import numpy as np
 from sklearn import metrics
 
-from sweepreg._design.design import Design, read_training
-from sweepreg._design.tables import is_dask, refuse_dask
-from sweepreg._design.training import read_targets, read_weights
-from sweepreg._numerics import Array
-from sweepreg._reduce import CrossProducts
-from sweepreg._solve import reduce_batch
+from sweepreg._design.batches import Batch, NoRows, reduce_rows
+from sweepreg._design.design import Design
+from sweepreg._design.frames import Frame
+from sweepreg._design.outcomes import read_scored
+from sweepreg._design.samples import Request
+from sweepreg._design.tables import is_dask, read_table, refuse_dask
+from sweepreg._numerics import Array, Indices
+from sweepreg._reduce import feature_name
 
 
 def reduce_data(
-    X: Any, y: Any, sample_weight: Any, intercept: bool, n_jobs: int | None, so_far: Design | None
-) -> tuple[CrossProducts | None, Design]:
-    """Reduce a batch with the columns of `so_far`. None stands for no row of positive weight."""
-    if is_dask(X):
-        design = _distributed().read_design(X, y)
-        if so_far is not None:
-            so_far.check(design.n_inputs, design.given_names)
-        return _distributed().reduce_collection(X, y, sample_weight, intercept, n_jobs), design
-    rows, design = read_training(X, y, sample_weight, intercept, n_jobs)
-    if so_far is not None:
-        so_far.check(design.n_inputs, design.given_names)
-    return reduce_batch(rows), design
+    X: Any, y: Any, sample_weight: Any, request: Request, so_far: Design | None
+) -> Batch | NoRows:
+    """Reduce a batch, which has the columns of `so_far` unless it is the first."""
+    reduce = _distributed().reduce_collection if is_dask(X) else reduce_rows
+    batch: Batch | NoRows = reduce(X, y, sample_weight, request, so_far)
+    return batch
 
 
 def map_lazily(function: Callable[[Any], Array], X: Any, design: Design, like: Array) -> Array:
     """Apply a function to a collection's blocks. `like` is its empty result for float32 X."""
-    if not check_collection(X, design).is_float32 and like.dtype == np.float32:
+    empty = _distributed().no_rows(X)
+    design.frame(empty)
+    if like.dtype == np.float32 and not read_table(empty, min_rows=0).is_float32:
         like = like.astype(np.float64)
     return cast(Array, _distributed().map_rows(function, X, like))
 
 
-def check_collection(X: Any, design: Design) -> Design:
-    """Refuse a collection with other columns, and return its own design."""
-    own: Design = _distributed().read_design(X, None)
-    design.check(own.n_inputs, own.given_names)
-    return own
+def take_columns(X: Any, design: Design, positions: Indices) -> Any:
+    """Return some of the design's inputs, in the same kind of frame or collection."""
+    frame = design.frame(_distributed().no_rows(X) if is_dask(X) else X)
+    own = [frame.column_position(feature_name(design.given_names, j)) for j in positions]
+    if hasattr(X, "iloc"):
+        return X.iloc[:, own]
+    return X[:, own] if is_dask(X) else X.select([Frame(X).names[j] for j in own])
 
 
-def r2_score(predict: Callable[[Any], Array], X: Any, y: Any, sample_weight: Any) -> float:
+def r2_score(
+    predict: Callable[[Any], Array], design: Design, X: Any, y: Any, sample_weight: Any
+) -> float:
     if is_dask(X):
-        return float(_distributed().r2_of(predict, X, y, sample_weight))
+        return float(_distributed().r2_of(predict, design, X, y, sample_weight))
     refuse_dask(y=y, sample_weight=sample_weight)
     predictions = predict(X)
-    targets, _ = read_targets(y, len(predictions))
-    weights = read_weights(sample_weight, len(predictions))
-    return float(metrics.r2_score(targets, predictions, sample_weight=weights))
+    scored = read_scored(design, X, y, sample_weight, predictions)
+    predictions = predictions if scored.positions is None else predictions[scored.positions]
+    return float(metrics.r2_score(scored.targets, predictions, sample_weight=scored.weights))
 
 
 def _distributed() -> Any:

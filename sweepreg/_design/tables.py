@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sweepreg._numerics import EPSILON, Array, Indices
+from sweepreg._numerics import EPSILON, Array, Indices, Mask
 from sweepreg._reduce import Table, feature_name
 
 _NUMERIC = "fiub"
@@ -35,12 +35,32 @@ class Numeric(NamedTuple):
     table: Table
     epsilon: Array
     """The machine epsilon of each column's own dtype."""
-    names: Array | None
+    names: Any
     is_float32: bool
+    complete: Mask | None = None
+    """Which of the given rows these are, if incomplete ones have been left out."""
+    unseen: Mask | None = None
+    """Which rows have a level that training never saw, if any has."""
 
     def select(self, columns: Indices) -> Numeric:
         names = np.array([feature_name(self.names, j) for j in columns], dtype=object)
-        return Numeric(self.table[:, columns], self.epsilon[columns], names, self.is_float32)
+        table = self.table[:, columns]
+        return self._replace(table=table, epsilon=self.epsilon[columns], names=names)
+
+    def for_given_rows(self, values: Array, fill: object = np.nan) -> Array:
+        """Spread results over the rows that were given, with `fill` for the incomplete ones."""
+        if self.complete is None:
+            return values
+        spread = np.full((len(self.complete), *values.shape[1:]), fill, dtype=values.dtype)
+        spread[self.complete] = values
+        return spread
+
+
+class _HasLabelsError(Exception):
+    """Ends the reading of a table as numbers."""
+
+
+_Parser: TypeAlias = Callable[["pd.Series[Any]", str, object], Array]
 
 
 def is_dask(data: object) -> bool:
@@ -66,20 +86,57 @@ def as_frame(data: Any) -> nw.DataFrame[Any] | None:
     return nw.from_native(data) if nw.dependencies.is_polars_dataframe(data) else None
 
 
-def read_table(data: Any, role: str = "X", min_rows: int = 1, to_predict: bool = False) -> Numeric:
+def is_frame(data: Any) -> bool:
+    return isinstance(data, pd.DataFrame) or as_frame(data) is not None
+
+
+def refuse_lazy(data: object, role: str) -> None:
+    refuse_dask(**{role: data})
+    if hasattr(type(data), "collect"):
+        raise TypeError(f"{role} is a lazy frame. Call .collect() on it first.")
+
+
+def read_unless_labels(X: Any, min_rows: int = 1) -> Numeric | None:
+    """Return None if any column holds text or categories. Numbers pay nothing for the question."""
+
+    def parse(column: pd.Series[Any], role: str, name: object) -> Array:
+        if isinstance(column.dtype, pd.CategoricalDtype) or holds_text(column):
+            raise _HasLabelsError
+        return parse_numbers(column, role, name)
+
+    try:
+        return read_table(X, min_rows=min_rows, parse=parse)
+    except _HasLabelsError:
+        return None
+
+
+def holds_text(column: pd.Series[Any]) -> bool:
+    if column.dtype == object:
+        return any(isinstance(value, str) for value in column.to_numpy())
+    return pd.api.types.is_string_dtype(column.dtype) or str(column.dtype).startswith("dictionary")
+
+
+def read_table(
+    data: Any,
+    role: str = "X",
+    min_rows: int = 1,
+    to_predict: bool = False,
+    parse: _Parser | None = None,
+) -> Numeric:
     """Check the shape and the dtypes. NaN and infinity are found later, in the cross-products."""
+    parse = parse or parse_numbers
     if isinstance(data, np.ndarray):
-        numeric = _read_array(data, role)
+        numeric = _read_array(data, role, parse)
     elif isinstance(data, pd.DataFrame):
-        numeric = _read_pandas(data, role)
+        numeric = _read_pandas(data, role, parse)
     elif nw.dependencies.is_polars_dataframe(data):
-        numeric = _read_polars(data, role)
+        numeric = _read_polars(data, role, parse)
     else:
-        refuse_dask(**{role: data})
-        if hasattr(data, "collect"):
-            raise TypeError(f"{role} is a lazy frame. Call .collect() on it first.")
+        refuse_lazy(data, role)
         frame = as_frame(data)
-        numeric = _read_array(data, role) if frame is None else _read_frame(frame, role)
+        numeric = (
+            _read_array(data, role, parse) if frame is None else _read_frame(frame, role, parse)
+        )
     if isinstance(table := numeric.table, sparse.csr_array):
         # The product in `predict` sums duplicate entries itself, but only as a 64-bit dtype would.
         is_summed_later = to_predict and table.dtype.itemsize == 8
@@ -96,7 +153,7 @@ def read_table(data: Any, role: str = "X", min_rows: int = 1, to_predict: bool =
     return numeric
 
 
-def _feature_names(labels: Sequence[object]) -> Array | None:
+def feature_names(labels: Sequence[object]) -> Array | None:
     """Return the labels if they are names, which by scikit-learn's rule means all strings."""
     is_text = [isinstance(label, str) for label in labels]
     if not any(is_text):
@@ -113,7 +170,7 @@ def _feature_names(labels: Sequence[object]) -> Array | None:
     return np.array(labels, dtype=object)
 
 
-def _read_array(data: Any, role: str) -> Numeric:
+def _read_array(data: Any, role: str, parse: _Parser) -> Numeric:
     if isinstance(data, np.ma.MaskedArray):
         data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
     if not (type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in _NUMERIC):
@@ -129,24 +186,24 @@ def _read_array(data: Any, role: str) -> Numeric:
     if not isinstance(data, np.ndarray):
         data = sparse.csr_array(data)
     elif data.dtype.kind not in _NUMERIC:
-        columns = [_parse(pd.Series(c), role, feature_name(None, j)) for j, c in enumerate(data.T)]
+        columns = [parse(pd.Series(c), role, feature_name(None, j)) for j, c in enumerate(data.T)]
         data = np.array(columns).reshape(data.shape[::-1]).T
     epsilon = np.empty(data.shape[1])
-    epsilon.fill(_epsilon(data.dtype))  # np.full would add a twentieth to a one-row prediction
+    epsilon.fill(epsilon_of(data.dtype))  # np.full would add a twentieth to a one-row prediction
     return Numeric(data, epsilon, None, data.dtype == np.float32)
 
 
-def _read_pandas(frame: pd.DataFrame, role: str) -> Numeric:
+def _read_pandas(frame: pd.DataFrame, role: str, parse: _Parser) -> Numeric:
     """Read pandas directly: narwhals is too slow for one row, and knows no sparse dtypes."""
     labels = frame.columns.tolist()
     dtypes = frame.dtypes.tolist()
-    names = _feature_names(labels) if role == "X" else None
+    names = feature_names(labels) if role == "X" else None
     plain = {dtype: _numpy_dtype(dtype) for dtype in set(dtypes)}
     if any(dtype is None for dtype in plain.values()):
         frame = frame.copy(deep=False)
         for j, dtype in enumerate(dtypes):
             if plain[dtype] is None:
-                frame.isetitem(j, _parse(frame.iloc[:, j], role, labels[j]))
+                frame.isetitem(j, parse(frame.iloc[:, j], role, labels[j]))
     numpy_dtypes = [_FLOAT64 if plain[dtype] is None else plain[dtype] for dtype in dtypes]
 
     table: Table
@@ -155,7 +212,7 @@ def _read_pandas(frame: pd.DataFrame, role: str) -> Numeric:
         alike = frame if len(plain) == 1 else frame.astype(pd.SparseDtype(_FLOAT64, 0))
         table = sparse.csr_array(alike.sparse.to_coo())  # type: ignore[attr-defined]
     elif _is_large(frame.shape) and not _is_one_array(frame):
-        table = _Columns([_pandas_column(column) for _, column in frame.items()], frame.shape)
+        table = Columns([_pandas_column(column) for _, column in frame.items()], frame.shape)
     elif all(isinstance(dtype, np.dtype) for dtype in plain):
         table = frame.to_numpy(None if len(plain) == 1 else _FLOAT64)
     else:
@@ -163,34 +220,34 @@ def _read_pandas(frame: pd.DataFrame, role: str) -> Numeric:
     return _with_precision(table, numpy_dtypes, names)
 
 
-def _read_polars(frame: Any, role: str) -> Numeric:
+def _read_polars(frame: Any, role: str, parse: _Parser) -> Numeric:
     """Convert a small numeric frame in one call: narwhals would double the time of `predict`."""
     dtypes = [_POLARS_DTYPES.get(type(dtype).__name__) for dtype in frame.dtypes]
     if _is_large(frame.shape) or not dtypes or any(dtype is None for dtype in dtypes):
-        return _read_frame(nw.from_native(frame), role)
+        return _read_frame(nw.from_native(frame), role, parse)
     table = frame.to_numpy().astype(_FLOAT64, copy=False)
-    return _with_precision(table, dtypes, _feature_names(frame.columns) if role == "X" else None)
+    return _with_precision(table, dtypes, feature_names(frame.columns) if role == "X" else None)
 
 
-def _read_frame(frame: nw.DataFrame[Any], role: str) -> Numeric:
-    columns = [_frame_column(column, role) for column in frame.iter_columns()]
+def _read_frame(frame: nw.DataFrame[Any], role: str, parse: _Parser) -> Numeric:
+    columns = [_frame_column(column, role, parse) for column in frame.iter_columns()]
     dtypes = [(c[:0].to_numpy() if isinstance(c, nw.Series) else c).dtype for c in columns]
-    table = _Columns(columns, frame.shape)
-    names = _feature_names(frame.columns) if role == "X" else None
+    table = Columns(columns, frame.shape)
+    names = feature_names(frame.columns) if role == "X" else None
     return _with_precision(table if _is_large(frame.shape) else table[:], dtypes, names)
 
 
-class _Columns:
+class Columns:
     """A tall frame's columns, joined one block of rows at a time."""
 
     def __init__(self, columns: list[Any], shape: tuple[int, int]) -> None:
         self._columns = columns
         self.shape = shape
 
-    def __getitem__(self, rows: Any) -> Array | _Columns:
+    def __getitem__(self, rows: Any) -> Array | Columns:
         if isinstance(rows, tuple):
             chosen = [self._columns[j] for j in rows[1]]
-            return _Columns(chosen, (self.shape[0], len(chosen)))
+            return Columns(chosen, (self.shape[0], len(chosen)))
         count = len(range(self.shape[0])[rows] if isinstance(rows, slice) else rows)
         block = np.empty((self.shape[1], count))
         for out, column in zip(block, self._columns, strict=True):
@@ -206,7 +263,7 @@ class _Columns:
 
 
 def _with_precision(table: Table, dtypes: list[Any], names: Array | None) -> Numeric:
-    epsilons = {dtype: _epsilon(dtype) for dtype in set(dtypes)}
+    epsilons = {dtype: epsilon_of(dtype) for dtype in set(dtypes)}
     is_float32 = bool(dtypes) and np.result_type(*epsilons) == np.float32
     return Numeric(table, np.array([epsilons[dtype] for dtype in dtypes]), names, is_float32)
 
@@ -221,11 +278,13 @@ def _is_one_array(frame: pd.DataFrame) -> bool:
     return np.may_share_memory(head.to_numpy(), head.iloc[:, 0].to_numpy())
 
 
-def _frame_column(column: Any, role: str) -> Any:
+def _frame_column(column: Any, role: str, parse: _Parser) -> Any:
     """Return an array, or the column itself if it has several chunks, which NumPy would copy."""
     dtype = column.dtype
     if not (dtype.is_numeric() or dtype == nw.Boolean):
-        return _parse(pd.Series(column.to_list()), role, column.name)
+        if dtype in (nw.String, nw.Categorical, nw.Enum):
+            parse(pd.Series([], dtype="category"), role, column.name)  # may spare the conversion
+        return parse(pd.Series(column.to_list()), role, column.name)
     if dtype.base_type() in (nw.Decimal, nw.Int128, nw.UInt128):  # NumPy has none of these
         column = column.cast(nw.Float64)
     native = column.to_native()
@@ -252,11 +311,13 @@ def _numpy_dtype(dtype: Any) -> np.dtype[Any] | None:
 
 
 @cache
-def _epsilon(dtype: np.dtype[Any]) -> float:
+def epsilon_of(dtype: np.dtype[Any]) -> float:
     return max(float(np.finfo(dtype).eps), EPSILON) if dtype.kind == "f" else EPSILON
 
 
-def _parse(column: pd.Series[Any], role: str, name: object) -> Array:
+def parse_numbers(
+    column: pd.Series[Any], role: str, name: object, position: Callable[[int], int] = int
+) -> Array:
     """Convert numbers held as objects or text, and refuse anything else."""
     label = f"Column {name!r} of X" if role == "X" else f"Input {role}"
     values = column.to_numpy(object, na_value=np.nan)
@@ -265,6 +326,7 @@ def _parse(column: pd.Series[Any], role: str, name: object) -> Array:
         raise ValueError(
             f"{label} holds dates or times. Convert it to a number, such as the days since a "
             "start: (column - start) / pd.Timedelta(days=1)."
+            + (" If it is a factor, list it in categorical_features." if role == "X" else "")
         )
     if kind == "complex":
         raise ValueError(f"Complex data not supported. {label} holds complex numbers.")
@@ -279,13 +341,17 @@ def _parse(column: pd.Series[Any], role: str, name: object) -> Array:
                 raise TypeError(f"{label} holds {value!r}: {error}.") from None
             except ValueError:
                 raise ValueError(
-                    f"{label} holds text: {value!r} at row position {row}. Encode categories with "
-                    "OneHotEncoder, and turn dates into numbers. For numbers saved as text, see "
-                    "the decimal, thousands and na_values options of read_csv."
+                    f"{label} holds text: {value!r} at row position {position(row)}, where the "
+                    "model needs a number. For numbers saved as text, see the decimal, thousands "
+                    "and na_values options of read_csv."
                 ) from None
         raise
     return numbers
 
 
-def index_of(X: Any, y: Any = None) -> pd.Index[Any] | None:
-    return next((d.index for d in (X, y) if isinstance(d, pd.DataFrame | pd.Series)), None)
+def row_labels(X: Any, y: Any = None, positions: Indices | None = None) -> pd.Index[Any] | None:
+    """Return the labels of all rows, or of those at `positions`. None stands for 0, 1, 2, ..."""
+    index = next((d.index for d in (X, y) if isinstance(d, pd.DataFrame | pd.Series)), None)
+    if positions is None:
+        return index
+    return pd.Index(positions) if index is None else index[positions]

@@ -41,7 +41,7 @@ def is_scalar(value: object) -> bool:
     return isinstance(value, numbers.Real) or (isinstance(value, np.ndarray) and not value.ndim)
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
+def read_weights(sample_weight: Any, n_rows: int, allow_nan: bool = False) -> Array | None:
     if sample_weight is None:
         return None
     if is_scalar(sample_weight):
@@ -50,8 +50,9 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
     if not is_vector:
         raise ValueError(f"sample_weight must have one dimension, but has shape {column.shape}.")
     weights = column[:, 0]
-    if not (weights.min() >= 0 and weights.max() < np.inf):
-        row = int(np.argmin((weights >= 0) & np.isfinite(weights)))
+    known = np.where(np.isnan(weights), 0, weights) if allow_nan else weights
+    if not (known.min(initial=0) >= 0 and known.max(initial=0) < np.inf):
+        row = int(np.argmin((known >= 0) & np.isfinite(known)))
         fault = "Negative values" if weights[row] < 0 else "NaN and infinity"
         raise ValueError(
             f"{fault} are not allowed in sample_weight, which has {weights[row]} at row position "

@@ -83,6 +83,10 @@ def coef(model: FittedModel) -> Array:
     return _line(model).coef.astype(model.design.dtype)
 
 
+def coef_names(model: FittedModel) -> Array:
+    return np.array(model.design.candidate_names, dtype=object)
+
+
 def intercept(model: FittedModel) -> Any:
     return _line(model).intercept.astype(model.design.dtype)
 

@@ -2,20 +2,25 @@
 
 from typing import Any
 
-from sweepreg._design import r2_score
+from sweepreg._design import Design, r2_score
+from sweepreg._estimators.fitted import is_fitted
 from sweepreg._model import prediction
 from sweepreg._numerics import Mask
 from sweepreg._report import Summary
 from sweepreg._report import summary as summary_of
 
 
-def score(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-    """Return scikit-learn's R² of the predictions, on data in any form that `predict` takes."""
-    return r2_score(self.predict, X, y, sample_weight)
+def score(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    """Return scikit-learn's R² of the predictions, on data in any form that `predict` takes.
+
+    A formula with a left side needs no y. With ``on_missing="drop"``, incomplete rows are left out.
+    """
+    design = self._fitted_model().design if is_fitted(self) else Design(0, None)
+    return r2_score(self.predict, design, X, y, sample_weight)
 
 
 def is_estimable(self: Any, X: Any) -> Mask:
-    """Tell which rows obey every alias that held in training.
+    """Tell which rows have only known levels, and obey every alias that held in training.
 
     Only for those is the prediction the same whichever aliased column is dropped. After a
     search, only aliases among the selected features count. X is as for `predict`, and the

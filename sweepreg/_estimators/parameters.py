@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from sweepreg._design import check_choice
+from sweepreg._design import Options, Request, as_list, check_choice
 from sweepreg._model import Settings
 
 _CHOICES = {
@@ -34,6 +34,24 @@ def read_settings(estimator: BaseEstimator) -> Settings:
     if not (n_jobs is None or (isinstance(n_jobs, numbers.Integral) and n_jobs != 0)):
         raise ValueError(f"n_jobs must be None or a whole number other than 0, but is {n_jobs!r}.")
     return Settings(**given)
+
+
+def read_request(estimator: Any, for_search: bool = False) -> Request:
+    formula = estimator.formula
+    if not (formula is None or isinstance(formula, str)):
+        raise ValueError(f"formula must be None or text such as 'y ~ a * b', but is {formula!r}.")
+    check_choice("on_missing", estimator.on_missing, ("raise", "drop"))
+    declared = estimator.categorical_features
+    is_auto = isinstance(declared, str) and declared == "auto"
+    columns = () if is_auto else tuple(as_list(declared))
+    columns = tuple(each.item() if isinstance(each, np.generic) else each for each in columns)
+    return Request(
+        Options(formula, columns, estimator.on_missing),
+        bool(estimator.fit_intercept),
+        type(estimator).__name__,
+        getattr(estimator, "n_jobs", None),
+        for_search,
+    )
 
 
 def check_count(name: str, value: Any, low: int, high: float = np.inf) -> None:

@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from sweepreg._design import Design
 from sweepreg._estimators import fitted, methods
 from sweepreg._estimators.fitted import FittedAttribute
-from sweepreg._estimators.parameters import read_settings
+from sweepreg._estimators.parameters import read_request, read_settings
 from sweepreg._model import (
     Estimates,
     FittedModel,
@@ -23,7 +23,6 @@ from sweepreg._model import (
     saving,
 )
 from sweepreg._numerics import Array, Mask
-from sweepreg._reduce import feature_name
 
 
 def _by_target(pick: Callable[[Estimates], Array]) -> FittedAttribute[Any]:
@@ -44,8 +43,7 @@ def _aliased_mask(model: FittedModel) -> Mask:
 
 
 def _aliased_features(model: FittedModel) -> Array:
-    aliased = np.flatnonzero(_aliased_mask(model)).tolist()
-    return np.array([feature_name(model.design.given_names, j) for j in aliased], dtype=object)
+    return fitted.coef_names(model)[_aliased_mask(model)]
 
 
 def _df_resid(model: FittedModel) -> Any:
@@ -62,8 +60,18 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
 
     Parameters
     ----------
+    formula : str, default=None
+        The terms, as in R: ``"log(wage) ~ gender * education + bs(age, df=4)"``. With a left
+        side, no y is passed, and predictions are on its scale. Columns that it does not use are
+        ignored. By default, each column of X is a term.
+    categorical_features : "auto" or list of str or int, default="auto"
+        Columns of text, or of a category or enum dtype, are always factors. A list of names or
+        positions adds to those, and overrides the refusal of text that does not look like one.
+    on_missing : {"raise", "drop"}, default="raise"
+        ``"drop"`` leaves out rows with a missing value in y, the weights or a column that the
+        model uses. `predict` gives such rows NaN.
     fit_intercept : bool, default=True
-        Whether the model has an intercept.
+        Whether the model has an intercept. In a formula, ``- 1`` removes it too.
     tol : float, default=None
         A column is always aliased if its residual on the kept columns is within rounding. With
         None, a column whose residual is below 1e-10 of its centred norm, or that looks like the
@@ -90,8 +98,11 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
-        The coefficients: float32 for a float32 X, and otherwise float64.
+    coef_ : ndarray of shape (n_columns,) or (n_targets, n_columns)
+        The coefficients: float32 for a float32 X, and otherwise float64. On numbers with no
+        formula, the model's columns are those of X.
+    coef_names_ : ndarray of shape (n_columns,)
+        The names of the model's columns, such as ``city[Paris]`` and ``city[Paris]:size``.
     intercept_ : float or ndarray of shape (n_targets,)
         0 without `fit_intercept`.
     stderr_, tvalues_, pvalues_ : ndarray, shaped as `coef_`
@@ -100,7 +111,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         NaN without `fit_intercept`.
     aliased_features_ : ndarray of str
         The names of the aliased features: ``x0``, ``x1``, ... for unnamed input.
-    aliased_mask_ : ndarray of shape (n_features,)
+    aliased_mask_ : ndarray of shape (n_columns,)
         The same, as a boolean mask.
     rss_, sigma2_, r2_ : float or ndarray of shape (n_targets,)
         The weighted residual sum of squares, its ratio to `df_resid_`, and R². R² is centred
@@ -112,7 +123,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         n, as `weight_type` defines it.
     rank_ : int
         The rank of the centred X.
-    singular_ : ndarray of shape (min(n_samples, n_features),)
+    singular_ : ndarray of shape (min(n_samples, n_columns),)
         The singular values of the centred, weighted X, computed when read.
     n_features_in_ : int
         The number of columns of X.
@@ -141,6 +152,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
     __module__ = "sweepreg"  # the name that a saved model records, which must never move
 
     coef_ = FittedAttribute(fitted.coef)
+    coef_names_ = FittedAttribute(fitted.coef_names)
     intercept_ = FittedAttribute(fitted.intercept)
     stderr_ = _by_feature(lambda estimates: estimates.std_errors)
     tvalues_ = _by_feature(lambda estimates: estimates.tvalues)
@@ -166,6 +178,9 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
     def __init__(
         self,
         *,
+        formula: str | None = None,
+        categorical_features: Any = "auto",
+        on_missing: str = "raise",
         fit_intercept: bool = True,
         tol: float | None = None,
         on_alias: str = "auto",
@@ -174,6 +189,9 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         copy_X: bool = True,
         n_jobs: int | None = None,
     ) -> None:
+        self.formula = formula
+        self.categorical_features = categorical_features
+        self.on_missing = on_missing
         self.fit_intercept = fit_intercept
         self.tol = tol
         self.on_alias = on_alias
@@ -182,26 +200,25 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         self.copy_X = copy_X
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model and return the estimator, which stays as it was if the fit fails.
 
         Parameters
         ----------
-        X : array-like, sparse matrix or Dask collection of shape (n_samples, n_features)
+        X : table, array-like, sparse matrix or Dask collection of shape (n_samples, n_features)
             The features.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
+            The targets, unless the formula has a left side.
         sample_weight : float or array-like of shape (n_samples,), default=None
             Non-negative weights. A row of weight 0 counts nowhere.
         """
-        owner = type(self).__name__
-        model, _ = fit_model(X, y, sample_weight, read_settings(self), owner, self.n_jobs)
+        model, _ = fit_model(X, y, sample_weight, read_settings(self), read_request(self))
         _ = model.fit.estimates  # so that any failure comes before the estimator is changed
         model.raise_if_aliased()
         fitted.adopt(self, model)
         return self
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch of rows. The result is that of one `fit` on all rows so far.
 
         The arguments are those of :meth:`fit`. Nothing is solved until a result is read, so
@@ -210,8 +227,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         """
         so_far = self._fitted_model() if fitted.is_fitted(self) else None
         settings = read_settings(self)
-        owner = type(self).__name__
-        fitted.adopt(self, add_batch(so_far, X, y, sample_weight, settings, owner, self.n_jobs))
+        fitted.adopt(self, add_batch(so_far, X, y, sample_weight, settings, read_request(self)))
         return self
 
     def merge(self, *others: SweepOLSRegressor) -> Self:
@@ -233,7 +249,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         return merged
 
     def predict(self, X: Any) -> Array:
-        """Predict, with one `NotEstimableWarning` if some rows break an alias.
+        """Predict, with one `NotEstimableWarning` if rows break an alias or have a new level.
 
         Parameters
         ----------
@@ -259,5 +275,6 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags: Tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.on_missing == "drop"
         tags.target_tags.multi_output = True
         return tags

@@ -27,18 +27,18 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         At 0, the intercept alone may win.
     feature_groups, fixed_features, cv, scoring, max_nodes, verbose
         As for :class:`SweepFeatureSelector`. Each fold has a budget of its own.
-    fit_intercept, tol, weight_type
+    formula, categorical_features, on_missing, fit_intercept, tol, weight_type
         As for :class:`SweepOLSRegressor`.
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_features,)
-        The coefficients, with 0 for features that were not selected.
+    coef_, coef_names_ : ndarray of shape (n_columns,)
+        The coefficients, with 0 for columns that were not selected, and the columns' names.
     intercept_ : float
         0 without `fit_intercept`.
     n_features_ : int
         The number of terms selected.
-    support_, terms_, n_features_in_, feature_names_in_
+    selected_terms_, formula_, support_, terms_, n_features_in_, feature_names_in_
         As for :class:`SweepFeatureSelector`.
     path_ : dict of ndarray
         As the selector's, with a row for each size. ``score`` is the mean held-out score, and
@@ -56,6 +56,7 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
     __module__ = "sweepreg"
 
     coef_ = FittedAttribute(fitted.coef)
+    coef_names_ = FittedAttribute(fitted.coef_names)
     intercept_ = FittedAttribute(fitted.intercept)
     n_features_ = FittedAttribute(lambda model: len(model.design.terms))
 
@@ -64,6 +65,9 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         *,
         method: str = "forward",
         min_features_to_select: int = 0,
+        formula: str | None = None,
+        categorical_features: Any = "auto",
+        on_missing: str = "raise",
         feature_groups: FeatureGroups = None,
         fixed_features: Any = None,
         cv: Any = 5,
@@ -76,6 +80,9 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
     ) -> None:
         self.method = method
         self.min_features_to_select = min_features_to_select
+        self.formula = formula
+        self.categorical_features = categorical_features
+        self.on_missing = on_missing
         self.feature_groups = feature_groups
         self.fixed_features = fixed_features
         self.cv = cv
@@ -87,17 +94,17 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **params: Any
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, **params: Any
     ) -> Self:
         """Choose the size, and fit the model of that size.
 
         The arguments are those of :meth:`SweepFeatureSelector.fit`, but X cannot be in Dask.
         """
-        full, rows = self._fit_all_features(X, y, sample_weight, needs_folds=True)
-        folds = self._folds(X, full.fit, rows, params | {"groups": groups})
+        full, sample = self._fit_all_features(X, y, sample_weight, needs_folds=True)
+        folds = self._folds(X, full.fit, sample, params | {"groups": groups})
         with self._search(full) as search:
             outcome = search.cross_validate(folds)
-        self._adopt_selection(outcome, full, rows, folds.score_name)
+        self._adopt_selection(outcome, full, sample, folds.score_name)
         return self
 
     def predict(self, X: Any) -> Array:

@@ -1,6 +1,6 @@
 """What the selector and the cross-validated regressor share."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -12,12 +12,21 @@ from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, metadata_routing
 
-from sweepreg._design import ColumnFinder, Design, FeatureGroups, as_list, check_choice, is_dask
+from sweepreg._design import (
+    ColumnFinder,
+    Design,
+    FeatureGroups,
+    Sample,
+    as_list,
+    check_choice,
+    is_dask,
+)
 from sweepreg._estimators import fitted, methods
-from sweepreg._estimators.parameters import check_count, read_settings
+from sweepreg._estimators.fitted import FittedAttribute
+from sweepreg._estimators.parameters import check_count, read_request, read_settings
 from sweepreg._model import Fit, FittedModel, Selection, fit_model, saving
 from sweepreg._numerics import Array, Indices, Mask
-from sweepreg._reduce import CrossProducts, Rows
+from sweepreg._reduce import CrossProducts
 from sweepreg._report import plot_path
 from sweepreg._selection import METHODS, SCORINGS, Folds, Outcome, Search
 from sweepreg._warning import warn
@@ -35,6 +44,10 @@ class SearchEstimator(BaseEstimator):
     scoring: str | None
     max_nodes: int
     verbose: int
+    on_missing: str
+
+    selected_terms_ = FittedAttribute(lambda model: list(model.design.terms))
+    formula_ = FittedAttribute(lambda model: model.design.written(model.fit.layout.intercept))
 
     _fitted_model = fitted.fitted_model
     __sklearn_is_fitted__ = fitted.is_fitted
@@ -62,6 +75,7 @@ class SearchEstimator(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags: Tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.on_missing == "drop"
         tags.target_tags.required = True
         return tags
 
@@ -70,7 +84,7 @@ class SearchEstimator(BaseEstimator):
 
     def _fit_all_features(
         self, X: Any, y: Any, sample_weight: Any, needs_folds: bool
-    ) -> tuple[FittedModel, Rows | None]:
+    ) -> tuple[FittedModel, Sample | None]:
         check_choice("method", self.method, METHODS)
         check_choice("scoring", "r2" if self.scoring is None else self.scoring, SCORINGS)
         check_count("min_features_to_select", self.min_features_to_select, 0)
@@ -80,7 +94,10 @@ class SearchEstimator(BaseEstimator):
                 "Cross-validation is not supported on Dask collections. Use SweepFeatureSelector "
                 "with a criterion that needs no folds, such as 'bic'."
             )
-        full, rows = fit_model(X, y, sample_weight, read_settings(self), type(self).__name__)
+        settings = read_settings(self)
+        full, sample = fit_model(X, y, sample_weight, settings, read_request(self, for_search=True))
+        if not full.design.n_candidates:
+            raise ValueError("There is nothing to select: the model has no columns.")
         if (count := full.fit.layout.n_targets) > 1:
             raise ValueError(f"y should be a 1d array: selection is for one target, not {count}.")
         if full.fit.n <= 1:
@@ -89,25 +106,26 @@ class SearchEstimator(BaseEstimator):
             message = "A column-vector y was passed when a 1d array was expected."
             warn(message, DataConversionWarning)
         design = replace(full.design, is_vector=True).grouped(self.feature_groups)
-        return replace(full, design=design), rows
+        return replace(full, design=design), sample
 
-    def _folds(self, X: Any, fit: Fit, rows: Rows | None, metadata: dict[str, Any]) -> Folds:
-        assert rows is not None  # Dask collections have been refused by now
+    def _folds(self, X: Any, fit: Fit, sample: Sample | None, metadata: dict[str, Any]) -> Folds:
+        assert sample is not None  # Dask collections have been refused by now
+        rows = sample.rows
         metadata = {name: value for name, value in metadata.items() if value is not None}
         if get_config()["enable_metadata_routing"]:
             metadata = metadata_routing.process_routing(self, "fit", **metadata).splitter.split
         elif unknown := metadata.keys() - {"groups"}:
             raise ValueError(f"Passing {sorted(unknown)} needs enable_metadata_routing=True.")
-        features = X if hasattr(X, "shape") else rows.X
-        splits = check_cv(self.cv).split(features, rows.Y[:, 0], **metadata)
-        return Folds(rows, fit, splits, self.scoring or "r2")
+        splits = _splits(check_cv(self.cv), X, sample, metadata)
+        return Folds(rows, fit, splits, self.scoring or "r2", sample.held_out)
 
     @contextmanager
     def _search(self, full: FittedModel) -> Iterator[Search]:
         design = full.design
         terms = design.terms
-        labels = design.labels or design.input_names
-        find = ColumnFinder(design.given_names, design.n_inputs, "fixed_features")
+        labels = design.labels or design.own_terms
+        names = design.given_names if design.coding is None else design.own_terms
+        find = ColumnFinder(names, len(labels), "fixed_features")
         fixed = {
             item if item in terms else labels[find.position(item)]
             for item in ([] if self.fixed_features is None else as_list(self.fixed_features))
@@ -117,7 +135,10 @@ class SearchEstimator(BaseEstimator):
         columns = [members + full.fit.layout.features.start for members in terms.values()]
         is_fixed = np.array([term in fixed for term in terms])
         with self._progress() as advance:
-            yield Search(full.fit, columns, is_fixed, self.method, minimum, self.max_nodes, advance)
+            limits = (minimum, self.max_nodes)
+            yield Search(
+                full.fit, columns, is_fixed, self.method, *limits, advance, design.contains
+            )
 
     @contextmanager
     def _progress(self) -> Iterator[Callable[[int], Any]]:
@@ -131,7 +152,7 @@ class SearchEstimator(BaseEstimator):
             yield bar.update
 
     def _adopt_selection(
-        self, outcome: Outcome, full: FittedModel, rows: Rows | None, score_name: str
+        self, outcome: Outcome, full: FittedModel, sample: Sample | None, score_name: str
     ) -> None:
         """Fit the chosen terms, and make that the estimator's model."""
         if outcome.out_of_budget:
@@ -141,23 +162,39 @@ class SearchEstimator(BaseEstimator):
                 ConvergenceWarning,
             )
         terms = full.design.terms
-        term_of = np.empty(full.design.n_inputs, dtype=np.intp)
+        term_of = np.empty(full.design.n_candidates, dtype=np.intp)
         widths = [len(columns) for columns in terms.values()]
         term_of[np.concatenate(list(terms.values()))] = np.arange(len(terms)).repeat(widths)
         selected = outcome.chosen.selected[term_of]
         support = np.flatnonzero(selected)
-        if rows is None or isinstance(full.fit.stored, CrossProducts):
+        if sample is None or isinstance(full.fit.stored, CrossProducts):
             fit = Fit.of_products(full.fit.all_products().select(support), full.fit.settings)
         else:
-            fit = Fit.of_rows(rows.select(support), full.fit.settings)
-        selection = Selection(_path_table(outcome, list(terms), term_of), score_name)
+            fit = Fit.of_rows(sample.rows.select(support), full.fit.settings)
+        selection = Selection(_path_table(outcome, full.design, term_of), score_name)
         fitted.adopt(self, FittedModel(replace(full.design, support=support), fit, selection))
-        self.support_: Mask = selected
+        self.support_: Mask = full.design.inputs_behind(selected)
         self.terms_ = terms
         self.path_ = selection.path
 
 
-def _path_table(outcome: Outcome, labels: list[Hashable], term_of: Indices) -> dict[str, Array]:
+def _splits(splitter: Any, X: Any, sample: Sample, metadata: dict[str, Any]) -> Iterator[Any]:
+    """Split the rows as they were given, and then leave out the incomplete ones."""
+    rows = sample.rows
+    y = rows.Y[:, 0]
+    n_given = len(rows) + sample.design.n_dropped
+    features = X if hasattr(X, "shape") else np.empty((n_given, 0))
+    if (positions := rows.positions) is None:
+        yield from splitter.split(features, y, **metadata)
+        return
+    places = np.full(n_given, -1)
+    places[positions] = np.arange(len(rows))
+    for split in splitter.split(features, y[places], **metadata):
+        yield [kept[kept >= 0] for kept in (places[np.asarray(index)] for index in split)]
+
+
+def _path_table(outcome: Outcome, design: Design, term_of: Indices) -> dict[str, Array]:
+    labels = list(design.terms)
     selected = np.array([step.selected for step in outcome.path])
     changes = np.diff(selected.astype(np.int8), axis=0, prepend=selected[:1])
 
@@ -169,7 +206,7 @@ def _path_table(outcome: Outcome, labels: list[Hashable], term_of: Indices) -> d
         "n_features": selected.sum(axis=1),
         "entered": changed_terms(1),
         "left": changed_terms(-1),
-        "support": selected[:, term_of],
+        "support": design.inputs_behind(selected[:, term_of]),
         "rank": np.array([step.sums.rank[0] for step in outcome.path]),
         "rss": np.array([step.sums.rss[0] for step in outcome.path]),
         "score": outcome.scores,

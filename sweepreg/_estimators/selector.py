@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, TransformerTags
 
-from sweepreg._design import FeatureGroups, check_choice, check_collection, is_dask
+from sweepreg._design import FeatureGroups, check_choice, is_dask, is_frame, take_columns
 from sweepreg._estimators.parameters import check_count
 from sweepreg._estimators.searching import SearchEstimator
 from sweepreg._model import Fit
@@ -16,28 +16,31 @@ from sweepreg._selection import Criterion, Folds, Outcome, criteria, saturated_e
 from sweepreg._warning import warn
 
 
-class _LazyOnDask:
+class _KeepsFrames:
     """A base that bypasses the wrapper of `set_output`, which would compute a Dask collection."""
 
     def transform(self: Any, X: Any) -> Any:
-        """Keep the selected columns of X. A Dask collection stays lazy."""
+        """Keep the columns of X that the selected terms use.
+
+        A Dask collection stays lazy. With factors or a formula, a frame stays a frame, since an
+        array would lose its categories.
+        """
         design = self._fitted_design()
-        if not is_dask(X):
-            return SelectorMixin.transform(self, X)
-        check_collection(X, design)
-        kept = np.flatnonzero(self.support_)
-        return X[X.columns[kept].tolist()] if hasattr(X, "columns") else X[:, kept]
+        if is_dask(X) or (design.coding is not None and is_frame(X)):
+            return take_columns(X, design, np.flatnonzero(self.support_))
+        return SelectorMixin.transform(self, X)
 
     def fit_transform(self: Any, X: Any, y: Any = None, **params: Any) -> Any:
         """Call :meth:`fit` with these arguments, and then transform X."""
         return self.fit(X, y, **params).transform(X)
 
 
-class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
+class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
     """Select features for a linear model by sweeping, with no refit for any candidate.
 
-    A *term* is a column, or a group of columns that enter and leave together. Sizes count
-    terms, and a term's degrees of freedom are the rank that it adds.
+    A *term* is a column, or columns that enter and leave together, such as a factor's. An
+    interaction is never in without the terms that it contains. Sizes count terms, and a term's
+    degrees of freedom are the rank that it adds.
 
     Parameters
     ----------
@@ -53,7 +56,8 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
         The fewest terms that ``"auto"`` keeps, so that a pipeline never gets zero columns.
     feature_groups : mapping or callable, default=None
         A mapping from term to columns (names or positions), or a function from a column's name
-        to its term. Any other column is a term of its own.
+        to its term. Any other column is a term of its own. With factors or a formula, it groups
+        their terms.
     fixed_features : list, default=None
         Terms or columns that are always kept.
     alpha : (float, float), default=(0.05, 0.10)
@@ -64,20 +68,24 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
         The held-out score, for ``criterion="cv"``. None is R².
     max_nodes : int, default=20_000_000
         The most nodes that best subset visits. It then keeps the best model found, and warns.
-    fit_intercept, tol, weight_type
+    formula, categorical_features, on_missing, fit_intercept, tol, weight_type
         As for :class:`SweepOLSRegressor`.
     verbose : int, default=0
         Whether to show progress.
 
     Attributes
     ----------
+    selected_terms_ : list
+        The names of the selected terms.
+    formula_ : str
+        The same as a formula, for :class:`SweepOLSRegressor`.
     support_ : ndarray of shape (n_features,)
-        The mask of the selected columns.
+        The mask of the columns of X that they use.
     path_ : dict of ndarray
         A row for each step or, for best subset, each size seen: ``n_features``, ``entered``,
         ``left``, ``support``, ``rank``, ``rss``, ``score`` and, for best subset, ``proved``.
     terms_ : dict
-        The positions of each term's columns.
+        The positions of each term's columns, among those of the full model.
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -101,6 +109,9 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
         criterion: str = "bic",
         n_features_to_select: str | float = "auto",
         min_features_to_select: int = 1,
+        formula: str | None = None,
+        categorical_features: Any = "auto",
+        on_missing: str = "raise",
         feature_groups: FeatureGroups = None,
         fixed_features: Any = None,
         alpha: tuple[float, float] = (0.05, 0.10),
@@ -116,6 +127,9 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
         self.criterion = criterion
         self.n_features_to_select = n_features_to_select
         self.min_features_to_select = min_features_to_select
+        self.formula = formula
+        self.categorical_features = categorical_features
+        self.on_missing = on_missing
         self.feature_groups = feature_groups
         self.fixed_features = fixed_features
         self.alpha = alpha
@@ -128,7 +142,7 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **params: Any
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, **params: Any
     ) -> Self:
         """Select the features, and return the estimator.
 
@@ -136,8 +150,8 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
         ----------
         X : array-like, sparse matrix or Dask collection of shape (n_samples, n_features)
             The features. A Dask collection rules out ``criterion="cv"``.
-        y : array-like of shape (n_samples,)
-            The target.
+        y : array-like of shape (n_samples,), default=None
+            The target, unless the formula has a left side.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights, for the fits and for the held-out scores.
         groups : array-like of shape (n_samples,), default=None
@@ -152,13 +166,15 @@ class SweepFeatureSelector(_LazyOnDask, SelectorMixin, SearchEstimator):
                 "'bic' with method='best_subset', or a greedy method."
             )
         needs_folds = self.criterion == "cv"
-        full, rows = self._fit_all_features(X, y, sample_weight, needs_folds)
-        folds = self._folds(X, full.fit, rows, params | {"groups": groups}) if needs_folds else None
+        full, sample = self._fit_all_features(X, y, sample_weight, needs_folds)
+        folds = (
+            self._folds(X, full.fit, sample, params | {"groups": groups}) if needs_folds else None
+        )
         criterion = self._criterion(full.fit, folds)
         with self._search(full) as search:
             size = self._size(len(search.fixed), int(search.fixed.sum()))
             outcome = self._enforce_size(search.select(criterion, size, folds), size)
-        self._adopt_selection(outcome, full, rows, criterion.name)
+        self._adopt_selection(outcome, full, sample, criterion.name)
         return self
 
     def __sklearn_tags__(self) -> Tags:

@@ -134,7 +134,8 @@ class Fit:
         if self.recorded.predicting is not None:
             return self.recorded.predicting
         settings = self.settings
-        if settings.on_alias == "auto" and not (self._is_min_norm or settings.positive):
+        is_swept = settings.on_alias == "auto" and not (self._is_min_norm or settings.positive)
+        if is_swept and self.estimates.aliased.any():
             return minimum_norm_fit(self.solution)[0]
         return self.estimates.parameters
 

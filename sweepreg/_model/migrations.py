@@ -9,6 +9,11 @@ State = dict[str, Any]
 
 def from_format_1(attributes: State) -> State:
     """Format 1 kept its columns from left to right, and knew of its weights only their sums."""
+    attributes = attributes | {
+        "formula": None,
+        "categorical_features": "auto",
+        "on_missing": "raise",
+    }
     if "_fit" not in attributes:
         return attributes
     fit = dict(attributes.pop("_fit"))

@@ -6,11 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweepreg._design import Design, is_dask, read_training, reduce_data, zero_weights_error
+from sweepreg._design import (
+    Batch,
+    Design,
+    NoRows,
+    Options,
+    Request,
+    Sample,
+    is_dask,
+    read_again,
+    read_training,
+    reduce_data,
+    zero_weights_error,
+)
 from sweepreg._model.equations import equation
 from sweepreg._model.fit import Fit, Settings
 from sweepreg._numerics import Array
-from sweepreg._reduce import CrossProducts, Layout, Rows
+from sweepreg._reduce import Layout, Rows
 
 _MOST_EQUATIONS = 10
 
@@ -48,20 +60,25 @@ class FittedModel:
         )
 
     def rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
-        return self.design.rows(X, y, sample_weight, self.fit.solution.layout)
+        return read_again(self.design, X, y, sample_weight, self.fit.solution.layout)
+
+    def has_targets(self, y: Any) -> bool:
+        """Tell whether the targets are at hand: in y, or on the formula's left side."""
+        return y is not None or bool(self.design.responses)
 
 
 def fit_model(
-    X: Any, y: Any, sample_weight: Any, settings: Settings, owner: str, n_jobs: int | None = None
-) -> tuple[FittedModel, Rows | None]:
+    X: Any, y: Any, sample_weight: Any, settings: Settings, request: Request
+) -> tuple[FittedModel, Sample | None]:
     """Fit all the rows. Also returns them, if they are in memory."""
     if is_dask(X):
-        model = add_batch(None, X, y, sample_weight, settings, owner, n_jobs)
+        model = add_batch(None, X, y, sample_weight, settings, request)
         return replace(model, is_stream=False), None
-    rows, design = read_training(X, y, sample_weight, settings.fit_intercept, n_jobs)
-    if not rows.n_counted:
+    sample = read_training(X, y, sample_weight, request)
+    if not sample.rows.n_counted:
         raise zero_weights_error()
-    return FittedModel(_owned(design, owner), Fit.of_rows(rows, settings)), rows
+    fit = Fit.of_rows(sample.rows, _with_intercept(settings, sample.rows.layout))
+    return FittedModel(sample.design, fit), sample
 
 
 def add_batch(
@@ -70,58 +87,52 @@ def add_batch(
     y: Any,
     sample_weight: Any,
     settings: Settings,
-    owner: str,
-    n_jobs: int | None,
+    request: Request,
 ) -> FittedModel:
     """Return the model of these rows and of those that `model` has seen."""
-    so_far = None if model is None else model.design
-    batch, design = reduce_data(X, y, sample_weight, settings.fit_intercept, n_jobs, so_far)
-    if model is None:
-        if batch is None:
-            raise zero_weights_error()
-        return FittedModel(_owned(design, owner), Fit.of_products(batch, settings), is_stream=True)
-    if batch is None:
-        return model
-    _require_same_layout(model.fit.layout, batch.layout)
-    return _joined([model.design, design], [model.fit.all_products(), batch], settings)
+    if model is not None and (change := _difference(model.design.options, request.options)):
+        raise ValueError(f"The earlier rows and these have {change}. Call fit to start anew.")
+    batch = reduce_data(X, y, sample_weight, request, None if model is None else model.design)
+    if model is not None:
+        return _of_batch(_as_batch(model).merge(batch), settings)
+    if isinstance(batch, NoRows):
+        raise ValueError(batch.reason)
+    return _of_batch(batch, settings)
 
 
 def merge_models(model: FittedModel, others: list[FittedModel]) -> FittedModel:
     for other in others:
         _require_mergeable(model, other)
-    models = [model, *others]
-    parts = (each.fit.all_products() for each in models)
-    return _joined([each.design for each in models], parts, model.fit.settings)
+    return _of_batch(reduce(Batch.merge, map(_as_batch, [model, *others])), model.fit.settings)
 
 
-def _joined(designs: list[Design], parts: Any, settings: Settings) -> FittedModel:
-    design = designs[0]
-    if design.is_float32 and not all(each.is_float32 for each in designs):
-        design = replace(design, is_float32=False)
-    fit = Fit.of_products(reduce(CrossProducts.merge, parts), settings)
-    return FittedModel(design, fit, is_stream=True)
+def _as_batch(model: FittedModel) -> Batch:
+    return Batch(model.design, model.fit.all_products())
 
 
-def _owned(design: Design, owner: str) -> Design:
-    return design if design.owner == owner else replace(design, owner=owner)
+def _of_batch(batch: Batch, settings: Settings) -> FittedModel:
+    fit = Fit.of_products(batch.products, _with_intercept(settings, batch.products.layout))
+    return FittedModel(batch.design, fit, is_stream=True)
 
 
-def _require_same_layout(ours: Layout, theirs: Layout) -> None:
-    if ours.intercept != theirs.intercept:
-        raise ValueError(
-            "fit_intercept has changed since the earlier rows. Call fit to start anew."
-        )
-    if ours.n_targets != theirs.n_targets:
-        raise ValueError(
-            f"The model has {ours.n_targets} target(s), but the new rows have {theirs.n_targets}."
-        )
+def _with_intercept(settings: Settings, layout: Layout) -> Settings:
+    """A formula may have removed it."""
+    is_same = settings.fit_intercept == layout.intercept
+    return settings if is_same else settings._replace(fit_intercept=layout.intercept)
+
+
+def _difference(ours: Settings | Options, theirs: Settings | Options) -> str | None:
+    for name, own, other in zip(ours._fields, ours, theirs, strict=True):
+        if own != other:
+            return f"{name}={own!r} and {name}={other!r}"
+    return None
 
 
 def _require_mergeable(model: FittedModel, other: FittedModel) -> None:
-    settings = zip(Settings._fields, model.fit.settings, other.fit.settings, strict=True)
-    for name, ours, theirs in settings:
-        if ours != theirs:
-            raise ValueError(f"Cannot merge models with {name}={ours!r} and {name}={theirs!r}.")
+    if change := _difference(model.fit.settings, other.fit.settings):
+        raise ValueError(f"Cannot merge models with {change}.")
+    if model.design.options.formula is not None and other.design.options.formula is not None:
+        return  # their terms are compared, and columns that those do not use may differ
     first = model.design.input_names
     second = other.design.input_names
     if len(first) != len(second):
@@ -131,4 +142,3 @@ def _require_mergeable(model: FittedModel, other: FittedModel) -> None:
             f"Cannot merge models with other columns: feature {j} is {first[j]!r} in one and "
             f"{second[j]!r} in another."
         )
-    _require_same_layout(model.fit.layout, other.fit.layout)

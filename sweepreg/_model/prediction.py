@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,14 +13,14 @@ from sweepreg._design import Design, Numeric, is_dask, map_lazily
 from sweepreg._model.fit import Fit
 from sweepreg._model.model import FittedModel
 from sweepreg._numerics import Array, Mask, sum_over
-from sweepreg._reduce import Rows, Scratch, raise_if_not_finite, row_blocks
+from sweepreg._reduce import CodedTable, Rows, Scratch, raise_if_not_finite, row_blocks
 from sweepreg._warning import warn
 
 _BLOCK_CELLS = 2**19
 
 
 class NotEstimableWarning(UserWarning):
-    """Some rows break an alias that held in training, so the data do not fix their predictions.
+    """The training data do not fix some predictions: their rows break an alias or have a new level.
 
     Attributes
     ----------
@@ -33,7 +34,7 @@ class NotEstimableWarning(UserWarning):
 
 
 class Line(NamedTuple):
-    """Coefficients of all the inputs, in the shapes of `coef_` and `intercept_`."""
+    """Coefficients of all the candidate columns, in the shapes of `coef_` and `intercept_`."""
 
     coef: Array
     intercept: Any
@@ -44,7 +45,7 @@ class Line(NamedTuple):
         layout = model.fit.layout
         coef = parameters[:, layout.features]
         if design.support is not None:
-            coef = np.zeros((len(parameters), design.n_inputs))
+            coef = np.zeros((len(parameters), design.n_candidates))
             coef[:, design.support] = parameters[:, layout.features]
         which = 0 if design.is_vector else slice(None)
         return cls(coef[which], parameters[which, 0] if layout.intercept else np.float64(0.0))
@@ -60,18 +61,23 @@ def predict(model: FittedModel, X: Any, by_hand: Line | None = None) -> Array:
         like: Array = np.empty((0, *line.coef.shape[:-1]), design.dtype)
         return map_lazily(partial(predict, model, by_hand=by_hand), X, design, like)
 
-    inputs = design.inputs(X, to_predict=True)
+    # Coefficients that were set by hand may be those of columns that were not selected.
+    read = design if by_hand is None or design.support is None else replace(design, support=None)
+    inputs = read.candidates(X, to_predict=True)
     dtype = design.dtype if inputs.is_float32 else np.float64
     if fit.stored is None:
-        return linear_combination(inputs, by_hand or Line.of(model, fit.predicting), dtype)
+        line = by_hand or Line.of(model, fit.predicting)
+        return inputs.for_given_rows(linear_combination(inputs, line, dtype))
     predictions = linear_combination(inputs, line, dtype)
-    if fit.estimates.aliased.any() and (broken := ~estimable(fit, design.columns(inputs))).any():
-        message = "Some rows break an alias of the training data. See is_estimable(X)."
+    may_break = inputs.unseen is not None or fit.estimates.aliased.any()
+    if may_break and (broken := ~estimable(fit, design.columns(inputs))).any():
+        cause = "break an alias of" if inputs.unseen is None else "have a level that is not in"
+        message = f"Some rows {cause} the training data. See is_estimable(X)."
         warn(NotEstimableWarning(message, int(broken.sum())))
         if by_hand is None and fit.predicting is not fit.estimates.parameters:
             shortest = linear_combination(inputs, Line.of(model, fit.predicting), dtype)
             predictions[broken] = shortest[broken]
-    return predictions
+    return inputs.for_given_rows(predictions)
 
 
 def predict_by_hand(design: Design, X: Any, line: Line) -> Array:
@@ -79,21 +85,23 @@ def predict_by_hand(design: Design, X: Any, line: Line) -> Array:
     if is_dask(X):
         like = np.empty((0, *line.coef.shape[:-1]))
         return map_lazily(partial(predict_by_hand, design, line=line), X, design, like)
-    return linear_combination(design.inputs(X, to_predict=True), line, np.float64)
+    return linear_combination(design.candidates(X, to_predict=True), line, np.float64)
 
 
 def is_estimable(model: FittedModel, X: Any) -> Mask:
     if is_dask(X):
         return map_lazily(partial(is_estimable, model), X, model.design, np.empty(0, dtype=bool))
-    inputs = model.design.inputs(X, to_predict=True)
-    raise_if_not_finite(as_rows(inputs))
-    return estimable(model.fit, model.design.columns(inputs))
+    inputs = model.design.candidates(X, to_predict=True)
+    if model.design.coding is None:  # a coding checks each variable as it reads it
+        raise_if_not_finite(as_rows(inputs))
+    return inputs.for_given_rows(estimable(model.fit, model.design.columns(inputs)), False)
 
 
 def estimable(fit: Fit, columns: Numeric) -> Mask:
-    if not fit.estimates.aliased.any():
-        return np.ones(columns.table.shape[0], dtype=bool)
-    return fit.solution.aliases.obeyed_by(columns.table, columns.epsilon)
+    obeyed = np.ones(columns.table.shape[0], dtype=bool)
+    if fit.estimates.aliased.any():
+        obeyed = fit.solution.aliases.obeyed_by(columns.table, columns.epsilon)
+    return obeyed if columns.unseen is None else obeyed & ~columns.unseen
 
 
 def fitted_values(fit: Fit, columns: Numeric, parameters: Array) -> Array:
@@ -107,7 +115,8 @@ def linear_combination(inputs: Numeric, line: Line, dtype: type) -> Array:
     X: Any = inputs.table
     coefs = np.ascontiguousarray(line.coef.T, dtype=np.float64)
     # BLAS may skip a column whose coefficient is 0, and with it any NaN there.
-    unused = np.flatnonzero(~np.atleast_2d(line.coef).any(axis=0))
+    is_coded = isinstance(X, CodedTable)
+    unused = () if is_coded else np.flatnonzero(~np.atleast_2d(line.coef).any(axis=0))
     at_once = sparse.issparse(X) or (isinstance(X, np.ndarray) and X.dtype == np.float64)
     parts = {}
     scratch = Scratch()
@@ -122,6 +131,7 @@ def linear_combination(inputs: Numeric, line: Line, dtype: type) -> Array:
     n_rows, width = X.shape
     blocks = [slice(0, n_rows)]
     if not at_once:
+        width = X.nnz // max(n_rows, 1) if is_coded else width
         blocks = row_blocks(n_rows, width, _BLOCK_CELLS // max(width, 1))
     if not np.isfinite(sum_over(multiply, blocks, None)):
         raise_if_not_finite(as_rows(inputs))
@@ -131,4 +141,5 @@ def linear_combination(inputs: Numeric, line: Line, dtype: type) -> Array:
 def as_rows(inputs: Numeric, n_targets: int = 1, intercept: bool = True) -> Rows:
     """Return rows whose targets are all zero."""
     zeros = np.broadcast_to(0.0, (inputs.table.shape[0], n_targets))
-    return Rows(inputs.table, zeros, None, intercept, inputs.epsilon, inputs.names)
+    positions = None if inputs.complete is None else np.flatnonzero(inputs.complete)
+    return Rows(inputs.table, zeros, None, intercept, inputs.epsilon, inputs.names, None, positions)

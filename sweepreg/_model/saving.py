@@ -9,17 +9,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from sweepreg._design import Design
 from sweepreg._model.fit import Estimates, Fit, Recorded, Settings
 from sweepreg._model.migrations import State, from_format_1
 from sweepreg._model.model import FittedModel, Selection
+from sweepreg._model.saved_design import load_design, save_design
 from sweepreg._numerics import DoubleDouble
 from sweepreg._reduce import Basis, CrossProducts, Gram, Layout, Moments, WeightSummary
 from sweepreg._solve import Pivoting, WideProducts, restore
 
 FORMAT = 2
 
-_DESIGN_KEYS = ("n_inputs", "given_names", "is_float32", "is_vector", "labels", "support")
 _MOMENT_KEYS = ("shift", "sums", "squares", "epsilon", "total_weight")
 
 
@@ -29,7 +28,7 @@ def get_state(estimator: Any) -> State:
     if "_model" in state:
         model: FittedModel = state["_model"]
         state["_model"] = {
-            "design": {key: getattr(model.design, key) for key in _DESIGN_KEYS},
+            "design": save_design(model.design),
             "fit": _save_fit(model.fit, model.is_stream),
             "selection": model.selection and model.selection._asdict(),
             "is_stream": model.is_stream,
@@ -48,7 +47,7 @@ def set_state(estimator: Any, state: State) -> None:
         attributes = from_format_1(attributes)
     if model := attributes.get("_model"):
         attributes["_model"] = FittedModel(
-            Design(**model["design"], owner=type(estimator).__name__),
+            load_design(model["design"], type(estimator).__name__),
             _load_fit(model["fit"]),
             model["selection"] and Selection(**model["selection"]),
             model["is_stream"],

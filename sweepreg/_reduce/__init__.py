@@ -1,7 +1,8 @@
 """From rows to cross-products."""
 
 from sweepreg._reduce.basis import Basis
-from sweepreg._reduce.blocks import SparseBlock, block_type
+from sweepreg._reduce.blocks import DenseBlock, SparseBlock, block_type
+from sweepreg._reduce.codes import CodedTable
 from sweepreg._reduce.gram import Gram, diagonal, extended_gram, rounded
 from sweepreg._reduce.moments import Moments, WeightSummary
 from sweepreg._reduce.passes import (
@@ -22,4 +23,10 @@ from sweepreg._reduce.rows import (
     feature_name,
     row_blocks,
 )
-from sweepreg._reduce.survey import check_squares, counted_rows, raise_if_not_finite, survey
+from sweepreg._reduce.survey import (
+    check_squares,
+    counted_rows,
+    not_finite_error,
+    raise_if_not_finite,
+    survey,
+)

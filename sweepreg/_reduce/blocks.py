@@ -1,18 +1,21 @@
 """Shifted, weighted blocks of rows and their float64 inner products, dense or sparse."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from sweepreg._numerics import Array, row_squares
 from sweepreg._reduce.basis import Basis
+from sweepreg._reduce.codes import CodedTable
 from sweepreg._reduce.gram import Gram
 from sweepreg._reduce.rows import Rows, Scratch, row_blocks
 
 # With more non-zeros than this share, BLAS on dense blocks beats sparse products.
 _DENSE_SHARE = 0.07
+# Below this, the second pass that sparse sums need costs more than the dummies do.
+_FEWEST_CODED_CELLS = 2**17
 
 
 class DenseBlock:
@@ -45,27 +48,29 @@ class DenseBlock:
 
 
 class SparseBlock:
-    """The constant, the targets and the features with a shift are held apart, as dense."""
+    """The constant, the targets, plain numbers and features with a shift are held apart, as dense.
+
+    What the sparse part says of those columns, or of a code for no column, is never used.
+    """
 
     def __init__(self, rows: Rows, index: slice, shift: Array, scratch: Scratch) -> None:
         self._layout = layout = rows.layout
         X = rows.features(index)
-        shifted = np.flatnonzero(shift[layout.features])
-        self._apart = layout.columns_with(shifted)
-        apart = replace(rows, X=X[:, shifted] if len(shifted) else np.empty((X.shape[0], 0)))
-        self._dense = replace(apart, Y=rows.Y[index]).block(
-            slice(None), shift[self._apart], scratch
-        )
-        rows.weigh(self._dense, index)
-        values = X.data.astype(np.float64, copy=False)
-        roots = rows.root_weights(index)
-        if len(shifted):
-            values = values * (shift[layout.features] == 0)[X.indices]
-        if roots is not None:
-            values = values * np.repeat(roots, np.diff(X.indptr))
-        self._sparse = X
-        X.data = values
-        self._n_apart = len(shifted) + 1
+        is_apart = shift[layout.features] != 0
+        self._table = X if isinstance(X, CodedTable) else None
+        if self._table is not None:
+            is_apart[X.number_columns] = True
+        self._features_apart = np.flatnonzero(is_apart)
+        self._apart = layout.columns_with(self._features_apart)
+        self._n_apart = len(self._features_apart) + 1
+        held = X[:, self._features_apart] if is_apart.any() else np.empty((X.shape[0], 0))
+        apart = replace(rows, X=held, Y=rows.Y[index])
+        self._dense = rows.weigh(apart.block(slice(None), shift[self._apart], scratch), index)
+        self._sparse = X if self._table is None else X.strips()
+        values = self._sparse.data.astype(np.float64, copy=False)
+        if (roots := rows.root_weights(index)) is not None:
+            values = values * np.repeat(roots, np.diff(self._sparse.indptr))
+        self._sparse.data = values
 
     @staticmethod
     def cut(rows: Rows) -> list[slice]:
@@ -79,8 +84,20 @@ class SparseBlock:
     def gram(self) -> Gram[Array]:
         layout = self._layout
         n_apart = self._n_apart
-        products = np.zeros((layout.n_design, layout.width))
-        _add_pairs(products, self._sparse, layout.features.start)
+        X = self._sparse
+        first = layout.features.start
+        # The extra row is for the code that stands for no column.
+        products = np.zeros((layout.n_design + 1, layout.width))
+        cells = products.reshape(-1)[first * (layout.width + 1) :]
+        all_ones = bool((X.data == 1).all())
+        for columns, values in self._by_length(all_ones):
+            _add_pairs(cells, layout.width, columns, values)
+        products = products[:-1]
+        square = products[:, : layout.n_design]
+        square += square.T.copy()
+        features = first + np.arange(layout.n_features)
+        squares = np.bincount(X.indices, None if all_ones else X.data**2, X.shape[1])
+        products[features, features] += squares[: layout.n_features]
         products[:, self._apart] = across = self.inner(self._dense)
         products[self._apart[:n_apart], : layout.n_design] = across[:, :n_apart].T
         return Gram(products, row_squares(self._dense[:, n_apart:].T))
@@ -88,46 +105,55 @@ class SparseBlock:
     def residuals(self, basis: Basis) -> Array:
         n_apart = self._n_apart
         combinations = basis.combinations().T
-        residuals: Array = self._sparse @ np.ascontiguousarray(combinations[self._layout.features])
+        multiples = np.zeros((self._sparse.shape[1], combinations.shape[1]))
+        multiples[: self._layout.n_features] = combinations[self._layout.features]
+        multiples[self._features_apart] = 0.0
+        residuals: Array = self._sparse @ multiples
         residuals += self._dense[:, :n_apart] @ combinations[self._apart[:n_apart]]
         residuals[:, len(basis.changed) :] += self._dense[:, n_apart:]
         return residuals
 
     def inner(self, vectors: Array) -> Array:
-        products = np.empty((self._layout.n_design, vectors.shape[1]))
-        products[self._layout.features] = self._sparse.T @ vectors
+        layout = self._layout
+        products = np.empty((layout.n_design, vectors.shape[1]))
+        products[layout.features] = (self._sparse.T @ vectors)[: layout.n_features]
         products[self._apart[: self._n_apart]] = self._dense[:, : self._n_apart].T @ vectors
         return products
 
+    def _by_length(self, all_ones: bool) -> Iterator[tuple[Array, Array | None]]:
+        """Yield the columns and values of all rows with as many entries, as entries by rows."""
+        X = self._sparse
+        if self._table is not None:
+            codes = self._table.codes
+            yield codes.T, None if all_ones else X.data.reshape(codes.shape).T.copy()
+            return
+        lengths = np.diff(X.indptr)
+        for length in np.flatnonzero(np.bincount(lengths)[2:]) + 2:
+            entries = X.indptr[:-1][lengths == length] + np.arange(length)[:, None]
+            yield X.indices.take(entries), None if all_ones else X.data.take(entries)
 
-def _add_pairs(products: Array, X: Any, first: int) -> None:
-    """Add X'X to `products`, from row and column `first` on.
 
-    SciPy's sparse product visits each pair of a row's entries four times. This visits it
-    once, for all rows of one length at a time.
+def _add_pairs(cells: Array, width: int, columns: Array, values: Array | None) -> None:
+    """Add the product of each pair of a row's entries to one of its two cells in a flat matrix.
+
+    SciPy's sparse product visits each pair four times.
     """
-    width = products.shape[1]
-    cells = products.reshape(-1)[first * (width + 1) :]
-    lengths = np.diff(X.indptr)
-    all_ones = bool((X.data == 1).all())
-    for length in np.flatnonzero(np.bincount(lengths)[2:]) + 2:
-        entries = X.indptr[:-1][lengths == length] + np.arange(length)[:, None]
-        columns = X.indices.take(entries).astype(np.intp)
-        values = None if all_ones else X.data.take(entries)
-        starts = columns * width
-        for i in range(1, length):
-            terms = 1.0 if values is None else (values[:i] * values[i]).ravel()
-            np.add.at(cells, (starts[:i] + columns[i]).ravel(), terms)
-    square = products[:, : len(products)]
-    square += square.T.copy()
-    features = first + np.arange(X.shape[1])
-    products[features, features] += np.bincount(
-        X.indices, None if all_ones else X.data**2, X.shape[1]
-    )
+    columns = columns.astype(np.intp, order="C")
+    starts = columns * width
+    for i in range(1, len(columns)):
+        terms = 1.0 if values is None else (values[:i] * values[i]).ravel()
+        np.add.at(cells, (starts[:i] + columns[i]).ravel(), terms)
 
 
 def block_type(rows: Rows) -> type[DenseBlock | SparseBlock]:
     X = rows.X
+    if isinstance(X, CodedTable):
+        n_rows, width = X.shape
+        n_numbers = len(X.number_columns)
+        # Codes cost a step for each pair of strips, and dense blocks some for each dummy.
+        is_cheaper = X.codes.shape[1] ** 2 + n_numbers < 2 * (width - n_numbers)
+        is_large = n_rows * width > _FEWEST_CODED_CELLS
+        return SparseBlock if is_cheaper and is_large and X.blends is None else DenseBlock
     if isinstance(X, sparse.csr_array) and X.nnz < _DENSE_SHARE * X.shape[0] * X.shape[1]:
         return SparseBlock
     return DenseBlock

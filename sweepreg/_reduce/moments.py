@@ -19,8 +19,14 @@ class WeightSummary(NamedTuple):
     """The few largest, in falling order, each rounded up to a power of two."""
 
     def merge(self, other: WeightSummary, n_largest: int) -> WeightSummary:
-        largest = -np.sort(-np.concatenate([self.largest, other.largest]))[:n_largest]
+        both = np.concatenate([self._bounds(n_largest), other._bounds(n_largest)])
+        largest = -np.sort(-both)[:n_largest]
         return WeightSummary(self.n_rows + other.n_rows, self.log_sum + other.log_sum, largest)
+
+    def _bounds(self, count: int) -> Array:
+        """New levels call for more weights than were kept. The last one bounds those."""
+        lacking = min(count, self.n_rows) - len(self.largest)
+        return np.pad(self.largest, (0, lacking), mode="edge") if lacking > 0 else self.largest
 
 
 @dataclass(frozen=True)

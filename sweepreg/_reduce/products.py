@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sweepreg._numerics import Array, DoubleDouble, Indices, two_sum
+from sweepreg._numerics import Array, DoubleDouble, Indices, product_tiles, two_sum
+from sweepreg._numerics.tolerances import RESOLUTION
 from sweepreg._reduce.basis import Basis, subtract
 from sweepreg._reduce.gram import Gram, diagonal, rounded
 from sweepreg._reduce.moments import Moments, WeightSummary, coarsened
@@ -15,6 +16,11 @@ from sweepreg._reduce.rows import Layout
 
 LARGEST_SIDE = 15_000
 MOST_MATRICES = 12
+
+_FEWER_FEATURES = (
+    "Use fewer features (max_features, min_frequency, SelectKBest or TruncatedSVD), or an "
+    "iterative solver such as Ridge(solver='sparse_cg')."
+)
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,38 @@ class CrossProducts:
             moments=self.moments.take(columns),
         )
 
+    def with_combinations(self, multiples: Array) -> CrossProducts:
+        """Append features that are whole multiples of the design's columns, taken unshifted."""
+        layout = self.layout
+        moments = self.moments
+        gram = self.extended().gram
+        used = np.union1d(np.flatnonzero(multiples.any(axis=0)), layout.constant)
+        norms = moments.norms[used]
+        shifted = DoubleDouble(multiples[:, used])
+        offsets = shifted @ DoubleDouble(moments.shift[used, None])
+        constant = slice(None), used.searchsorted(layout.constant)
+        shifted[constant] += offsets[:, 0]
+        across = _product(gram.products[used].T, shifted.T, norms)
+        among = _product(across[used].T, shifted.T, norms)
+        # An empty cell must come out as zeros, and not as a column of rounding.
+        occurs = among.hi.diagonal() > (RESOLUTION * (np.abs(shifted.hi) @ norms)) ** 2
+
+        wider = Layout(layout.n_features + len(multiples), layout.n_targets, layout.intercept)
+        old = wider.columns_with(np.arange(layout.n_features))
+        new = layout.n_parameters + np.arange(len(multiples))
+        products = DoubleDouble(np.zeros((wider.n_design, wider.width)))
+        products[np.ix_(old[: layout.n_design], old)] = gram.products
+        products[np.ix_(new[occurs], old)] = across.T[occurs]
+        products[np.ix_(old[: layout.n_design], new[occurs])] = across[: layout.n_design, occurs]
+        products[np.ix_(new[occurs], new[occurs])] = among[np.ix_(occurs, occurs)]
+        shift = np.zeros(wider.width)
+        shift[old] = moments.shift
+        epsilon = np.zeros(wider.width)
+        epsilon[old] = moments.epsilon
+        epsilon[new] = (moments.epsilon[used] * (multiples[:, used] != 0)).max(axis=1)
+        gram = Gram(products, gram.target_squares)
+        return CrossProducts.from_gram(wider, gram, shift, epsilon, moments.weights)
+
     def merge(self, other: CrossProducts) -> CrossProducts:
         """Return the cross-products of both sets of rows."""
         ours = self.moments
@@ -108,6 +146,13 @@ class CrossProducts:
         epsilon = np.maximum(ours.epsilon, theirs.epsilon)
         weights = ours.weights.merge(theirs.weights, self.layout.width)
         return CrossProducts.from_gram(self.layout, gram, shift, epsilon, weights)
+
+
+def _product(left: DoubleDouble, right: DoubleDouble, norms: Array) -> DoubleDouble:
+    product = DoubleDouble(np.empty((len(left.hi), right.hi.shape[1])))
+    for rows, columns, tile in product_tiles(left, right, norms):
+        product[rows, columns] = tile
+    return product
 
 
 def _common_shift(first: Moments, second: Moments, layout: Layout) -> Array:
@@ -126,13 +171,12 @@ def _common_shift(first: Moments, second: Moments, layout: Layout) -> Array:
     return coarsened(np.where(drifted, means, heavy.shift), spreads)
 
 
-def refuse_if_too_large(side: int, n_cells: int = 0) -> None:
+def refuse_if_too_large(side: int, n_cells: int = 0, advice: str = _FEWER_FEATURES) -> None:
     """Stop before allocating a matrix that few machines hold."""
     cells = max(side * side, n_cells)
     if cells > LARGEST_SIDE**2:
         raise ValueError(
             f"This needs up to {MOST_MATRICES} dense matrices of {side:,} by {cells // side:,} "
             f"({MOST_MATRICES * cells * 8 / 1e9:,.0f} GB), past the limit of {LARGEST_SIDE:,} by "
-            f"{LARGEST_SIDE:,}. Use fewer features (max_features, min_frequency, SelectKBest "
-            "or TruncatedSVD), or an iterative solver such as Ridge(solver='sparse_cg')."
+            f"{LARGEST_SIDE:,}. {advice}"
         )

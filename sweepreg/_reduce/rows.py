@@ -52,9 +52,9 @@ class Layout:
         return np.append(np.arange(self.n_parameters), self.n_design)
 
     def columns_with(self, features: Indices) -> Indices:
-        """List the columns of a problem that has only these features."""
-        design = np.sort(np.append(features + self.features.start, self.constant))
-        return np.concatenate([design, np.arange(self.n_design, self.width)])
+        """List the columns of a problem that has only these features, in this order."""
+        design = ([0], features + 1) if self.intercept else (features, [self.constant])
+        return np.concatenate([*design, np.arange(self.n_design, self.width)])
 
 
 _layout = cache(Layout)
@@ -92,6 +92,8 @@ class Rows:
     """The machine epsilon of each feature's own dtype."""
     names: Names = None
     n_jobs: int | None = None
+    positions: Indices | None = None
+    """Where the rows stood in the user's data, if incomplete ones have been left out."""
 
     def __len__(self) -> int:
         return len(self.Y)
@@ -115,7 +117,7 @@ class Rows:
 
     def take(self, index: slice | Indices) -> Rows:
         weights = None if self.weights is None else self.weights[index]
-        return replace(self, X=self.X[index], Y=self.Y[index], weights=weights)
+        return replace(self, X=self.X[index], Y=self.Y[index], weights=weights, positions=None)
 
     def select(self, features: Indices) -> Rows:
         """Keep only these features."""

@@ -142,15 +142,19 @@ def raise_if_not_finite(rows: Rows) -> None:
         bad = np.argwhere(~np.isfinite(block))
         if len(bad):
             row, column = bad[0]
-            missing = np.isnan(block[row, column])
-            found = "NaN (a missing value)" if missing else "infinity"
-            remedy = "Drop such rows"
-            if column < rows.layout.n_design:
-                remedy += ", or fill them with SimpleImputer" if missing else ", or clip them"
-            raise ValueError(
-                f"{_label(rows, column)} contains {found}, first at row position "
-                f"{index.start + row}. {remedy}."
-            )
+            position = index.start + row
+            position = position if rows.positions is None else rows.positions[position]
+            raise not_finite_error(_label(rows, column), block[row, column], position)
+
+
+def not_finite_error(label: str, value: float, row: int) -> ValueError:
+    found = "NaN (a missing value)" if np.isnan(value) else "infinity"
+    remedy = "Drop such rows with on_missing='drop'" if np.isnan(value) else "Drop such rows"
+    if label.endswith("of X"):
+        remedy += (
+            ", or fill them with fillna or SimpleImputer" if np.isnan(value) else ", or clip them"
+        )
+    return ValueError(f"{label} contains {found}, first at row position {row}. {remedy}.")
 
 
 def _label(rows: Rows, column: int) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from sweepreg._design import as_list, check_choice, index_of
+from sweepreg._design import as_list, check_choice, row_labels
 from sweepreg._inference import (
     influence_measures,
     not_training_rows,
@@ -81,7 +81,7 @@ class DiagnosticsDisplay:
         cls,
         model: Any,
         X: Any,
-        y: Any,
+        y: Any = None,
         *,
         sample_weight: Any = None,
         kind: str | Sequence[str] = "all",
@@ -120,10 +120,11 @@ class DiagnosticsDisplay:
             if kind == "all" and not statistics.are_training_rows:
                 warn("These are not the training rows, so there is no plot of leverage.")
         counted = statistics.precisions > 0
-        index = index_of(X, y)
+        index = row_labels(X, y, rows.positions)
         plotted = measures.keys() & {"standardized", "leverage", "cooks_distance"}
         residuals = statistics.residuals[:, k]
         name = y.columns[k] if isinstance(y, pd.DataFrame) else getattr(y, "name", None)
+        name = responses[k] if (responses := model.design.responses) else name
         display = cls(
             fitted=(rows.Y[:, k] - residuals)[counted],
             residuals=residuals[counted],

@@ -4,13 +4,13 @@ from typing import Any
 
 import pandas as pd
 
-from sweepreg._design import index_of
+from sweepreg._design import row_labels
 from sweepreg._inference import influence_measures, not_training_rows, row_statistics
 from sweepreg._model import model_of
 
 
 def influence(
-    model: Any, X: Any, y: Any, *, sample_weight: Any = None
+    model: Any, X: Any, y: Any = None, *, sample_weight: Any = None
 ) -> pd.DataFrame | list[pd.DataFrame]:
     """Measure what each training row does to the fit, without refitting.
 
@@ -28,7 +28,7 @@ def influence(
         cooks_distance, dffits, loo_residual``. The residual is unweighted; ``standardized`` and
         ``studentized`` are R's ``rstandard`` and ``rstudent``. Measures are NaN where they are
         0/0, as for a row of leverage 1. Under frequency weights they describe one of a row's
-        repeats. Several targets give a list.
+        repeats. Rows that were dropped as incomplete are left out. Several targets give a list.
 
     Examples
     --------
@@ -47,7 +47,7 @@ def influence(
         pd.DataFrame(
             {"fitted": rows.Y[:, k] - residuals, "residual": residuals}
             | influence_measures(fitted.fit, statistics, k),
-            index=index_of(X, y),
+            index=row_labels(X, y, rows.positions),
         )
         for k, residuals in enumerate(statistics.residuals.T)
     ]

@@ -24,6 +24,13 @@ def on_model(model: FittedModel) -> Iterator[str]:
             "The features were selected using y. The p-values and intervals take no account "
             "of the selection, and so overstate the evidence."
         )
+    if design.n_dropped:
+        yield f"{design.n_dropped:,} row(s) with missing values were left out."
+    if (coding := design.coding) is not None:
+        for j, levels in coding.levels.items():
+            if len(levels) == 1:
+                name = coding.variables.names[j]
+                yield f"{name} is {levels.names[0]!r} in every row, and so has no column."
     if design.target_steps:
         yield "All figures are on the scale of the transformed target."
     if model.fit.solution.reordered:

@@ -15,7 +15,11 @@ def plot_path(model: FittedModel, ax: Any) -> Any:
     assert model.selection is not None
     assert model.design.support is not None
     path = model.selection.path
-    support = mask_of(model.design.support, model.design.n_inputs)
+    design = model.design
+    support = design.inputs_behind(mask_of(model.design.support, design.n_candidates))
+    # Models that differ only in their interactions use the same inputs.
+    matches = np.flatnonzero((path["support"] == support).all(axis=1))[::-1]
+    gaps = np.abs(path["rss"][matches] - model.fit.estimates.rss[0])
     scores = path["score"]
     count = len(scores)
     if ax is None:
@@ -26,7 +30,7 @@ def plot_path(model: FittedModel, ax: Any) -> Any:
     if "score_std" in path:
         std = path["score_std"]
         ax.fill_between(steps, scores - std, scores + std, alpha=0.15, label="± 1 sd of folds")
-    for chosen in np.flatnonzero((path["support"] == support).all(axis=1))[-1:]:
+    for chosen in matches[np.argsort(gaps, kind="stable")[:1]]:
         ax.axvline(chosen, color="C3", linestyle="--", linewidth=1, label="selected")
         ax.legend()
     labelled = steps[:: -(-count // _MOST_LABELS)]

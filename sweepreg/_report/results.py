@@ -5,14 +5,21 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from sweepreg._design import ColumnFinder, check_choice, index_of, read_weights
-from sweepreg._inference import Covariance, Dependence, blocks_of, collinearity, hypotheses
+from sweepreg._design import ColumnFinder, Numeric, check_choice, read_weights, row_labels
+from sweepreg._inference import (
+    Covariance,
+    Dependence,
+    collinearity,
+    fitted_with_variances,
+    hypotheses,
+)
 from sweepreg._model import Fit, FittedModel, as_rows, equation, estimable, fitted_values, two_sided
 from sweepreg._numerics import Array, Indices, ratio
 from sweepreg._reduce import refuse_if_too_large
@@ -215,16 +222,13 @@ class Summary:
         check_choice("interval", interval, ("prediction", "confidence"))
         fit = self._fit
         design = self._model.design
-        features = design.columns(design.inputs(X))
+        features = design.columns(design.candidates(X))
         rows = as_rows(features, fit.layout.n_targets, fit.layout.intercept)
-        noise = self._error_variance(sample_weight, len(rows)) if interval == "prediction" else 0.0
+        noise = self._error_variance(sample_weight, features) if interval == "prediction" else 0.0
         predictions = fitted_values(fit, features, fit.estimates.parameters)[:, self._target]
-        variances = np.empty(len(rows))
-        for index in blocks_of(len(rows), fit):
-            coordinates, residuals = fit.solution.locate(rows, index)
-            variances[index] = self._covariance.variances(coordinates)
-            if not fit.departs_from_sweep:
-                predictions[index] = -residuals[:, self._target]
+        swept, variances = fitted_with_variances(fit, rows, self._target, self._covariance)
+        if not fit.departs_from_sweep:
+            predictions = swept
         obeyed = estimable(fit, features)
         if not obeyed.all():
             fallback = fitted_values(fit, features, fit.predicting)
@@ -236,9 +240,10 @@ class Summary:
             "std_error": np.sqrt(variances),
             "low": predictions - margins,
             "high": predictions + margins,
-            "estimable": obeyed,
         }
-        return pd.DataFrame(columns, index=index_of(X))
+        columns = {name: features.for_given_rows(values) for name, values in columns.items()}
+        columns["estimable"] = features.for_given_rows(obeyed, False)
+        return pd.DataFrame(columns, index=row_labels(X))
 
     def __repr__(self) -> str:
         return rendering.as_text(self._page())
@@ -280,8 +285,14 @@ class Summary:
 
     @cached_property
     def _aliases(self) -> list[Dependence]:
-        terms = None if self._model.design.labels is None else list(self._terms.values())
-        return collinearity.alias_equations(self._fit.solution, terms)
+        design = self._model.design
+        if not design.knows_terms:
+            return collinearity.alias_equations(self._fit.solution, None)
+        terms = list(self._terms.values())
+        margins = None
+        if design.contains is not None:
+            margins = [np.concatenate([[], *compress(terms, row)]) for row in design.contains]
+        return collinearity.alias_equations(self._fit.solution, terms, margins)
 
     @cached_property
     def _statistics(self) -> dict[str, float]:
@@ -315,7 +326,7 @@ class Summary:
             "condition_number": collinearity.condition_number(fit.solution),
         }
 
-    def _error_variance(self, sample_weight: Any, count: int) -> Array | float:
+    def _error_variance(self, sample_weight: Any, rows: Numeric) -> Array | float:
         """Return the variance of new observations about their mean."""
         products = self._fit.solution.products
         if self.cov_type != "classical":
@@ -325,8 +336,9 @@ class Summary:
             )
         if self._fit.settings.weight_type == "frequency":
             return self._covariance.sigma2
-        if (weights := read_weights(sample_weight, count)) is not None:
-            return ratio(self._covariance.sigma2, weights)
+        complete = np.ones(rows.table.shape[0], bool) if rows.complete is None else rows.complete
+        if (weights := read_weights(sample_weight, len(complete))) is not None:
+            return ratio(self._covariance.sigma2, weights[complete])
         if products.moments.weights.log_sum or products.moments.total_weight != products.n_rows:
             raise ValueError(
                 "After a fit with precision weights, a prediction interval needs the new rows' "

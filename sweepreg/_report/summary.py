@@ -74,13 +74,13 @@ def summary(
         raise ValueError(f"level must be between 0 and 1, such as 0.95, but is {level!r}.")
     fitted = model_of(model)
     fit = fitted.fit
-    design = fitted.design.grouped(feature_groups, fitted.design.input_names)
+    design = fitted.design.grouped(feature_groups, fitted.design.own_terms)
     fitted = replace(fitted, design=design)
     notes = list(on_model(fitted))
 
+    has_rows = X is not None and fitted.has_targets(y)
     if cov == "classical":
         covariances = covariance.classical(fit)
-        has_rows = X is not None and y is not None
         if has_rows and not row_statistics(fit, fitted.rows(X, y, sample_weight)).are_training_rows:
             notes.append(
                 "X, y and sample_weight are not the data that the model was fitted on. The summary "
@@ -89,7 +89,7 @@ def summary(
             warn(notes[-1])
     else:
         fit.require_least_squares("A robust covariance")
-        if X is None or y is None:
+        if not has_rows:
             raise ValueError(
                 f"cov={cov!r} needs the training rows, which a model does not keep: pass X and y."
             )

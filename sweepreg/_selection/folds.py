@@ -7,7 +7,7 @@ fails, such as one without a rare level, is solved from its own rows.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -36,8 +36,15 @@ class _Problem(NamedTuple):
 
 class Folds:
     def __init__(
-        self, rows: Rows, fit: Fit, splits: Iterable[tuple[Array, Array]], scoring: str
+        self,
+        rows: Rows,
+        fit: Fit,
+        splits: Iterable[tuple[Array, Array]],
+        scoring: str,
+        held_out: Callable[[Indices, Indices], Rows] | None = None,
     ) -> None:
+        """`held_out` codes test rows as a fit to the training rows would, which may lack levels."""
+        self._held_out = held_out or (lambda _, test: rows.take(test))
         self._rows = rows
         self._fit = fit
         self._scoring = scoring
@@ -119,10 +126,11 @@ class Folds:
         columns = self._columns
         train = np.delete(np.arange(len(rows)), test) if train is None else train
         own = solve_rows(rows.take(train), self._fit.settings.tol)
+        tested = self._held_out(train, test)
         if len(test) <= 2 * len(columns):
-            held_out = rows.weigh(rows.block(test, own.moments.shift), test).T[columns]
+            held_out = rows.weigh(tested.block(slice(None), own.moments.shift), test).T[columns]
         else:
-            other = solve_rows(rows.take(test), tol=0.0)
+            other = solve_rows(tested, tol=0.0)
             held_out = vectors_of(other)
             held_out += np.outer((other.moments.shift - own.moments.shift)[columns], held_out[0])
         return _Problem(vectors_of(own), held_out, NoiseLevels.of(own))

@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.benchmarks import accuracy, fitting, pipelines, scaling, selecting, using
+from tests.benchmarks import accuracy, fitting, pipelines, scaling, selecting, tables, using
 
 TABLES = [
     accuracy.accuracy,
@@ -11,6 +11,7 @@ TABLES = [
     fitting.shapes,
     fitting.smooth_columns,
     fitting.inputs,
+    tables.tables,
     using.everyday_calls,
     using.inference,
     selecting.selection,

@@ -41,8 +41,7 @@ FORMS = {
     "nullable": lambda X: X.convert_dtypes(),
     "arrow": lambda X: X.convert_dtypes(dtype_backend="pyarrow"),
     "objects": lambda X: X.astype(object),
-    "numbers as text": lambda X: X.astype({"count": str}),
-    "categories of numbers": lambda X: X.astype({"count": "category"}),
+    "decimals as text": lambda X: X.astype({"count": float}).astype({"count": str}),
     "sparse frame": lambda X: X.astype(float).astype(pd.SparseDtype(float, 0)),
     "sparse booleans and numbers": lambda X: X.astype(
         {name: pd.SparseDtype(dtype, dtype.type(0).item()) for name, dtype in X.dtypes.items()}
@@ -59,7 +58,6 @@ FORMS = {
     "arrow decimals": lambda X: pa.table(X).set_column(
         1, "count", pa.array(X["count"]).cast(pa.decimal128(22, 2))
     ),
-    "arrow categories": lambda X: pa.table(X.astype({"count": "category"})),
     "lists": lambda X: X.to_numpy().tolist(),
     "object array": lambda X: X.to_numpy(object),
     "read-only": read_only,

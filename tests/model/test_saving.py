@@ -15,7 +15,8 @@ from sweepreg import SweepOLSRegressor
 from tests.reference.make_saved_models import models_and_data
 
 REFERENCE = Path(__file__).parents[1] / "reference"
-KINDS = ["plain", "weighted", "streamed", "wide", "selector", "cv"]
+FIRST_KINDS = ["plain", "weighted", "streamed", "wide", "selector", "cv"]
+KINDS = [*FIRST_KINDS, "formula"]
 
 
 def as_given(X):
@@ -26,8 +27,9 @@ def output(model, X):
     return (model.predict if hasattr(model, "predict") else model.transform)(as_given(X))
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize(
+    ("kind", "number"), [(kind, 1) for kind in FIRST_KINDS] + [(kind, 2) for kind in KINDS]
+)
 def test_a_model_of_each_format_opens_whole(kind, number):
     saved, X, y, weights = pickle.loads((REFERENCE / f"format_{number}.pickle").read_bytes())[kind]
     fresh = clone(saved).fit(as_given(X), y, weights)

@@ -21,6 +21,8 @@ def models_and_data():
     # Plain columns, so that the file does not depend on pandas' own format.
     table = {name: column.to_numpy() for name, column in X.items()}
     wide, y = rng.normal(size=(4, 25)), y.to_numpy()
+    mixed = table | {"city": rng.choice(["Nice", "Oslo", "Paris"], 30)}
+    formula = "C(city, base='Oslo') * a + bs(b, df=4) + poly(c, 2)"
     return {
         "plain": (
             SweepOLSRegressor().fit(X[["a", "b"]].to_numpy(), y),
@@ -38,6 +40,7 @@ def models_and_data():
             None,
         ),
         "cv": (SweepOLSRegressorCV().fit(X, y), table, y, None),
+        "formula": (SweepOLSRegressor(formula=formula).fit(pd.DataFrame(mixed), y), mixed, y, None),
     }
 
 

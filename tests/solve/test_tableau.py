@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from sweepreg import sweep
-from sweepreg._design.design import read_training
+from sweepreg._design import Request, read_training
 from sweepreg._solve.solver import solve_rows
 from sweepreg._solve.tableau import Tableau
 
@@ -12,7 +12,7 @@ from sweepreg._solve.tableau import Tableau
 def test_any_run_of_sweeps_equals_the_bare_operator(seed):
     rng = np.random.default_rng(seed)
     Z = rng.normal(size=(40, 13))
-    rows, _ = read_training(Z[:, :-1], Z[:, -1], None, intercept=False)
+    rows = read_training(Z[:, :-1], Z[:, -1], None, Request(intercept=False)).rows
     tableau = Tableau.from_solution(solve_rows(rows, None))
     for k in rng.integers(12, size=60):
         predicted = tableau.sums_if_toggled(np.array([k])).rss[0]

@@ -1,0 +1,200 @@
+"""From terms and levels to the model's columns, by R's treatment contrasts.
+
+The rule is that of Chambers and Hastie (1992, section 2.4.1): in a term, a factor has no column
+for its baseline if the term without that factor is in the model already.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from sweepreg._design.factors import Labels, Levels
+from sweepreg._design.frames import Frame
+from sweepreg._design.text import check_factor
+from sweepreg._design.variables import Variables
+from sweepreg._numerics import Array, Mask, cached_property
+from sweepreg._reduce import refuse_if_too_large
+
+Values: TypeAlias = dict[int, Array]
+"""By variable: its numbers or, for a factor, each row's level, which is -1 if unseen."""
+
+
+class Term(NamedTuple):
+    """Its columns run over the variables' levels or columns, the first variable fastest."""
+
+    variables: tuple[int, ...]
+    contrasts: tuple[bool, ...]
+    """For each variable, whether its baseline is left out."""
+    sizes: tuple[int, ...]
+    start: int
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.sizes)
+
+    @property
+    def strides(self) -> list[int]:
+        return [math.prod(self.sizes[:i]) for i in range(len(self.sizes))]
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    variables: Variables
+    levels: Mapping[int, Levels]
+    """By variable, for the factors."""
+    widths: Mapping[int, int]
+    """By variable, for the numbers. 0 stands for one column that needs no index in its name."""
+    intercept: bool
+    for_search: bool = False
+    """Whether terms may leave, so that a term can count only on those that it contains."""
+
+    @classmethod
+    def learn(
+        cls,
+        variables: Variables,
+        frame: Frame,
+        weights: Array | None,
+        intercept: bool,
+        for_search: bool,
+    ) -> tuple[Coding, Values]:
+        levels = {}
+        widths = {}
+        values = {}
+        for j in range(len(variables.kinds)):
+            if isinstance(column := variables.values(frame, j), Labels):
+                levels[j], values[j] = Levels.of(column, weights)
+            else:
+                widths[j] = column.shape[1] if column.ndim == 2 else 0
+                values[j] = column
+        return cls(variables, levels, widths, intercept, for_search), values
+
+    def read(self, frame: Frame, which: Iterable[int]) -> Values:
+        """Return some variables' values in new rows."""
+        values = {}
+        for j in which:
+            if isinstance(column := self.variables.values(frame, j), Labels):
+                column = self.levels[j].positions(column.values).take(column.codes)
+            values[j] = column
+        return values
+
+    def merge(self, other: Coding) -> Coding:
+        if reason := self.variables.differences(other.variables):
+            raise ValueError(f"Cannot merge these models: {reason}.")
+        return replace(
+            self, levels={j: own.merge(other.levels[j]) for j, own in self.levels.items()}
+        )
+
+    def check_factors(self, values: Values | None = None, frame: Frame | None = None) -> None:
+        """Refuse text that is no factor, and a baseline that does not occur."""
+        for j, levels in self.levels.items():
+            expression = self.variables.formula.variables[j]
+            if self.variables.kinds[j] == "text":
+                rows = None if values is None or frame is None else (values[j], frame.position)
+                check_factor(expression.name, levels, rows)
+            asked = expression.leading
+            if asked is not None and len(asked) and (levels.positions(asked) < 0).all():
+                raise ValueError(
+                    f"In the formula, {expression.text} names no level that occurs. The levels "
+                    f"begin {levels.names[:8]}."
+                )
+
+    def check_size(self, n_rows: float = np.inf) -> None:
+        """Refuse what the solver would, but before any column is named, and name the cause."""
+        if self.levels and self.terms:
+            name, term = max(
+                zip(self.term_names, self.terms, strict=True), key=lambda t: t[1].width
+            )
+            side = int(min(self.n_columns, n_rows))
+            advice = f"The term {name!r} alone has {term.width:,} columns. Join its rare levels."
+            refuse_if_too_large(side, side * self.n_columns, advice)
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        terms = []
+        start = 0
+        for position, variables in enumerate(self.variables.formula.terms):
+            contrasts = tuple(
+                j in self.levels and self.margin_of(position, j) is not None for j in variables
+            )
+            sizes = (
+                len(self.levels[j]) - contrast if j in self.levels else self.widths[j] or 1
+                for j, contrast in zip(variables, contrasts, strict=True)
+            )
+            terms.append(Term(variables, contrasts, tuple(sizes), start))
+            start += terms[-1].width
+        return terms
+
+    @cached_property
+    def n_columns(self) -> int:
+        return sum(term.width for term in self.terms)
+
+    @cached_property
+    def term_names(self) -> list[str]:
+        names = self.variables.names
+        return [":".join(names[j] for j in term) for term in self.variables.formula.terms]
+
+    @cached_property
+    def column_names(self) -> list[str]:
+        names = []
+        for term in self.terms:
+            parts = map(self._parts, term.variables[::-1], term.contrasts[::-1])
+            names += [":".join(cell[::-1]) for cell in itertools.product(*parts)]
+        return names
+
+    @cached_property
+    def contains(self) -> Mask | None:
+        """Terms by terms: whether the first has all the variables of the second, and more."""
+        terms = self.variables.formula.terms
+        if all(len(term) == 1 for term in terms):
+            return None
+        uses = np.zeros((len(terms), len(self.variables.kinds)))
+        for row, term in zip(uses, terms, strict=True):
+            row[list(term)] = 1
+        return np.asarray((uses @ uses.T == uses.sum(axis=1)) & ~np.eye(len(terms), dtype=bool))
+
+    def margin_of(self, position: int, factor: int) -> int | None:
+        """Return an earlier term whose columns span this term's less a factor: -1 is the constant.
+
+        R takes any term that has those variables. But `a:x` does not span `a`, so here the
+        other variables must be factors.
+        """
+        terms = self.variables.formula.terms
+        rest = set(terms[position]) - {factor}
+        if not rest and self.intercept:
+            return -1
+        for earlier in range(position):
+            extra = set(terms[earlier]) - rest
+            is_spanned = not extra if self.for_search else extra <= self.levels.keys()
+            if is_spanned and rest.issubset(terms[earlier]):
+                return earlier
+        return None
+
+    def written(self, positions: Iterable[int]) -> str:
+        """Return the formula of some terms, which stands without `categorical_features`."""
+        formula = self.variables.formula
+        texts = [
+            f"C({each.text})" if kind == "factor" and each.leading is None else each.text
+            for each, kind in zip(formula.variables, self.variables.kinds, strict=True)
+        ]
+        terms = [":".join(texts[j] for j in formula.terms[t]) for t in positions]
+        return write_formula([each.text for each in formula.responses], terms, self.intercept)
+
+    def _parts(self, j: int, contrast: bool) -> Iterator[str]:
+        name = self.variables.names[j]
+        if j in self.levels:
+            yield from (f"{name}[{level}]" for level in self.levels[j].names[contrast:])
+        elif self.widths[j]:
+            yield from (f"{name}[{i + 1}]" for i in range(self.widths[j]))
+        else:
+            yield name
+
+
+def write_formula(responses: list[str], terms: list[str], intercept: bool) -> str:
+    right = (" + ".join(terms) or "1") + ("" if intercept else " - 1")
+    return f"{' + '.join(responses)} ~ {right}" if responses else right

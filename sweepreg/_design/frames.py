@@ -1,0 +1,170 @@
+"""Any table as named columns, each read on first use as numbers or as labels."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+
+from sweepreg._design.arguments import suggestion
+from sweepreg._design.factors import Labels, as_levels
+from sweepreg._design.tables import as_frame, feature_names, holds_text, parse_numbers, refuse_lazy
+from sweepreg._numerics import Array, Indices, Mask
+from sweepreg._reduce import feature_name
+
+
+class Frame:
+    def __init__(self, X: Any) -> None:
+        refuse_lazy(X, "X")
+        self._read: Callable[[int], Any]
+        self.given_names: Array | None = None
+        if isinstance(X, pd.DataFrame):
+            self.given_names = feature_names(X.columns.tolist())
+            keys = X.columns.tolist()
+            is_unique = X.columns.is_unique
+            self._read = lambda j: _from_pandas(X[keys[j]] if is_unique else X.iloc[:, j])
+        elif (frame := as_frame(X)) is not None:
+            X = frame
+            self.given_names = feature_names(names := frame.columns)
+            self._read = lambda j: _from_narwhals(frame[names[j]])
+        else:
+            X = _as_array(X)
+            self._read = lambda j: _from_array(X[:, j])
+        self.n_rows, self.n_columns = X.shape
+        self.kept: Indices | None = None
+        """The positions of the rows, if some have been left out."""
+        self._columns: dict[str, Any] = {}
+        self.rename([feature_name(self.given_names, j) for j in range(self.n_columns)])
+
+    def rename(self, names: list[str]) -> None:
+        self.names = names
+        self._positions = {name: j for j, name in enumerate(names)}
+
+    def take(self, kept: Indices | None) -> Frame:
+        """Keep these rows of the whole frame. None stands for all."""
+        if kept is None:
+            return self
+        part = copy.copy(self)
+        part.kept = kept
+        part.n_rows = len(kept)
+        part._columns = {}
+        part._read = lambda j: _take(self._column(self.names[j]), kept)
+        return part
+
+    def position(self, row: int) -> int:
+        return row if self.kept is None else int(self.kept[row])
+
+    def column_position(self, name: str) -> int:
+        if name not in self._positions:
+            hint = suggestion(name, self.names)
+            raise ValueError(f"X has no column {name!r}, which the model uses.{hint}")
+        return self._positions[name]
+
+    def has_labels(self, name: str) -> bool:
+        """Tell whether a column holds text or categories."""
+        return isinstance(self._column(name), Labels)
+
+    def labels(self, name: str) -> Labels:
+        column = self._column(name)
+        return column if isinstance(column, Labels) else Labels.of(column)
+
+    def numbers(self, name: str) -> Array:
+        """Return a column in its own dtype, if that is one of NumPy's."""
+        column = self._column(name)
+        if isinstance(column, np.ndarray):
+            return column
+        if isinstance(column, Labels):
+            if column.values.dtype != object:
+                return np.asarray(column.values[column.codes])
+            column = pd.Series(column.values[column.codes], dtype=object)
+        elif column.dtype.kind in "fiub":
+            return np.asarray(column.to_numpy(np.float64, na_value=np.nan))
+        return parse_numbers(column, "X", name, self.position)
+
+    def values(self, name: str) -> Array:
+        """Return a complete column's labels or numbers, whichever it holds."""
+        column = self._column(name)
+        return np.asarray(column.values[column.codes] if isinstance(column, Labels) else column)
+
+    def missing(self, names: Iterable[str]) -> dict[str, Mask]:
+        """Return where these columns have missing values, for those that have any."""
+        masks = {name: _missing(self._column(name)) for name in names}
+        return {name: mask for name, mask in masks.items() if mask is not None and mask.any()}
+
+    def _column(self, name: str) -> Any:
+        if name not in self._columns:
+            self._columns[name] = self._read(self.column_position(name))
+        return self._columns[name]
+
+
+def _as_array(X: Any) -> Array:
+    if sparse.issparse(X):
+        raise TypeError(
+            "formula and categorical_features need a data frame or a dense array, but X is sparse."
+        )
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(object), np.nan)
+    # A list that mixes numbers with text would otherwise all become text.
+    dtype = None if hasattr(X, "dtype") else object
+    return np.asarray(check_array(X, dtype=dtype, ensure_all_finite=False, ensure_min_samples=0))
+
+
+def _from_array(column: Array) -> Any:
+    if column.dtype.kind in "fiub":
+        return column
+    return _from_pandas(pd.Series(column, dtype=object if column.dtype.kind in "OUT" else None))
+
+
+def _from_pandas(column: pd.Series[Any]) -> Any:
+    """Return an array of numbers, or `Labels`, or else the column itself."""
+    dtype = column.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
+        return column.to_numpy()
+    if dtype.kind == "f":
+        return column.to_numpy(getattr(dtype, "numpy_dtype", np.float64), na_value=np.nan)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return Labels.of(column)
+    if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
+        return Labels.of(column.array.__arrow_array__().to_pandas())
+    if not holds_text(column):
+        return column
+    return Labels.of(column.to_numpy() if dtype == np.object_ else column.array)._replace(
+        is_text=True
+    )
+
+
+def _from_narwhals(column: nw.Series[Any]) -> Any:
+    dtype = column.dtype
+    if dtype.base_type() in (nw.Decimal, nw.Int128, nw.UInt128):  # NumPy has none of these
+        return column.cast(nw.Float64).to_numpy()
+    if not column.implementation.is_polars():
+        return _from_pandas(column.to_native().to_pandas())
+    if dtype not in (nw.String, nw.Categorical, nw.Enum):
+        return _from_array(column.to_numpy())
+    if not isinstance(dtype, nw.Enum):
+        column = column.cast(nw.String)
+        column = column.cast(nw.Enum(column.unique().drop_nulls().to_list()))
+    values = as_levels(np.array(column.dtype.categories, dtype=object))  # type: ignore[attr-defined]
+    codes = nw.from_native(column.to_native().to_physical(), series_only=True).cast(nw.Int32)
+    labels = Labels(codes.fill_null(-1).to_numpy(), values, is_text=dtype == nw.String)
+    return labels.led_by(values) if isinstance(dtype, nw.Enum) else labels
+
+
+def _take(column: Any, kept: Indices) -> Any:
+    if isinstance(column, Labels):
+        return column._replace(codes=column.codes.take(kept))
+    return column.take(kept)
+
+
+def _missing(column: Any) -> Mask | None:
+    if isinstance(column, Labels):
+        return np.asarray(column.codes < 0)
+    if isinstance(column, np.ndarray):
+        return np.isnan(column) if column.dtype.kind == "f" else None
+    return np.asarray(column.isna())

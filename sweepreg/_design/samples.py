@@ -1,0 +1,202 @@
+"""X, y and the weights together, as rows to fit or to examine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sweepreg._design.arguments import ColumnFinder
+from sweepreg._design.coding import Coding, Values
+from sweepreg._design.design import Design, Options
+from sweepreg._design.encoding import encode
+from sweepreg._design.formula import Formula, parse_formula
+from sweepreg._design.frames import Frame
+from sweepreg._design.missing import NothingCompleteError, missing_in_table
+from sweepreg._design.outcomes import (
+    Outcomes,
+    complete_frame,
+    read_outcomes,
+    require_target,
+    with_response,
+)
+from sweepreg._design.tables import Numeric, read_table, read_unless_labels
+from sweepreg._design.training import warn_if_reordered, zero_weights_error
+from sweepreg._design.variables import Variables
+from sweepreg._numerics import Indices
+from sweepreg._reduce import Layout, Rows
+
+
+class Request(NamedTuple):
+    """What an estimator asks of the reading of its training data."""
+
+    options: Options = Options()
+    intercept: bool = True
+    owner: str = "SweepOLSRegressor"
+    n_jobs: int | None = None
+    for_search: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    design: Design
+    rows: Rows
+    held_out: Callable[[Indices, Indices], Rows] | None = None
+    """Given training and test rows, codes the second as a fit to the first would."""
+
+
+def read_training(X: Any, y: Any, sample_weight: Any, request: Request) -> Sample:
+    """Check all that can be checked without a pass over the numbers. All weights may be zero."""
+    options = request.options
+    if options.formula is None and not options.categorical_features:
+        require_target(y)
+        if (numeric := read_unless_labels(X)) is not None:
+            return _numeric_sample(X, numeric, y, sample_weight, request)
+    frame = Frame(X)
+    variables = find_variables(frame, options)
+    return coded_sample(X, frame, variables, y, sample_weight, request, check=True)
+
+
+def read_batch(X: Any, y: Any, sample_weight: Any, request: Request, so_far: Design) -> Sample:
+    """Read further rows as the earlier ones were. Their levels are their own."""
+    if so_far.coding is None:
+        require_target(y)
+        return _numeric_sample(X, so_far.numbers(X), y, sample_weight, request)
+    return coded_sample(X, so_far.frame(X), so_far.coding.variables, y, sample_weight, request)
+
+
+def read_again(design: Design, X: Any, y: Any, sample_weight: Any, layout: Layout) -> Rows:
+    """Turn raw data into rows of a fitted model's columns, leaving out what training would."""
+    inputs = design.transformed(X)
+    if (coding := design.coding) is None:
+        numeric, outcomes = _complete_numbers(
+            design.numbers(inputs), y, sample_weight, design.options
+        )
+    else:
+        frame = design.frame(inputs)
+        outcomes = complete_frame(frame, coding.variables, y, sample_weight, design.options)
+        assert outcomes.frame is not None
+        values = coding.read(outcomes.frame, range(len(coding.variables.kinds)))
+        numeric = encode(coding, values, outcomes.frame.n_rows, coding.terms)
+        outcomes = with_response(outcomes, coding.variables)
+    warn_if_reordered(X, y=y, sample_weight=sample_weight)
+    targets = outcomes.targets
+    for step in design.target_steps:
+        targets = np.asarray(step.transform(targets)).reshape(len(targets), -1)
+    if (count := targets.shape[1]) != layout.n_targets:
+        raise ValueError(f"The model has {layout.n_targets} target(s), but y has {count}.")
+    columns = design.columns(numeric)._replace(names=design.column_names)
+    return _rows(columns, outcomes._replace(targets=targets), layout.intercept, None)
+
+
+def find_variables(frame: Frame, options: Options) -> Variables:
+    find = ColumnFinder(frame.given_names, frame.n_columns, "categorical_features")
+    declared = options.categorical_features
+    if declared and all(isinstance(item, bool) for item in declared):
+        if len(declared) != frame.n_columns:
+            raise ValueError(f"As a mask, categorical_features needs {frame.n_columns} entries.")
+        declared = tuple(np.flatnonzero(declared))
+    names = {frame.names[j] for j in find(declared)}
+    if options.formula is None:
+        return Variables.of(Formula.of_columns(frame.names), frame, names)
+    return Variables.of(parse_formula(options.formula, tuple(frame.names)), frame, names)
+
+
+def coded_sample(
+    X: Any,
+    frame: Frame,
+    variables: Variables,
+    y: Any,
+    sample_weight: Any,
+    request: Request,
+    check: bool = False,
+) -> Sample:
+    """`check` asks whether text is really a factor, which only enough rows can tell."""
+    outcomes = complete_frame(frame, variables, y, sample_weight, request.options)
+    warn_if_reordered(X, y=y, sample_weight=sample_weight)
+    part = outcomes.frame
+    assert part is not None
+    if not (part.n_rows if outcomes.weights is None else outcomes.weights.any()):
+        raise NothingCompleteError(str(zero_weights_error()), frame.n_rows - part.n_rows)
+    variables = variables.trained(part, outcomes.counted)
+    outcomes = with_response(outcomes, variables)
+    intercept = request.intercept and variables.formula.intercept
+    coding, values = Coding.learn(variables, part, outcomes.weights, intercept, request.for_search)
+    if check:
+        coding.check_factors(values, part)
+    coding.check_size(part.n_rows)
+    design = Design(
+        frame.n_columns,
+        frame.given_names,
+        is_vector=outcomes.is_vector,
+        owner=request.owner,
+        options=request.options,
+        coding=coding,
+        n_dropped=frame.n_rows - part.n_rows,
+    )
+    rows = _rows(
+        encode(coding, values, part.n_rows, coding.terms), outcomes, intercept, request.n_jobs
+    )
+    return Sample(design, rows, partial(_held_out, coding, values, rows) if coding.levels else None)
+
+
+def _numeric_sample(X: Any, given: Numeric, y: Any, sample_weight: Any, request: Request) -> Sample:
+    numeric, outcomes = _complete_numbers(given, y, sample_weight, request.options)
+    warn_if_reordered(X, y=y, sample_weight=sample_weight)
+    n_rows, n_columns = given.table.shape
+    design = Design(
+        n_columns,
+        numeric.names,
+        numeric.is_float32,
+        outcomes.is_vector,
+        request.owner,
+        request.options,
+        n_dropped=n_rows - len(outcomes.targets),
+    )
+    return Sample(design, _rows(numeric, outcomes, request.intercept, request.n_jobs))
+
+
+def _complete_numbers(
+    numeric: Numeric, y: Any, sample_weight: Any, options: Options
+) -> tuple[Numeric, Outcomes]:
+    table = numeric.table
+    missing = {}
+    if options.drops:
+        missing = missing_in_table(table, Design(table.shape[1], numeric.names).input_names)
+    outcomes = read_outcomes(table.shape[0], y, sample_weight, missing, options)
+    if outcomes.positions is not None:
+        numeric = numeric._replace(table=table[outcomes.positions])
+    return numeric, outcomes
+
+
+def _rows(numeric: Numeric, outcomes: Outcomes, intercept: bool, n_jobs: int | None) -> Rows:
+    return Rows(
+        numeric.table,
+        outcomes.targets,
+        outcomes.weights,
+        intercept,
+        numeric.epsilon,
+        numeric.names,
+        n_jobs,
+        outcomes.positions,
+    )
+
+
+def _held_out(coding: Coding, values: Values, rows: Rows, train: Indices, test: Indices) -> Rows:
+    weights = None if rows.weights is None else rows.weights[train]
+    levels = {}
+    tested = {j: column[test] for j, column in values.items()}
+    for j, known in coding.levels.items():
+        totals = np.bincount(values[j][train], weights, len(known))
+        levels[j] = replace(known, weights=totals)
+        tested[j] = np.where(totals[tested[j]] > 0, tested[j], -1)
+    table = encode(replace(coding, levels=levels), tested, len(test), coding.terms).table
+    return replace(rows.take(test), X=table)
+
+
+def numeric_rows(X: Any, y: Any, sample_weight: Any) -> Rows:
+    """Return plain arrays as rows, with an intercept, to be reduced in one thread."""
+    return _numeric_sample(X, read_table(X), y, sample_weight, Request(n_jobs=1)).rows

@@ -1,0 +1,63 @@
+"""The saved form of a design. Its variables are text, which is checked again when it is read."""
+
+from dataclasses import fields
+
+from sweepreg._design import Coding, Design, Expression, Formula, Levels, Options, Variables
+from sweepreg._model.migrations import State
+
+_KEYS = ("n_inputs", "given_names", "is_float32", "is_vector", "n_dropped", "labels", "support")
+
+
+def save_design(design: Design) -> State:
+    state = {key: getattr(design, key) for key in _KEYS}
+    coding = design.coding and _save_coding(design.coding)
+    return state | {"options": design.options._asdict(), "coding": coding}
+
+
+def load_design(state: State, owner: str) -> Design:
+    plain = {key: state[key] for key in _KEYS if key in state}
+    coding = state.get("coding")
+    columns = Design(**plain).input_names if coding else []
+    return Design(
+        **plain,
+        owner=owner,
+        options=Options(**state.get("options", {})),
+        coding=coding and _load_coding(coding, columns),
+    )
+
+
+def _save_coding(coding: Coding) -> State:
+    variables = coding.variables
+    formula = variables.formula
+    return {
+        "responses": [each.text for each in formula.responses],
+        "variables": [each.text for each in formula.variables],
+        "terms": [list(term) for term in formula.terms],
+        "written_intercept": formula.intercept,
+        "kinds": list(variables.kinds),
+        "states": variables.states,
+        "levels": [[j, save_levels(levels)] for j, levels in coding.levels.items()],
+        "widths": [list(pair) for pair in coding.widths.items()],
+        "intercept": coding.intercept,
+        "for_search": coding.for_search,
+    }
+
+
+def _load_coding(state: State, columns: list[str]) -> Coding:
+    formula = Formula(
+        tuple(Expression.parse(text, columns) for text in state["responses"]),
+        tuple(Expression.parse(text, columns) for text in state["variables"]),
+        tuple(map(tuple, state["terms"])),
+        state["written_intercept"],
+    )
+    return Coding(
+        Variables(formula, tuple(state["kinds"]), state["states"]),
+        {j: Levels(**levels) for j, levels in state["levels"]},
+        dict(state["widths"]),
+        state["intercept"],
+        state["for_search"],
+    )
+
+
+def save_levels(levels: Levels) -> State:
+    return {field.name: getattr(levels, field.name) for field in fields(levels)}
