@@ -1,18 +1,13 @@
-"""Fit the diabetes data with `sex` fully one-hot encoded, so that one column is aliased."""
+"""Fit the diabetes table by a formula, with a factor, an interaction and one aliased column."""
 
-from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_diabetes
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
 
-from sweepreg import SweepOLSRegressor, summary
+from sweepreg import SweepOLSRegressor
 
-X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
-X["sex"] = X["sex"].astype(int)
+patients = load_diabetes(as_frame=True, scaled=False).frame
+patients = patients.rename(columns={"target": "progression", "s1": "cholesterol", "s3": "hdl"})
+patients["non_hdl"] = patients.cholesterol - patients.hdl
 
-encode = make_column_transformer(
-    (OneHotEncoder(), ["sex"]), remainder="passthrough", verbose_feature_names_out=False
-)
-model = make_pipeline(encode, SweepOLSRegressor()).fit(X, y)
-
-print(summary(model))
+formula = "progression ~ C(sex) * bmi + bp + cholesterol + hdl + non_hdl"
+model = SweepOLSRegressor(formula=formula).fit(patients)
+print(model.summary())

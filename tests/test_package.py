@@ -86,10 +86,10 @@ def test_only_public_parts_of_scikit_learn_are_imported():
 @pytest.mark.parametrize(
     ("example", "expected"),
     [
-        ("quickstart", "sex_2 = 1 - sex_1"),
+        ("quickstart", "non_hdl = cholesterol - hdl"),
         ("taxi_fares", "the interval for minutes, -0.03 to 0.21, holds zero"),
         ("house_prices", "Aliases found in the data (4)"),
-        ("feature_selection", "AtBat, Hits, Walks, CRBI, PutOuts, Division_W"),
+        ("feature_selection", "AtBat, Hits, Walks, CRBI, Division, PutOuts"),
         ("large_data", "2,000,000"),
     ],
 )
