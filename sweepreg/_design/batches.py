@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sweepreg._design.absorption import Effects, absorb, tidied
+from sweepreg._design.coding import Coding
 from sweepreg._design.design import Design
 from sweepreg._design.missing import NothingCompleteError
-from sweepreg._design.recoding import recode
+from sweepreg._design.recoding import recoding
 from sweepreg._design.samples import Request, read_batch, read_training
 from sweepreg._design.training import zero_weights_error
 from sweepreg._reduce import CrossProducts, Layout
@@ -33,28 +35,44 @@ class NoRows:
 class Batch:
     design: Design
     products: CrossProducts
+    parts: tuple[Effects, ...] = ()
+    """With absorbed factors, `products` are of what these effects leave, each of its own rows."""
 
     def merge(self, other: Batch | NoRows) -> Batch:
         """Return both sets of rows, with the levels of both."""
-        ours = self.design
+        design = self.design
         if isinstance(other, NoRows):
-            return Batch(replace(ours, n_dropped=ours.n_dropped + other.n_dropped), self.products)
-        theirs = other.design
-        _require_same_layout(self.products.layout, other.products.layout)
-        parts = [self.products, other.products]
-        changes: dict[str, Any] = {}
-        if ours.coding is not None and theirs.coding is not None:
-            coding = ours.coding.merge(theirs.coding)
+            return replace(
+                self, design=replace(design, n_dropped=design.n_dropped + other.n_dropped)
+            )
+        first = self
+        if design.coding is not None and other.design.coding is not None:
+            coding = design.coding.merge(other.design.coding)
             coding.check_size()
-            parts = [recode(parts[0], ours.coding, coding), recode(parts[1], theirs.coding, coding)]
-            changes["coding"] = coding
-        elif ours.coding is not theirs.coding:
+            design = replace(design, coding=coding)
+            first = first._recoded(coding)
+            other = other._recoded(coding)
+        elif design.coding is not other.design.coding:
             raise ValueError("Cannot merge a model of numbers with one that has factors.")
-        if ours.is_float32 and not theirs.is_float32:
-            changes["is_float32"] = False
-        if theirs.n_dropped:
-            changes["n_dropped"] = ours.n_dropped + theirs.n_dropped
-        return Batch(replace(ours, **changes) if changes else ours, parts[0].merge(parts[1]))
+        _require_same_layout(first.products.layout, other.products.layout)
+        if design.is_float32 and not other.design.is_float32:
+            design = replace(design, is_float32=False)
+        if other.design.n_dropped:
+            design = replace(design, n_dropped=design.n_dropped + other.design.n_dropped)
+        products = first.products.merge(other.products)
+        parts = first.parts + other.parts
+        return Batch(design, *tidied(products, parts)) if parts else Batch(design, products)
+
+    def _recoded(self, coding: Coding) -> Batch:
+        assert self.design.coding is not None
+        layout = self.products.layout
+        if (plan := recoding(self.design.coding, coding, layout)) is None:
+            return self
+        multiples, sources = plan
+        parts = tuple(part.recombined(layout, multiples, sources) for part in self.parts)
+        if parts:  # the effects have taken up the constant
+            multiples[:, layout.constant] = 0.0
+        return Batch(self.design, self.products.with_combinations(multiples).select(sources), parts)
 
 
 def reduce_rows(
@@ -70,9 +88,14 @@ def reduce_rows(
         return NoRows(str(error), error.n_dropped)
     if sample.design.coding is not None:
         sample.design.coding.check_size()
-    if (products := reduce_batch(sample.rows)) is None:
+    rows = sample.rows
+    parts = []
+    if sample.absorbed:
+        rows, absorption = absorb(rows, sample.absorbed)
+        parts.append(absorption.effects.of_cells())
+    if (products := reduce_batch(rows)) is None:
         return NoRows(str(zero_weights_error()), sample.design.n_dropped)
-    return Batch(sample.design, products)
+    return Batch(sample.design, products, tuple(parts))
 
 
 def _require_same_layout(ours: Layout, theirs: Layout) -> None:

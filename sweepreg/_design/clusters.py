@@ -6,7 +6,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from sweepreg._design.arguments import as_list
+from sweepreg._design.arguments import as_list, suggestion
 from sweepreg._design.tables import as_frame, refuse_dask
 from sweepreg._design.training import warn_if_reordered
 from sweepreg._numerics import Indices
@@ -25,6 +25,9 @@ def cluster_codes(clusters: Any, X: Any, rows: Rows) -> list[Indices]:
         if not all(isinstance(name, str) and name in known for name in names):
             raise ValueError(
                 f"clusters must be a label for each row, or names of columns of X, not {names}."
+                + "".join(
+                    suggestion(str(n), [*map(str, known)]) for n in names if n not in list(known)
+                )
             )
         labels = pd.concat([_read_labels(X[name]) for name in names], axis=1)
     else:

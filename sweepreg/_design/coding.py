@@ -90,19 +90,31 @@ class Coding:
             self, levels={j: own.merge(other.levels[j]) for j, own in self.levels.items()}
         )
 
-    def check_factors(self, values: Values | None = None, frame: Frame | None = None) -> None:
-        """Refuse text that is no factor, and a baseline that does not occur."""
+    def check_factors(
+        self, is_final: bool, values: Values | None = None, frame: Frame | None = None
+    ) -> None:
+        """Refuse text that is no factor and, if no more rows may follow, a misspelt level."""
         for j, levels in self.levels.items():
             expression = self.variables.formula.variables[j]
             if self.variables.kinds[j] == "text":
                 rows = None if values is None or frame is None else (values[j], frame.position)
-                check_factor(expression.name, levels, rows)
-            asked = expression.leading
-            if asked is not None and len(asked) and (levels.positions(asked) < 0).all():
+                check_factor(expression.name, levels, rows, is_final)
+            if not is_final or (asked := expression.leading) is None or not len(asked):
+                continue
+            # A full list may name levels that these rows lack.
+            is_absent = levels.positions(asked) < 0
+            if is_absent.any() and np.count_nonzero(~is_absent) < len(levels):
                 raise ValueError(
-                    f"In the formula, {expression.text} names no level that occurs. The levels "
+                    f"In the formula, {expression.text} names the level "
+                    f"{asked.tolist()[is_absent.argmax()]!r}, which does not occur. The levels "
                     f"begin {levels.names[:8]}."
                 )
+
+    @cached_property
+    def is_checked(self) -> bool:
+        """Checks the factors as final, and only once, however many predictions follow."""
+        self.check_factors(is_final=True)
+        return True
 
     def check_size(self, n_rows: float = np.inf) -> None:
         """Refuse what the solver would, but before any column is named, and name the cause."""
@@ -111,7 +123,9 @@ class Coding:
                 zip(self.term_names, self.terms, strict=True), key=lambda t: t[1].width
             )
             side = int(min(self.n_columns, n_rows))
-            advice = f"The term {name!r} alone has {term.width:,} columns. Join its rare levels."
+            advice = f"The term {name!r} alone has {term.width:,} columns. Join its rare levels"
+            is_factor = self.levels.keys() >= set(term.variables)
+            advice += f", or pass absorb=[{name!r}] to SweepOLSRegressor." if is_factor else "."
             refuse_if_too_large(side, side * self.n_columns, advice)
 
     @cached_property

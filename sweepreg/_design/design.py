@@ -28,6 +28,12 @@ class Options(NamedTuple):
     formula: str | None = None
     categorical_features: tuple[Any, ...] = ()
     on_missing: str = "raise"
+    absorb: tuple[Any, ...] = ()
+
+    @property
+    def name_columns(self) -> bool:
+        """Whether they give roles to some columns, so that even numbers must be read by name."""
+        return self.formula is not None or bool(self.categorical_features or self.absorb)
 
     @property
     def drops(self) -> bool:
@@ -211,7 +217,7 @@ class Design:
             frame = frame.take(np.flatnonzero(complete))
         terms = [coding.terms[t] for t in self._used_terms]
         numeric = encode(coding, coding.read(frame, used), frame.n_rows, terms)
-        return numeric._replace(complete=complete)
+        return numeric._replace(complete=complete, absorbed=coding.variables.absorbed(frame))
 
     def columns(self, candidates: Numeric) -> Numeric:
         return candidates if self.support is None else candidates.select(self.support)

@@ -16,13 +16,15 @@ from dask.delayed import delayed
 from sweepreg._design.batches import Batch, NoRows, reduce_rows
 from sweepreg._design.coding import Coding
 from sweepreg._design.design import Design, Options
+from sweepreg._design.formula import columns_of
 from sweepreg._design.frames import Frame
 from sweepreg._design.missing import NothingCompleteError
 from sweepreg._design.outcomes import complete_frame, read_scored, require_target
 from sweepreg._design.partitions import blocks_of, is_dask_frame, map_reduce, map_rows
-from sweepreg._design.samples import Request, find_variables, numeric_rows
+from sweepreg._design.samples import Request, declared_factors, find_formula, numeric_rows
+from sweepreg._design.text import holds_numbers
 from sweepreg._design.training import zero_weights_error
-from sweepreg._design.variables import Variables, columns_of
+from sweepreg._design.variables import Variables
 from sweepreg._numerics import Array
 from sweepreg._reduce import CrossProducts, refuse_if_too_large
 from sweepreg._solve import reduce_batch
@@ -58,8 +60,6 @@ def reduce_collection(
     batch: Batch | NoRows = map_reduce(reduce_block, X, y, sample_weight) or NoRows(
         str(zero_weights_error())
     )
-    if so_far is None and isinstance(batch, Batch) and batch.design.coding is not None:
-        batch.design.coding.check_factors()
     return batch
 
 
@@ -95,13 +95,12 @@ def _first_design(X: Any, y: Any, sample_weight: Any, options: Options) -> Desig
     """Settle what all the blocks must agree on: which columns are factors, and any knots."""
     empty = no_rows(X)
     design = Design(X.shape[1], Frame(empty).given_names, options=options)
-    may_be_numbers = options.formula is None and not options.categorical_features
-    if may_be_numbers and empty.shape[1] and not _may_hold_labels(empty):
+    if not options.name_columns and empty.shape[1] and not _may_hold_labels(empty):
         return design
-    variables = find_variables(Frame(empty), options)
+    variables = _variables_of(Frame(empty), options)
     if _may_hold_labels(empty):
         found = (
-            delayed(_variables_if_filled)(block, options).compute() for block in blocks_of(X)[0]
+            delayed(_variables_if_clear)(block, options).compute() for block in blocks_of(X)[0]
         )
         variables = next(filter(None, found), variables)
     if variables.learning:
@@ -116,12 +115,18 @@ def _may_hold_labels(empty: Any) -> bool:
     return any(dtype.kind in "OUT" for dtype in dtypes)
 
 
-def _variables_if_filled(block: Any, options: Options) -> Variables | None:
-    """Text is told from numbers by its values, so every column must have some."""
+def _variables_of(frame: Frame, options: Options) -> Variables:
+    return Variables.of(find_formula(frame, options), frame, declared_factors(frame, options))
+
+
+def _variables_if_clear(block: Any, options: Options) -> Variables | None:
+    """Text is told from numbers by its values, so each column needs one that is no whole number."""
     frame = Frame(block)
-    variables = find_variables(frame, options)
-    masks = frame.missing(variables.columns()).values()
-    return variables if frame.n_rows and not any(mask.all() for mask in masks) else None
+    variables = _variables_of(frame, options)
+    pairs = zip(variables.formula.variables, variables.kinds, strict=True)
+    texts = (frame.labels(each.name) for each, kind in pairs if kind == "text")
+    is_empty = any(mask.all() for mask in frame.missing(variables.columns()).values())
+    return None if not frame.n_rows or is_empty or any(map(holds_numbers, texts)) else variables
 
 
 @dataclass(frozen=True)
@@ -140,7 +145,7 @@ def _trained(
 
     def gather(X: Any, y: Any, sample_weight: Any) -> _Gathered | None:
         try:
-            outcomes = complete_frame(Frame(X), variables, y, sample_weight, options)
+            outcomes = complete_frame(Frame(X), variables.formula, y, sample_weight, options)
         except NothingCompleteError:
             return None
         assert outcomes.frame is not None
@@ -150,4 +155,4 @@ def _trained(
     gathered = map_reduce(gather, X, y, sample_weight)
     if gathered is None or not any(map(len, gathered.tables)):
         raise zero_weights_error()
-    return variables.trained(Frame(pd.concat(gathered.tables)), None)
+    return variables.trained(Frame(pd.concat(gathered.tables)))

@@ -28,8 +28,7 @@ class Labels(NamedTuple):
     def of(cls, column: Any) -> Labels:
         if isinstance(column.dtype, pd.CategoricalDtype):
             categories = column.dtype.categories
-            labels = cls._of_distinct(column.array.codes, categories)
-            return labels.led_by(labels.values)
+            return cls._of_distinct(column.array.codes, categories).as_ordered()
         if isinstance(column, np.ndarray) and column.dtype.kind == "i" and len(column):
             lowest = int(column.min())
             highest = int(column.max())
@@ -38,7 +37,7 @@ class Labels(NamedTuple):
                 return cls(codes, np.arange(lowest, highest + 1))
         codes, distinct = pd.factorize(column)
         labels = cls._of_distinct(codes, distinct)
-        if labels.values.dtype == object and column.dtype.kind in "Mm":
+        if column.dtype.kind == "m":  # as text, "10 days" would come before "2 days"
             return labels.led_by(labels.values[np.argsort(distinct)])
         return labels
 
@@ -50,11 +49,18 @@ class Labels(NamedTuple):
             codes = np.append(merged, -1)[codes]
         return cls(codes, values)
 
+    def in_use(self) -> Labels:
+        """Return only the values that some row holds, with no codes."""
+        counts = np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
+        return self._replace(codes=NO_LEVELS, values=self.values[counts > 0])
+
     def led_by(self, leading: Array) -> Labels:
-        """Return the labels with these values first. Sorted order needs no declaring."""
-        leading = union(leading, self.leading)
-        is_sorted = len(leading) == len(self.values) > 0 and (leading[:-1] <= leading[1:]).all()
-        return self._replace(leading=NO_LEVELS if is_sorted and leading is self.values else leading)
+        """Return the labels with these values first."""
+        return self._replace(leading=union(leading, self.leading))
+
+    def as_ordered(self) -> Labels:
+        """Declare the order of the values, unless it is the sorted one, as pandas gives unasked."""
+        return self if (self.values[:-1] <= self.values[1:]).all() else self.led_by(self.values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +98,8 @@ class Levels:
         if self.values.dtype != object and values.dtype != object:
             return self._index.get_indexer(pd.Index(values))
         known = self._by_name
+        if values.dtype != object and known.keys() <= {"False", "True"}:
+            known = {str(int(name == "True")): j for name, j in known.items()}
         return np.array([known.get(name, -1) for name in as_text(values)], dtype=np.intp)
 
     def merge(self, other: Levels) -> Levels:
@@ -114,7 +122,12 @@ class Levels:
 
     def _arranged(self) -> tuple[Levels, Indices]:
         """Leave out the unused values, and put the others in order."""
-        order = np.argsort(self.values, kind="stable")
+        if self.values.dtype == object:  # Python sorts text three times as fast as NumPy does
+            order = np.array(
+                sorted(range(len(self)), key=self.values.tolist().__getitem__), np.intp
+            )
+        else:
+            order = np.argsort(self.values, kind="stable")
         if len(self.leading):
             first = self.positions(self.leading)
             order = pd.unique(np.append(first[first >= 0], order))

@@ -7,8 +7,9 @@ sees a column's name, and evaluates nothing.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sweepreg._design.arguments import suggestion
@@ -18,6 +19,8 @@ _TOKEN = re.compile(rf"{STRING}|{QUOTED_NAME}|{NUMBER}|{NAME}|%in%|\*\*|\S")
 _OPERATORS = ("+", "-", "*", "/", ":", "**", "^", "%in%", "(", ")", "~", "|", ".")
 
 _Tokens = list["str | Expression"]
+Absorbed = tuple[tuple[Expression, ...], ...]
+"""Each absorbed factor's variables: several make a combination."""
 
 
 class Formula(NamedTuple):
@@ -26,19 +29,36 @@ class Formula(NamedTuple):
     terms: tuple[tuple[int, ...], ...]
     """Each term's variables. Main effects come first."""
     intercept: bool = True
+    absorbed: Absorbed = ()
 
     @classmethod
-    def of_columns(cls, names: Sequence[str]) -> Formula:
-        """Return the formula in which every column is a term."""
-        variables = tuple(map(Expression.of_column, names))
-        return cls((), variables, tuple((j,) for j in range(len(names))))
+    def of_columns(cls, names: Sequence[str], absorbed: Absorbed = ()) -> Formula:
+        """Return the formula in which every column is a term, unless it is absorbed."""
+        taken = columns_of(chain(*absorbed))
+        variables = tuple(Expression.of_column(name) for name in names if name not in taken)
+        return cls((), variables, tuple((j,) for j in range(len(variables))), True, absorbed)
+
+    @property
+    def factors(self) -> dict[str, tuple[Expression, ...]]:
+        """The absorbed factors, by name."""
+        return {":".join(each.name for each in factor): factor for factor in self.absorbed}
+
+
+def columns_of(expressions: Iterable[Expression]) -> list[str]:
+    return list(dict.fromkeys(name for each in expressions for name in each.columns))
 
 
 @lru_cache(maxsize=64)
-def parse_formula(text: str, columns: tuple[str, ...]) -> Formula:
+def parse_formula(text: str, columns: tuple[str, ...], absorbed: Absorbed = ()) -> Formula:
+    """`absorbed` factors come before any that the formula has after a bar."""
     *left, right = _split(list(_tokens(text, columns)), "~")
-    if len(left) > 1 or "|" in right:
+    right, *after_bar = _split(right, "|")
+    if len(left) > 1 or len(after_bar) > 1:
         raise _syntax_error(text)
+    if after_bar:
+        # fixest writes a combination as firm^year.
+        factors, terms, _ = _terms(text, [":" if t == "^" else t for t in after_bar[0]], [])
+        absorbed += tuple(tuple(factors[j] for j in term) for term in terms)
     responses = []
     for part in _split(left[0], "+") if left and left[0] else []:
         if len(part) != 1 or isinstance(part[0], str) or part[0].leading is not None:
@@ -47,12 +67,12 @@ def parse_formula(text: str, columns: tuple[str, ...]) -> Formula:
                 "columns. Write arithmetic inside I(), as in I(price / size)."
             )
         responses.append(part[0])
-    taken = {column for response in responses for column in response.columns}
+    taken = columns_of(chain(responses, *absorbed))
     variables, terms, intercept = _terms(text, right, [c for c in columns if c not in taken])
     if repeated := {each.key for each in responses} & {each.key for each in variables}:
         name = next(each.text for each in responses if each.key in repeated)
         raise ValueError(f"{name} is on both sides of the formula {text!r}.")
-    return Formula(tuple(responses), variables, terms, intercept)
+    return Formula(tuple(responses), variables, terms, intercept, absorbed)
 
 
 def _tokens(text: str, columns: tuple[str, ...]) -> Iterator[str | Expression]:
@@ -121,10 +141,11 @@ def _terms(
         if token == ".":
             return f"({'+'.join(stand_in(Expression.of_column(name)) for name in others) or 1})"
         if isinstance(token, str):
-            return token
+            return ":" if token == "%in%" else token  # formulaic would add a main effect
         return f"v{found.setdefault(token.key, (len(found), token))[0]}"
 
     _refuse_bare_powers(tokens)
+    _refuse_where_r_differs(text, tokens)
     try:
         parsed: Any = formulaic.Formula.from_spec(" ".join(map(stand_in, tokens)) or "+")
     except formulaic.errors.FormulaicError:
@@ -149,6 +170,17 @@ def _refuse_bare_powers(tokens: _Tokens) -> None:
                     f"In a formula, {base.text}{token}{tokens[i + 1]} would mean just {base.text}. "
                     f"For a power, write I({base.text}**{tokens[i + 1]})."
                 )
+
+
+def _refuse_where_r_differs(text: str, tokens: _Tokens) -> None:
+    depth = 0
+    for before, token in zip(["+", *tokens], tokens, strict=False):
+        depth += (token == "(") - (token == ")")
+        if before == "%in%" and token == "(":
+            raise _syntax_error(text, ", as %in% needs a single variable after it")
+        is_number = isinstance(token, str) and re.fullmatch(NUMBER, token)
+        if is_number and depth and before not in ("**", "^"):
+            raise _syntax_error(text, f", as {token} stands among terms in brackets")
 
 
 def _syntax_error(text: str, reason: str = "") -> ValueError:

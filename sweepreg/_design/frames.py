@@ -14,7 +14,15 @@ from sklearn.utils import check_array
 
 from sweepreg._design.arguments import suggestion
 from sweepreg._design.factors import Labels, as_levels
-from sweepreg._design.tables import as_frame, feature_names, holds_text, parse_numbers, refuse_lazy
+from sweepreg._design.tables import (
+    LABEL_DTYPES,
+    as_frame,
+    feature_names,
+    holds_text,
+    parse_numbers,
+    refuse_lazy,
+    within_numpy,
+)
 from sweepreg._numerics import Array, Indices, Mask
 from sweepreg._reduce import feature_name
 
@@ -47,11 +55,11 @@ class Frame:
         self._positions = {name: j for j, name in enumerate(names)}
 
     def take(self, kept: Indices | None) -> Frame:
-        """Keep these rows of the whole frame. None stands for all."""
+        """Keep these rows. None stands for all."""
         if kept is None:
             return self
         part = copy.copy(self)
-        part.kept = kept
+        part.kept = kept if self.kept is None else self.kept[kept]
         part.n_rows = len(kept)
         part._columns = {}
         part._read = lambda j: _take(self._column(self.names[j]), kept)
@@ -69,6 +77,10 @@ class Frame:
     def has_labels(self, name: str) -> bool:
         """Tell whether a column holds text or categories."""
         return isinstance(self._column(name), Labels)
+
+    def is_boolean(self, name: str) -> bool:
+        column = self._column(name)
+        return not isinstance(column, Labels) and pd.api.types.infer_dtype(column) == "boolean"
 
     def labels(self, name: str) -> Labels:
         column = self._column(name)
@@ -106,7 +118,8 @@ class Frame:
 def _as_array(X: Any) -> Array:
     if sparse.issparse(X):
         raise TypeError(
-            "formula and categorical_features need a data frame or a dense array, but X is sparse."
+            "formula, categorical_features and absorb need a data frame or a dense array, but X "
+            "is sparse."
         )
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(object), np.nan)
@@ -131,21 +144,28 @@ def _from_pandas(column: pd.Series[Any]) -> Any:
     if isinstance(dtype, pd.CategoricalDtype):
         return Labels.of(column)
     if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
-        return Labels.of(column.array.__arrow_array__().to_pandas())
+        return Labels.of(_arrow_to_pandas(column.array.__arrow_array__()))
     if not holds_text(column):
         return column
-    return Labels.of(column.to_numpy() if dtype == np.object_ else column.array)._replace(
-        is_text=True
-    )
+    labels = Labels.of(column.to_numpy() if dtype == np.object_ else column.array)
+    return labels._replace(is_text=True)
 
 
 def _from_narwhals(column: nw.Series[Any]) -> Any:
     dtype = column.dtype
-    if dtype.base_type() in (nw.Decimal, nw.Int128, nw.UInt128):  # NumPy has none of these
-        return column.cast(nw.Float64).to_numpy()
+    if dtype.is_nested():
+        raise ValueError(f"Column {column.name!r} of X holds lists or structs. Cast it to text.")
+    if dtype.is_numeric():
+        column = within_numpy(column)
+    if (column.dtype.is_integer() or dtype == nw.Boolean) and column.null_count():
+        # As floats, large identifiers would run together.
+        values = column.fill_null(False if dtype == nw.Boolean else 0).to_numpy()
+        return pd.Series(pd.array(values)).mask(column.is_null().to_numpy())
     if not column.implementation.is_polars():
-        return _from_pandas(column.to_native().to_pandas())
-    if dtype not in (nw.String, nw.Categorical, nw.Enum):
+        return _from_pandas(_arrow_to_pandas(column.to_native()))
+    if getattr(dtype, "time_zone", None):
+        return pd.Series(column.to_list())
+    if dtype not in LABEL_DTYPES:
         return _from_array(column.to_numpy())
     if not isinstance(dtype, nw.Enum):
         column = column.cast(nw.String)
@@ -153,7 +173,14 @@ def _from_narwhals(column: nw.Series[Any]) -> Any:
     values = as_levels(np.array(column.dtype.categories, dtype=object))  # type: ignore[attr-defined]
     codes = nw.from_native(column.to_native().to_physical(), series_only=True).cast(nw.Int32)
     labels = Labels(codes.fill_null(-1).to_numpy(), values, is_text=dtype == nw.String)
-    return labels.led_by(values) if isinstance(dtype, nw.Enum) else labels
+    return labels.as_ordered() if isinstance(dtype, nw.Enum) else labels
+
+
+def _arrow_to_pandas(column: Any) -> Any:
+    """pandas has no category for null, which a dictionary may hold among its values."""
+    if any(hasattr(chunk, "dictionary") and chunk.dictionary.null_count for chunk in column.chunks):
+        column = column.cast(column.type.value_type).dictionary_encode()
+    return column.to_pandas()
 
 
 def _take(column: Any, kept: Indices) -> Any:

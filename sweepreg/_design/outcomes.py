@@ -1,14 +1,16 @@
 """The targets and weights, from y or a formula's left side, under one mask for missing values."""
 
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sweepreg._design.design import Design, Options
+from sweepreg._design.formula import Formula, columns_of
 from sweepreg._design.frames import Frame
 from sweepreg._design.missing import NothingCompleteError, complete_rows, missing_in_frame
 from sweepreg._design.training import read_targets, read_weights
-from sweepreg._design.variables import Variables, columns_of
+from sweepreg._design.variables import Variables
 from sweepreg._numerics import Array, Indices, Mask
 from sweepreg._numerics.tolerances import SAME_ROWS
 
@@ -47,13 +49,12 @@ def read_outcomes(
 
 
 def complete_frame(
-    frame: Frame, variables: Variables, y: Any, sample_weight: Any, options: Options
+    frame: Frame, formula: Formula, y: Any, sample_weight: Any, options: Options
 ) -> Outcomes:
     """Keep the rows that have everything that the formula uses."""
-    formula = variables.formula
     if not formula.responses:
         require_target(y)
-    used = columns_of([*formula.responses, *formula.variables])
+    used = columns_of(chain(formula.responses, formula.variables, *formula.absorbed))
     missing = missing_in_frame(frame, used, options.drops)
     outcomes = read_outcomes(frame.n_rows, y, sample_weight, missing, options)
     return outcomes._replace(frame=frame.take(outcomes.positions))

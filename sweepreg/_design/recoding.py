@@ -1,4 +1,4 @@
-"""Cross-products in the coding of more levels, so that a level may first appear in any batch.
+"""Columns in the coding of more levels, so that a level may first appear in any batch.
 
 A column of the new coding is one of the old, or zero in the old rows, or else belongs to an old
 baseline. Then it is the rest of its term's margin: `a[first] = 1 - a[second] - a[third]`.
@@ -10,17 +10,20 @@ from collections import Counter
 import numpy as np
 
 from sweepreg._design.coding import Coding, Term
-from sweepreg._numerics import Indices
-from sweepreg._reduce import CrossProducts
+from sweepreg._numerics import Array, Indices
+from sweepreg._reduce import Layout
 
 _CONSTANT = -1
 
 
-def recode(products: CrossProducts, old: Coding, new: Coding) -> CrossProducts:
-    """Return cross-products that were taken in the `old` coding, in the `new` one."""
+def recoding(old: Coding, new: Coding, layout: Layout) -> tuple[Array, Indices] | None:
+    """Return combinations to append to the old columns, and then each new column's place.
+
+    None means that the codings have the same columns.
+    """
     maps = {j: levels.positions(new.levels[j].values) for j, levels in old.levels.items()}
     if all(np.array_equal(own, np.arange(len(own))) for own in maps.values()):
-        return products
+        return None
     sources = np.full(new.n_columns, old.n_columns)  # the first combination, which is zero
     baselines: dict[int, Counter[int]] = {}
     for position, (before, after) in enumerate(zip(old.terms, new.terms, strict=True)):
@@ -36,14 +39,14 @@ def recode(products: CrossProducts, old: Coding, new: Coding) -> CrossProducts:
             cell = dict(zip(after.variables, cells[i].tolist(), strict=True))
             baselines[int(columns[i])] = _in_old_columns(old, position, cell)
 
-    first = products.layout.features.start
-    combinations = np.zeros((1 + len(baselines), products.layout.n_design))
+    first = layout.features.start
+    combinations = np.zeros((1 + len(baselines), layout.n_design))
     for column, (place, multiples) in enumerate(baselines.items(), start=1):
         sources[place] = old.n_columns + column
         for source, multiple in multiples.items():
-            at = products.layout.constant if source == _CONSTANT else first + source
+            at = layout.constant if source == _CONSTANT else first + source
             combinations[column, at] = multiple
-    return products.with_combinations(combinations).select(sources)
+    return combinations, sources
 
 
 def _old_cells(term: Term, maps: dict[int, Indices]) -> Indices:

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from importlib import import_module
+from itertools import compress
 from typing import Any, cast
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn import metrics
 
 from sweepreg._design.batches import Batch, NoRows, reduce_rows
 from sweepreg._design.design import Design
-from sweepreg._design.frames import Frame
 from sweepreg._design.outcomes import read_scored
 from sweepreg._design.samples import Request
-from sweepreg._design.tables import is_dask, read_table, refuse_dask
+from sweepreg._design.tables import LABEL_DTYPES, as_frame, is_dask, read_table, refuse_dask
 from sweepreg._numerics import Array, Indices
 from sweepreg._reduce import feature_name
 
@@ -35,13 +36,33 @@ def map_lazily(function: Callable[[Any], Array], X: Any, design: Design, like: A
     return cast(Array, _distributed().map_rows(function, X, like))
 
 
-def take_columns(X: Any, design: Design, positions: Indices) -> Any:
-    """Return some of the design's inputs, in the same kind of frame or collection."""
+def take_columns(X: Any, design: Design, positions: Indices, library: str = "default") -> Any:
+    """Return some of the design's inputs, as the same kind of table unless `library` names another.
+
+    Columns that were declared to be factors become categories, so that they stay factors.
+    """
     frame = design.frame(_distributed().no_rows(X) if is_dask(X) else X)
-    own = [frame.column_position(feature_name(design.given_names, j)) for j in positions]
+    names = [feature_name(design.given_names, j) for j in positions]
+    own = [frame.column_position(name) for name in names]
+    if not hasattr(X, "columns"):
+        return X[:, own]
+    factors = set() if design.coding is None else design.coding.variables.declared_columns()
+    is_factor = [name in factors for name in names]
     if hasattr(X, "iloc"):
-        return X.iloc[:, own]
-    return X[:, own] if is_dask(X) else X.select([Frame(X).names[j] for j in own])
+        part = X.iloc[:, own]
+        if any(is_factor):
+            part = part.astype(dict.fromkeys(compress(part.columns, is_factor), "category"))
+        return nw.from_native(part).to_polars() if library == "polars" and not is_dask(X) else part
+    table = as_frame(X)
+    assert table is not None
+    table = table[:, own]
+    plain = (
+        c for c in compress(table.columns, is_factor) if table[c].dtype not in LABEL_DTYPES[1:]
+    )
+    table = table.with_columns(nw.col(c).cast(nw.String).cast(nw.Categorical) for c in plain)
+    if library == "default":
+        return table.to_native()
+    return table.to_pandas() if library == "pandas" else table.to_polars()
 
 
 def r2_score(

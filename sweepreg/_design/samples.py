@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +14,8 @@ from sweepreg._design.arguments import ColumnFinder
 from sweepreg._design.coding import Coding, Values
 from sweepreg._design.design import Design, Options
 from sweepreg._design.encoding import encode
+from sweepreg._design.expressions import Expression
+from sweepreg._design.factors import Labels
 from sweepreg._design.formula import Formula, parse_formula
 from sweepreg._design.frames import Frame
 from sweepreg._design.missing import NothingCompleteError, missing_in_table
@@ -38,6 +41,7 @@ class Request(NamedTuple):
     owner: str = "SweepOLSRegressor"
     n_jobs: int | None = None
     for_search: bool = False
+    is_stream: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,18 +50,17 @@ class Sample:
     rows: Rows
     held_out: Callable[[Indices, Indices], Rows] | None = None
     """Given training and test rows, codes the second as a fit to the first would."""
+    absorbed: dict[str, list[Labels]] | None = None
+    """Each absorbed factor's labels. Their effects are still in the rows."""
 
 
 def read_training(X: Any, y: Any, sample_weight: Any, request: Request) -> Sample:
     """Check all that can be checked without a pass over the numbers. All weights may be zero."""
-    options = request.options
-    if options.formula is None and not options.categorical_features:
+    if not request.options.name_columns:
         require_target(y)
         if (numeric := read_unless_labels(X)) is not None:
             return _numeric_sample(X, numeric, y, sample_weight, request)
-    frame = Frame(X)
-    variables = find_variables(frame, options)
-    return coded_sample(X, frame, variables, y, sample_weight, request, check=True)
+    return _coded_sample(X, Frame(X), None, y, sample_weight, request)
 
 
 def read_batch(X: Any, y: Any, sample_weight: Any, request: Request, so_far: Design) -> Sample:
@@ -65,10 +68,10 @@ def read_batch(X: Any, y: Any, sample_weight: Any, request: Request, so_far: Des
     if so_far.coding is None:
         require_target(y)
         return _numeric_sample(X, so_far.numbers(X), y, sample_weight, request)
-    return coded_sample(X, so_far.frame(X), so_far.coding.variables, y, sample_weight, request)
+    return _coded_sample(X, so_far.frame(X), so_far.coding.variables, y, sample_weight, request)
 
 
-def read_again(design: Design, X: Any, y: Any, sample_weight: Any, layout: Layout) -> Rows:
+def read_again(design: Design, X: Any, y: Any, sample_weight: Any, layout: Layout) -> Sample:
     """Turn raw data into rows of a fitted model's columns, leaving out what training would."""
     inputs = design.transformed(X)
     if (coding := design.coding) is None:
@@ -77,10 +80,11 @@ def read_again(design: Design, X: Any, y: Any, sample_weight: Any, layout: Layou
         )
     else:
         frame = design.frame(inputs)
-        outcomes = complete_frame(frame, coding.variables, y, sample_weight, design.options)
+        outcomes = complete_frame(frame, coding.variables.formula, y, sample_weight, design.options)
         assert outcomes.frame is not None
         values = coding.read(outcomes.frame, range(len(coding.variables.kinds)))
         numeric = encode(coding, values, outcomes.frame.n_rows, coding.terms)
+        numeric = numeric._replace(absorbed=coding.variables.absorbed(outcomes.frame))
         outcomes = with_response(outcomes, coding.variables)
     warn_if_reordered(X, y=y, sample_weight=sample_weight)
     targets = outcomes.targets
@@ -89,44 +93,60 @@ def read_again(design: Design, X: Any, y: Any, sample_weight: Any, layout: Layou
     if (count := targets.shape[1]) != layout.n_targets:
         raise ValueError(f"The model has {layout.n_targets} target(s), but y has {count}.")
     columns = design.columns(numeric)._replace(names=design.column_names)
-    return _rows(columns, outcomes._replace(targets=targets), layout.intercept, None)
+    rows = _rows(columns, outcomes._replace(targets=targets), layout.intercept, None)
+    return Sample(design, rows, absorbed=numeric.absorbed)
 
 
-def find_variables(frame: Frame, options: Options) -> Variables:
-    find = ColumnFinder(frame.given_names, frame.n_columns, "categorical_features")
+def find_formula(frame: Frame, options: Options) -> Formula:
+    absorbed = tuple(_absorbed_factor(item, frame) for item in options.absorb)
+    if options.formula is None:
+        return Formula.of_columns(frame.names, absorbed)
+    return parse_formula(options.formula, tuple(frame.names), absorbed)
+
+
+def declared_factors(frame: Frame, options: Options) -> set[str]:
     declared = options.categorical_features
     if declared and all(isinstance(item, bool) for item in declared):
         if len(declared) != frame.n_columns:
             raise ValueError(f"As a mask, categorical_features needs {frame.n_columns} entries.")
         declared = tuple(np.flatnonzero(declared))
-    names = {frame.names[j] for j in find(declared)}
-    if options.formula is None:
-        return Variables.of(Formula.of_columns(frame.names), frame, names)
-    return Variables.of(parse_formula(options.formula, tuple(frame.names)), frame, names)
+    find = ColumnFinder(frame.given_names, frame.n_columns, "categorical_features")
+    return {frame.names[j] for j in find(declared)}
 
 
-def coded_sample(
-    X: Any,
-    frame: Frame,
-    variables: Variables,
-    y: Any,
-    sample_weight: Any,
-    request: Request,
-    check: bool = False,
+def _absorbed_factor(item: Any, frame: Frame) -> tuple[Expression, ...]:
+    """Read a column's name or position, or a combination: `"a:b"`, or a tuple."""
+    if isinstance(item, str) and item not in frame.names:
+        item = [part.strip() for part in re.split("[:^]", item)]
+    find = ColumnFinder(frame.names, frame.n_columns, "absorb")
+    return tuple(Expression.of_column(frame.names[j]) for j in find(item))
+
+
+def _coded_sample(
+    X: Any, frame: Frame, known: Variables | None, y: Any, sample_weight: Any, request: Request
 ) -> Sample:
-    """`check` asks whether text is really a factor, which only enough rows can tell."""
-    outcomes = complete_frame(frame, variables, y, sample_weight, request.options)
+    """The variables are `known` if these are not the first rows."""
+    options = request.options
+    formula = find_formula(frame, options) if known is None else known.formula
+    declared = declared_factors(frame, options) if known is None else set()
+    outcomes = complete_frame(frame, formula, y, sample_weight, options)
     warn_if_reordered(X, y=y, sample_weight=sample_weight)
     part = outcomes.frame
     assert part is not None
     if not (part.n_rows if outcomes.weights is None else outcomes.weights.any()):
         raise NothingCompleteError(str(zero_weights_error()), frame.n_rows - part.n_rows)
-    variables = variables.trained(part, outcomes.counted)
+    counted = outcomes.counted
+    counting = part if counted is None or counted.all() else part.take(np.flatnonzero(counted))
+    variables = (known or Variables.of(formula, counting, declared)).trained(counting)
     outcomes = with_response(outcomes, variables)
-    intercept = request.intercept and variables.formula.intercept
+    absorbed = variables.absorbed(part)
+    if absorbed and request.for_search:
+        raise ValueError("Only SweepOLSRegressor absorbs factors. Remove the formula's bar.")
+    # Absorbed factors span the constant, which then is no parameter of its own.
+    intercept = bool(absorbed) or (request.intercept and variables.formula.intercept)
     coding, values = Coding.learn(variables, part, outcomes.weights, intercept, request.for_search)
-    if check:
-        coding.check_factors(values, part)
+    if known is None:
+        coding.check_factors(not request.is_stream, values, part)
     coding.check_size(part.n_rows)
     design = Design(
         frame.n_columns,
@@ -138,9 +158,13 @@ def coded_sample(
         n_dropped=frame.n_rows - part.n_rows,
     )
     rows = _rows(
-        encode(coding, values, part.n_rows, coding.terms), outcomes, intercept, request.n_jobs
+        encode(coding, values, part.n_rows, coding.terms),
+        outcomes,
+        intercept and not absorbed,
+        request.n_jobs,
     )
-    return Sample(design, rows, partial(_held_out, coding, values, rows) if coding.levels else None)
+    held_out = partial(_held_out, coding, values, rows) if coding.levels else None
+    return Sample(design, rows, held_out, absorbed)
 
 
 def _numeric_sample(X: Any, given: Numeric, y: Any, sample_weight: Any, request: Request) -> Sample:

@@ -15,7 +15,9 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from sweepreg._numerics import EPSILON, Array, Indices, Mask
-from sweepreg._reduce import Table, feature_name
+from sweepreg._reduce import Groups, Table, feature_name
+
+LABEL_DTYPES = (nw.String, nw.Categorical, nw.Enum)
 
 _NUMERIC = "fiub"
 _FLOAT64 = np.dtype(np.float64)
@@ -41,6 +43,10 @@ class Numeric(NamedTuple):
     """Which of the given rows these are, if incomplete ones have been left out."""
     unseen: Mask | None = None
     """Which rows have a level that training never saw, if any has."""
+    absorbed: dict[str, Any] | None = None
+    """Each absorbed factor's labels."""
+    groups: Groups | None = None
+    """The same as a model's levels, once it has looked them up."""
 
     def select(self, columns: Indices) -> Numeric:
         names = np.array([feature_name(self.names, j) for j in columns], dtype=object)
@@ -282,14 +288,19 @@ def _frame_column(column: Any, role: str, parse: _Parser) -> Any:
     """Return an array, or the column itself if it has several chunks, which NumPy would copy."""
     dtype = column.dtype
     if not (dtype.is_numeric() or dtype == nw.Boolean):
-        if dtype in (nw.String, nw.Categorical, nw.Enum):
+        if dtype in LABEL_DTYPES:
             parse(pd.Series([], dtype="category"), role, column.name)  # may spare the conversion
         return parse(pd.Series(column.to_list()), role, column.name)
-    if dtype.base_type() in (nw.Decimal, nw.Int128, nw.UInt128):  # NumPy has none of these
-        column = column.cast(nw.Float64)
+    column = within_numpy(column)
     native = column.to_native()
     n_chunks = native.n_chunks() if column.implementation.is_polars() else native.num_chunks
     return native.to_numpy() if n_chunks == 1 else column
+
+
+def within_numpy(column: Any) -> Any:
+    """Cast the numbers that NumPy has no dtype for."""
+    is_foreign = column.dtype.base_type() in (nw.Decimal, nw.Int128, nw.UInt128)
+    return column.cast(nw.Float64) if is_foreign else column
 
 
 def _is_sparse(dtype: Any) -> bool:
@@ -322,10 +333,12 @@ def parse_numbers(
     label = f"Column {name!r} of X" if role == "X" else f"Input {role}"
     values = column.to_numpy(object, na_value=np.nan)
     kind = pd.api.types.infer_dtype(values)
+    if kind == "interval":
+        raise ValueError(f"{label} holds intervals. As a factor, list it in categorical_features.")
     if column.dtype.kind in "mM" or kind.startswith(("date", "time", "period")):
         raise ValueError(
             f"{label} holds dates or times. Convert it to a number, such as the days since a "
-            "start: (column - start) / pd.Timedelta(days=1)."
+            "start: (column - start) / pd.Timedelta(days=1), or for a duration column.dt.days."
             + (" If it is a factor, list it in categorical_features." if role == "X" else "")
         )
     if kind == "complex":

@@ -17,6 +17,9 @@ def read_targets(y: Any, n_rows: int, role: str = "y") -> tuple[Array, bool]:
     """Return y with two dimensions, and whether it came with one."""
     if type(y) is np.ndarray and y.shape == (n_rows,) and y.dtype.kind == "f":
         return y[:, None], True
+    if isinstance(y, str):
+        hint = f"formula='{y} ~ .'" if role == "y" else f"X[{y!r}]"
+        raise TypeError(f"{role} must hold values, not the name of a column. Pass {hint}.")
     if isinstance(y, pd.Series) and isinstance(y.dtype, np.dtype) and y.dtype.kind in "fiub":
         y = y.to_numpy()
     elif not (isinstance(y, pd.Series | pd.DataFrame | np.ma.MaskedArray) or _is_other_table(y)):

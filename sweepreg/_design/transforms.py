@@ -152,5 +152,7 @@ def _count(name: str, value: Any, least: int) -> int:
 
 
 def _require_distinct(sample: Array, count: int) -> None:
-    if len(np.unique(sample[: 100 * count])) < count > (found := len(np.unique(sample))):
+    if len(np.unique(sample[: 100 * count])) >= count:  # the first few usually settle it
+        return
+    if (found := len(np.unique(sample))) < count:
         raise ValueError(f"it needs {count} distinct values, but the training rows have {found}")

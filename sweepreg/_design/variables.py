@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
 
-from sweepreg._design.expressions import Expression
+from sweepreg._design.expressions import Expression, quoted
 from sweepreg._design.factors import Labels
-from sweepreg._design.formula import Formula
+from sweepreg._design.formula import Formula, columns_of
 from sweepreg._design.frames import Frame
-from sweepreg._design.text import is_decimals
-from sweepreg._numerics import Array, Mask, cached_property
+from sweepreg._design.text import is_decimals, mostly_numbers
+from sweepreg._numerics import Array, cached_property
 from sweepreg._reduce import not_finite_error
 
 
@@ -29,7 +30,16 @@ class Variables:
 
     @classmethod
     def of(cls, formula: Formula, frame: Frame, declared: Collection[str]) -> Variables:
-        return cls(formula, tuple(_kind(each, frame, declared) for each in formula.variables))
+        """`frame` holds the rows that count."""
+        kinds = [_kind(each, frame, declared) for each in formula.variables]
+        # As in R, a boolean has a column for each value where its term has no margin.
+        known = {*formula.terms, *([()] if formula.intercept or formula.absorbed else [])}
+        for term in formula.terms:
+            for j in term:
+                has_margin = tuple(other for other in term if other != j) in known
+                if not has_margin and _is_boolean(formula.variables[j], frame):
+                    kinds[j] = "factor"
+        return cls(formula, tuple(kinds))
 
     @cached_property
     def names(self) -> list[str]:
@@ -41,29 +51,51 @@ class Variables:
 
     @property
     def learning(self) -> list[Expression]:
-        return [each for each in (*self.formula.responses, *self.formula.variables) if each.learns]
+        formula = self.formula
+        return [
+            e for e in chain(formula.responses, formula.variables, *formula.absorbed) if e.learns
+        ]
 
     def columns(self, which: Iterable[int] | None = None) -> list[str]:
-        """Return the input columns behind some variables, or behind all."""
+        """Return the input columns behind some variables, or all, and the absorbed factors."""
         variables = self.formula.variables
-        return columns_of(variables if which is None else (variables[j] for j in which))
+        chosen = variables if which is None else [variables[j] for j in which]
+        return columns_of(chain(chosen, *self.formula.absorbed))
 
-    def trained(self, frame: Frame, counted: Mask | None) -> Variables:
+    def declared_columns(self) -> set[str]:
+        """Return the input columns that were declared factors, and are used as nothing else."""
+        pairs = list(zip(self.formula.variables, self.kinds, strict=True))
+        otherwise = columns_of(e for e, kind in pairs if kind != "factor" or e.column is None)
+        return {e.column for e, _ in pairs if e.column is not None and e.column not in otherwise}
+
+    def trained(self, frame: Frame) -> Variables:
         """Return the variables once their transforms have learnt from these rows."""
         if self.states or not (learning := self.learning):
             return self
         states: dict[str, list[float]] = {}
         for expression in learning:
-            expression.numbers(frame, states, counted)
+            expression.numbers(frame, states)
         return replace(self, states=states)
 
     def values(self, frame: Frame, j: int) -> Array | Labels:
         expression = self.formula.variables[j]
         if self.kinds[j] == "number":
             return self._numbers(expression, frame)
-        return expression.labels(frame, self.states, None)
+        return expression.labels(frame, self.states)
+
+    def absorbed(self, frame: Frame) -> dict[str, list[Labels]]:
+        return {
+            name: [each.labels(frame, self.states) for each in factor]
+            for name, factor in self.formula.factors.items()
+        }
 
     def targets(self, frame: Frame) -> Array:
+        for name in filter(None, (each.column for each in self.formula.responses)):
+            if frame.has_labels(name) and not mostly_numbers(labels := frame.labels(name).in_use()):
+                raise ValueError(
+                    f"The response {name!r} holds labels. To model the share of one, write "
+                    f"I({quoted(name)} == {labels.values[0]!r}) on the left side."
+                )
         columns = [self._numbers(each, frame) for each in self.formula.responses]
         return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
@@ -83,16 +115,12 @@ class Variables:
         return None
 
     def _numbers(self, expression: Expression, frame: Frame) -> Array:
-        values = expression.numbers(frame, self.states, None)
+        values = expression.numbers(frame, self.states)
         if expression.column is not None and not (is_finite := np.isfinite(values)).all():
             row = int(is_finite.argmin())
             label = f"Column {expression.column!r} of X"
             raise not_finite_error(label, values[row], frame.position(row))
         return values
-
-
-def columns_of(expressions: Iterable[Expression]) -> list[str]:
-    return list(dict.fromkeys(name for each in expressions for name in each.columns))
 
 
 def _kind(expression: Expression, frame: Frame, declared: Collection[str]) -> str:
@@ -103,9 +131,15 @@ def _kind(expression: Expression, frame: Frame, declared: Collection[str]) -> st
         return "number"
     if not (labels := frame.labels(name)).is_text:
         return "factor"
-    return "number" if is_decimals(labels) else "text"
+    return (
+        "number" if is_decimals(labels.in_use() if frame.kept is not None else labels) else "text"
+    )
+
+
+def _is_boolean(expression: Expression, frame: Frame) -> bool:
+    return expression.is_test if expression.column is None else frame.is_boolean(expression.column)
 
 
 def _outline(formula: Formula) -> tuple[object, ...]:
     keys = ([each.key for each in part] for part in (formula.responses, formula.variables))
-    return *keys, formula.terms, formula.intercept
+    return *keys, formula.terms, formula.intercept, list(formula.factors)

@@ -43,15 +43,20 @@ def read_request(estimator: Any, for_search: bool = False) -> Request:
     check_choice("on_missing", estimator.on_missing, ("raise", "drop"))
     declared = estimator.categorical_features
     is_auto = isinstance(declared, str) and declared == "auto"
-    columns = () if is_auto else tuple(as_list(declared))
-    columns = tuple(each.item() if isinstance(each, np.generic) else each for each in columns)
+    columns = () if is_auto else _plain(declared)
+    absorb = getattr(estimator, "absorb", None)
     return Request(
-        Options(formula, columns, estimator.on_missing),
+        Options(formula, columns, estimator.on_missing, () if absorb is None else _plain(absorb)),
         bool(estimator.fit_intercept),
         type(estimator).__name__,
         getattr(estimator, "n_jobs", None),
         for_search,
     )
+
+
+def _plain(columns: Any) -> tuple[Any, ...]:
+    """Return a list of columns as builtins, which can be compared and saved."""
+    return tuple(each.item() if isinstance(each, np.generic) else each for each in as_list(columns))
 
 
 def check_count(name: str, value: Any, low: int, high: float = np.inf) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils import Tags
 
@@ -30,11 +31,16 @@ def _by_target(pick: Callable[[Estimates], Array]) -> FittedAttribute[Any]:
 
 
 def _by_feature(pick: Callable[[Estimates], Array]) -> FittedAttribute[Array]:
-    return FittedAttribute(lambda m: prediction.Line.of(m, pick(m.fit.estimates)).coef)
+    return FittedAttribute(lambda m: prediction.by_candidate(m, pick(m.fit.estimates)))
 
 
 def _intercept_stderr(model: FittedModel) -> Any:
-    stderr = model.fit.estimates.std_errors[:, 0] + (0 if model.fit.layout.intercept else np.nan)
+    layout = model.fit.layout
+    stderr = (
+        model.fit.estimates.std_errors[:, 0]
+        if layout.intercept
+        else np.full(layout.n_targets, np.nan)
+    )
     return stderr[0] if model.design.is_vector else stderr
 
 
@@ -44,6 +50,22 @@ def _aliased_mask(model: FittedModel) -> Mask:
 
 def _aliased_features(model: FittedModel) -> Array:
     return fitted.coef_names(model)[_aliased_mask(model)]
+
+
+def _absorbed_effects(model: FittedModel) -> dict[str, Any]:
+    fit = model.fit
+    if fit.absorption is None or model.design.coding is None:
+        return {}
+    found = fit.absorption.effects
+    effects = np.asarray(fit.effects_of(fit.estimates.parameters))
+    factors = model.design.coding.variables.formula.factors
+    tables = {}
+    for (name, grouping), span in zip(found.groupings.items(), found.groups.spans, strict=True):
+        table = pd.DataFrame(
+            effects[span], grouping.index([e.name for e in factors[name]]), copy=True
+        )
+        tables[name] = table[0].rename("effect") if model.design.is_vector else table
+    return tables
 
 
 def _df_resid(model: FittedModel) -> Any:
@@ -70,8 +92,13 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
     on_missing : {"raise", "drop"}, default="raise"
         ``"drop"`` leaves out rows with a missing value in y, the weights or a column that the
         model uses. `predict` gives such rows NaN.
+    absorb : list of str or int, default=None
+        Factors that are fitted but not listed, such as ``["firm", "year"]``; ``"firm:year"`` is a
+        combination. The largest may have any number of levels. In a formula, they follow a bar:
+        ``"y ~ x | firm + year"``.
     fit_intercept : bool, default=True
-        Whether the model has an intercept. In a formula, ``- 1`` removes it too.
+        Whether the model has an intercept. In a formula, ``- 1`` removes it too. Absorbed
+        factors always span one.
     tol : float, default=None
         A column is always aliased if its residual on the kept columns is within rounding. With
         None, a column whose residual is below 1e-10 of its centred norm, or that looks like the
@@ -104,11 +131,14 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
     coef_names_ : ndarray of shape (n_columns,)
         The names of the model's columns, such as ``city[Paris]`` and ``city[Paris]:size``.
     intercept_ : float or ndarray of shape (n_targets,)
-        0 without `fit_intercept`.
+        0 without `fit_intercept`. With absorbed factors, it goes with their average effects.
+    absorbed_effects_ : dict of Series
+        Each absorbed factor's effects by level, whose weighted average is 0. Several targets
+        give DataFrames.
     stderr_, tvalues_, pvalues_ : ndarray, shaped as `coef_`
         Classical standard errors and two-sided t tests. NaN where they are 0/0.
     intercept_stderr_ : float or ndarray of shape (n_targets,)
-        NaN without `fit_intercept`.
+        NaN without `fit_intercept`, and with absorbed factors.
     aliased_features_ : ndarray of str
         The names of the aliased features: ``x0``, ``x1``, ... for unnamed input.
     aliased_mask_ : ndarray of shape (n_columns,)
@@ -117,12 +147,13 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         The weighted residual sum of squares, its ratio to `df_resid_`, and R². R² is centred
         if the columns span the constant and uncentred if not.
     df_resid_ : int or float
-        n less the rank, the intercept counted. With `positive`, only non-zero coefficients
+        n less the rank, with the intercept and absorbed levels.
+        With `positive`, only non-zero coefficients
         count, and several targets have a value each.
     n_samples_seen_ : int or float
         n, as `weight_type` defines it.
     rank_ : int
-        The rank of the centred X.
+        The rank of the model's columns, centred and less any absorbed effects.
     singular_ : ndarray of shape (min(n_samples, n_columns),)
         The singular values of the centred, weighted X, computed when read.
     n_features_in_ : int
@@ -158,6 +189,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
     tvalues_ = _by_feature(lambda estimates: estimates.tvalues)
     pvalues_ = _by_feature(lambda estimates: estimates.pvalues)
     intercept_stderr_ = FittedAttribute(_intercept_stderr)
+    absorbed_effects_ = FittedAttribute(_absorbed_effects)
     aliased_mask_ = FittedAttribute(_aliased_mask)
     aliased_features_ = FittedAttribute(_aliased_features)
     rss_ = _by_target(lambda estimates: estimates.rss)
@@ -181,6 +213,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         formula: str | None = None,
         categorical_features: Any = "auto",
         on_missing: str = "raise",
+        absorb: Any = None,
         fit_intercept: bool = True,
         tol: float | None = None,
         on_alias: str = "auto",
@@ -192,6 +225,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         self.formula = formula
         self.categorical_features = categorical_features
         self.on_missing = on_missing
+        self.absorb = absorb
         self.fit_intercept = fit_intercept
         self.tol = tol
         self.on_alias = on_alias

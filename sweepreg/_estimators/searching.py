@@ -1,6 +1,6 @@
 """What the selector and the cross-validated regressor share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -126,8 +126,9 @@ class SearchEstimator(BaseEstimator):
         labels = design.labels or design.own_terms
         names = design.given_names if design.coding is None else design.own_terms
         find = ColumnFinder(names, len(labels), "fixed_features")
+        groups = self.feature_groups if isinstance(self.feature_groups, Mapping) else {}
         fixed = {
-            item if item in terms else labels[find.position(item)]
+            item if item in terms or item in groups else labels[find.position(item)]
             for item in ([] if self.fixed_features is None else as_list(self.fixed_features))
         }
         minimum = self.min_features_to_select

@@ -4,6 +4,7 @@ import numbers
 from typing import Any, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, TransformerTags
 
@@ -27,7 +28,9 @@ class _KeepsFrames:
         """
         design = self._fitted_design()
         if is_dask(X) or (design.coding is not None and is_frame(X)):
-            return take_columns(X, design, np.flatnonzero(self.support_))
+            asked = vars(self).get("_sklearn_output_config", {})  # what set_output was given
+            library = asked.get("transform", get_config()["transform_output"])
+            return take_columns(X, design, np.flatnonzero(self.support_), library)
         return SelectorMixin.transform(self, X)
 
     def fit_transform(self: Any, X: Any, y: Any = None, **params: Any) -> Any:

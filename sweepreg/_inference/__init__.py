@@ -4,7 +4,7 @@ All of it works in the solution's orthonormal coordinates, where nothing is ill-
 A quadratic form in a rounded inverse of X'X would lose the digits that the fit has kept.
 """
 
-from sweepreg._inference import collinearity, covariance, hypotheses
+from sweepreg._inference import absorbed, collinearity, covariance, hypotheses
 from sweepreg._inference.collinearity import Dependence
 from sweepreg._inference.covariance import Covariance
 from sweepreg._inference.influence import influence_measures, predictive_residuals, row_statistics

@@ -34,6 +34,8 @@ class Dependence(NamedTuple):
     sources: Indices
     share: float
     kind: str = "unknown"
+    factors: tuple[str, ...] = ()
+    """Absorbed factors whose effects it needs too."""
 
 
 def variance_inflation(solution: Solution) -> Array:

@@ -14,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from sweepreg._inference.absorbed import cluster_correction
 from sweepreg._inference.meat import Meat, scale_rows
 from sweepreg._inference.observations import (
     Observations,
@@ -24,7 +25,7 @@ from sweepreg._inference.observations import (
 from sweepreg._inference.quadratic_forms import congruence, dense_forms
 from sweepreg._inference.row_forms import RowForms
 from sweepreg._inference.windows import MovingWindows
-from sweepreg._model import Fit
+from sweepreg._model import Fit, WithinRows
 from sweepreg._numerics import (
     EPSILON,
     Array,
@@ -106,7 +107,7 @@ class _Sums:
 
 
 def heteroskedastic(fit: Fit, rows: Rows, kind: str) -> list[Covariance]:
-    forms = RowForms(fit.solution)
+    forms = RowForms(fit.solution, rows=rows)
     unknown: dict[int, Array] = {}
 
     def block_sums(index: slice) -> _Sums:
@@ -139,12 +140,16 @@ def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
         # NumPy sorts 16-bit integers by radix, several times faster.
         order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
         sums, size = _one_way(fit, rows, counted[order], codes[order])
-        sums.scale(sign * size / (size - 1) * _small_sample(fit, 1))
+        sums.scale(sign * (1 if fit.parts else size / (size - 1) * _small_sample(fit, 1)))
         if total is not None:
             sums += _Sums(total.meats, np.zeros(1))  # the rows are the same, and count once
         total = sums
         sizes.append(size)
-    return _sandwiches(fit, rows, sums, min(sizes) - 1)
+    n_clusters = min(sizes)
+    if isinstance(rows, WithinRows):
+        correction, n_clusters = cluster_correction(fit, rows, labels)
+        sums.scale(correction)
+    return _sandwiches(fit, rows, sums, n_clusters - 1)
 
 
 def _one_way(fit: Fit, rows: Rows, order: Indices, codes: Indices) -> tuple[_Sums, int]:

@@ -38,17 +38,30 @@ class Tester:
     """Tests on one target, under one covariance."""
 
     def __init__(self, fit: Fit, target: int, covariance: Covariance) -> None:
+        self._fit = fit
         self._solution = fit.solution
         self._target = target
         self._covariance = covariance
 
     def overall(self) -> FTest:
-        """Test that nothing but the constant matters."""
+        """Test that nothing but the constant matters. A robust test leaves absorbed factors in."""
         solution = self._solution
+        if self._fit.parts and self._covariance.matrix is None:
+            estimates = self._fit.estimates
+            explained = estimates.total_squares[self._target] - estimates.rss[self._target]
+            return self.of_sums(self._fit.rank - 1, max(explained, 0.0))
         if solution.layout.intercept or not solution.spans_constant:
             return self._of_axes(slice(solution.layout.features.start, None))
         axes = _null_space(solution.coordinates[None, :, solution.layout.constant])
         return self._f_test(axes, self._without_rounding(axes @ self._effects))
+
+    def of_sums(self, df: int, sum_sq: float) -> FTest:
+        """Test a sum of squares, which only the classical covariance can do."""
+        if not df:
+            return FTest()
+        covariance = self._covariance
+        f = float(ratio(sum_sq / df, covariance.sigma2)) if covariance.matrix is None else np.nan
+        return FTest(df, sum_sq, f, float(special.fdtrc(df, covariance.df, f)))
 
     def linear(self, weights: Array, values: Array) -> FTest:
         """Test `weights @ parameters == values`, for rows that are estimable and independent."""
@@ -126,14 +139,11 @@ class Tester:
     def _f_test(self, axes: Array, effects: Array) -> FTest:
         """Test that the effects along some orthonormal axes are zero."""
         df = len(effects)
-        if not df:
-            return FTest()
         covariance = self._covariance
         sum_sq = float(effects @ effects)
-        if covariance.matrix is None:
-            f = float(ratio(sum_sq / df, covariance.sigma2))
-        else:
-            f = _wald_statistic(covariance, axes, effects) / df
+        if covariance.matrix is None or not df:
+            return self.of_sums(df, sum_sq)
+        f = _wald_statistic(covariance, axes, effects) / df
         return FTest(df, sum_sq, f, float(special.fdtrc(df, covariance.df, f)))
 
 

@@ -23,7 +23,7 @@ def row_statistics(fit: Fit, rows: Rows) -> RowStatistics:
     residuals = np.empty(rows.Y.shape)
     leverages = np.empty(len(rows))
     precisions = np.empty(len(rows))
-    forms = RowForms(fit.solution)
+    forms = RowForms(fit.solution, rows=rows)
 
     def fill(index: slice) -> Array:
         block = Observations(fit, rows, index)
@@ -52,7 +52,7 @@ def influence_measures(fit: Fit, statistics: RowStatistics, target: int) -> dict
         "leverage": leverages,
         "standardized": standardized,
         "studentized": studentized,
-        "cooks_distance": ratio(standardized**2 * leverages / rest, fit.solution.rank),
+        "cooks_distance": ratio(standardized**2 * leverages / rest, fit.rank),
         "dffits": studentized * np.sqrt(defined / rest),
         "loo_residual": statistics.residuals[:, target] / rest,
     }

@@ -6,7 +6,7 @@ from scipy import sparse
 from sweepreg._inference.covariance import Covariance
 from sweepreg._inference.observations import blocks_of
 from sweepreg._inference.row_forms import RowForms
-from sweepreg._model import Fit
+from sweepreg._model import Fit, WithinRows
 from sweepreg._numerics import EPSILON, Array, cached_property, row_squares
 from sweepreg._numerics.tolerances import RESOLUTION, RESOLVED
 from sweepreg._reduce import Rows, row_blocks
@@ -29,6 +29,8 @@ def fitted_with_variances(
             variances[index] = covariance.variances(solution.whiten(design))
         else:
             variances[index] = of_sparse(design)
+    if isinstance(rows, WithinRows):
+        variances += covariance.sigma2 * rows.absorbed_variances
     return fitted, variances
 
 

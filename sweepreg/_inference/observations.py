@@ -16,6 +16,7 @@ class Observations:
     def __init__(self, fit: Fit, rows: Rows, index: slice | Indices) -> None:
         self._solution = fit.solution
         self._magnitudes = fit.solution.factorization.magnitudes[-rows.layout.n_targets :]
+        self._index = index
         self.design, self.residuals = fit.solution.rebase(rows, index)
         weights = np.ones(len(self.residuals)) if rows.weights is None else rows.weights[index]
         weights = weights.astype(np.float64, copy=False)
@@ -36,6 +37,8 @@ class Observations:
             doubtful = (squares < least) | (rest < self.precisions * least)
             forms.redo(squares, self.design, doubtful, row_squares)
             squares[self.precisions == 0] = 0.0
+        if forms.absorbed is not None:
+            squares = squares + np.where(self.precisions > 0, forms.absorbed[self._index], 0.0)
         leverages = self.precisions * squares
         if (near := np.flatnonzero(np.abs(1 - leverages) < CLEAR_CUT * RESOLVED)).size:
             # A gross outlier comes as close to 1, but is left with a residual.

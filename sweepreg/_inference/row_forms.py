@@ -6,18 +6,23 @@ import numpy as np
 from scipy import sparse
 
 from sweepreg._inference.quadratic_forms import congruence, sparse_forms
+from sweepreg._model import WithinRows
 from sweepreg._numerics import EPSILON, Array, Mask, cached_property
 from sweepreg._numerics.tolerances import ERROR_BUDGET
-from sweepreg._reduce import row_blocks
+from sweepreg._reduce import Rows, row_blocks
 from sweepreg._solve import Solution
 
 
 class RowForms:
     """Holds a matrix, or the identity, in the basis, where a row's form has few terms."""
 
-    def __init__(self, solution: Solution, matrix: Array | None = None) -> None:
+    def __init__(
+        self, solution: Solution, matrix: Array | None = None, rows: Rows | None = None
+    ) -> None:
         self._solution = solution
         self._matrix = matrix
+        self.absorbed = rows.absorbed_variances if isinstance(rows, WithinRows) else None
+        """What absorbed factors add to the form of each of the `rows`."""
 
     def at(self, design: sparse.csr_array) -> tuple[Array, Array]:
         """Return the forms, and for each the least value that cancellation leaves accurate."""

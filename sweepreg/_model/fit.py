@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from sweepreg._numerics import Array, Mask, cached_property, mask_of, ratio, row_squares
+from sweepreg._design import Absorption, Batch, Effects, Sample, absorb, join
+from sweepreg._model.absorbed import intercepts, target_effects
+from sweepreg._numerics import Array, Mask, cached_property, given, mask_of, ratio, row_squares
 from sweepreg._numerics.tolerances import DOUBTFUL, ERROR_BUDGET
 from sweepreg._reduce import CrossProducts, Layout, Rows
 from sweepreg._solve import (
@@ -80,22 +82,67 @@ class Fit:
     """None if they were left out in saving."""
     solve: Callable[[], Solution]
     recorded: Recorded = Recorded()  # noqa: RUF009
+    parts: tuple[Effects, ...] = ()
+    """With absorbed factors, the effects that were taken off before `stored` was summed."""
+    absorb: Callable[[], Absorption] | None = None
+
+    @classmethod
+    def of_sample(cls, sample: Sample, settings: Settings) -> Fit:
+        if not sample.absorbed:
+            return cls.of_rows(sample.rows, settings)
+        rows, absorption = absorb(sample.rows, sample.absorbed)
+        fit = cls.of_rows(rows, settings)
+        return replace(fit, parts=(absorption.effects,), absorb=partial(given, absorption))
 
     @classmethod
     def of_rows(cls, rows: Rows, settings: Settings) -> Fit:
         solution = solve_rows(rows, settings.tol)
         stored = solution.wide if isinstance(solution, WideSolution) else solution.products
         n = _count(solution.products, settings)
-        return cls(settings, solution.layout, n, stored, partial(_given, solution))
+        return cls(settings, solution.layout, n, stored, partial(given, solution))
 
     @classmethod
     def of_products(cls, products: CrossProducts, settings: Settings) -> Fit:
         solve = partial(solve_products, products, settings.tol)
         return cls(settings, products.layout, _count(products, settings), products, solve)
 
+    @classmethod
+    def of_batch(cls, batch: Batch, settings: Settings) -> Fit:
+        fit = cls.of_products(batch.products, settings)
+        if not batch.parts:
+            return fit
+        joined = _Joined(batch, settings.tol)
+        return replace(fit, solve=joined.solve, parts=batch.parts, absorb=joined.absorb)
+
     @cached_property
     def solution(self) -> Solution:
         return self.solve()
+
+    @cached_property
+    def absorption(self) -> Absorption | None:
+        return None if self.absorb is None else self.absorb()
+
+    @property
+    def absorbed_rank(self) -> int:
+        return 0 if self.absorption is None else self.absorption.rank
+
+    @property
+    def rank(self) -> int:
+        """That of the whole model, with its absorbed levels."""
+        return self.solution.rank + self.absorbed_rank
+
+    def effects_of(self, parameters: Array) -> Array | None:
+        """Return the absorbed levels' effects on each target that go with these parameters."""
+        if self.absorption is None:
+            return None
+        if parameters is self.estimates.parameters:
+            return self._effects
+        return target_effects(self.absorption, self.layout, parameters)
+
+    def intercepts_of(self, parameters: Array) -> Array:
+        if self.absorption is not None:
+            return intercepts(self.absorption, self.layout, parameters)
+        return parameters[:, 0] if self.layout.intercept else np.zeros(len(parameters))
 
     def all_products(self) -> CrossProducts:
         stored = self.stored or self.solution.products
@@ -118,7 +165,7 @@ class Fit:
             parameters = solution.parameters()
             rss = solution.rss
 
-        df_resid = residual_df(self.n, ranks)
+        df_resid = residual_df(self.n, ranks + self.absorbed_rank)
         std_errors = np.full(parameters.shape, np.nan)
         if df_resid[0] > 0 and not self.settings.positive:
             scales = np.sqrt(row_squares(solution.inverse_root.T))
@@ -126,7 +173,10 @@ class Fit:
             if shortened:
                 std_errors[:, solution.aliases.involved] = np.nan
         aliased = ~mask_of(solution.kept, layout.n_parameters)
-        return Estimates(parameters, std_errors, aliased, rss, solution.total_squares, df_resid)
+        total_squares = solution.total_squares
+        if self.absorption is not None:
+            total_squares = self.absorption.moments.centred_squares[layout.targets]
+        return Estimates(parameters, std_errors, aliased, rss, total_squares, df_resid)
 
     @cached_property
     def predicting(self) -> Array:
@@ -168,10 +218,34 @@ class Fit:
         deviance = np.where(rank < n, deviance, np.nan)
         return -deviance / 2, deviance + 2 * (rank + 1), deviance + np.log(n) * (rank + 1)
 
+    @cached_property
+    def _effects(self) -> Array:
+        assert self.absorption is not None
+        return target_effects(self.absorption, self.layout, self.estimates.parameters)
+
     @property
     def _is_min_norm(self) -> bool:
         on_alias = self.settings.on_alias
         return on_alias == "min_norm" or (on_alias == "auto" and self.layout.n_features >= self.n)
+
+
+@dataclass(frozen=True, eq=False)
+class _Joined:
+    """Joins a stream's absorbed parts once, on first need."""
+
+    batch: Batch
+    tol: float | None
+
+    def solve(self) -> Solution:
+        products, absorption = self._result
+        return solve_products(products, self.tol, absorption.moments)
+
+    def absorb(self) -> Absorption:
+        return self._result[1]
+
+    @cached_property
+    def _result(self) -> tuple[CrossProducts, Absorption]:
+        return join(self.batch.products, self.batch.parts)
 
 
 def two_sided(t: Array, df: Array | float) -> Array:
@@ -189,7 +263,3 @@ def _count(products: CrossProducts, settings: Settings) -> float:
     # The weights were squared roots, which leaves a whole sum a hair off.
     total = products.moments.total_weight
     return round(total) if abs(total - round(total)) <= ERROR_BUDGET * total else total
-
-
-def _given(solution: Solution) -> Solution:
-    return solution

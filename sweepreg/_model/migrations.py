@@ -14,6 +14,8 @@ def from_format_1(attributes: State) -> State:
         "categorical_features": "auto",
         "on_missing": "raise",
     }
+    if "positive" in attributes:  # only the plain regressor absorbs
+        attributes["absorb"] = None
     if "_fit" not in attributes:
         return attributes
     fit = dict(attributes.pop("_fit"))

@@ -19,6 +19,7 @@ from sweepreg._design import (
     reduce_data,
     zero_weights_error,
 )
+from sweepreg._model.absorbed import WithinRows
 from sweepreg._model.equations import equation
 from sweepreg._model.fit import Fit, Settings
 from sweepreg._numerics import Array
@@ -42,13 +43,21 @@ class FittedModel:
     is_stream: bool = False
     """Whether it came of `partial_fit` or `merge`, and so must be able to go on once saved."""
 
+    def raise_if_unusable(self) -> None:
+        """Raise what `fit` would have. A stream waits with it, since later rows may mend it."""
+        if self.is_stream and self.design.coding is not None:
+            _ = self.design.coding.is_checked
+        self.raise_if_aliased()
+
     def raise_if_aliased(self) -> None:
         """Enforce `on_alias="raise"`."""
         if self.fit.settings.on_alias != "raise" or not self.fit.estimates.aliased.any():
             return
         aliases = self.fit.solution.aliases
+        names = self.design.column_names
+        factors = list(self.fit.parts[0].groupings) if self.fit.parts else []
         lines = [
-            equation(column, coefs, aliases.kept, self.design.column_names, self.fit.layout)
+            equation(column, coefs, aliases.kept, names, self.fit.layout, factors)
             for column, coefs in zip(aliases.aliased[:_MOST_EQUATIONS], aliases.coefs, strict=False)
         ]
         if (more := len(aliases.aliased) - len(lines)) > 0:
@@ -60,7 +69,10 @@ class FittedModel:
         )
 
     def rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
-        return read_again(self.design, X, y, sample_weight, self.fit.solution.layout)
+        sample = read_again(self.design, X, y, sample_weight, self.fit.solution.layout)
+        if (absorption := self.fit.absorption) is None or not sample.absorbed:
+            return sample.rows
+        return WithinRows.of(sample.rows, absorption, absorption.effects.find(sample.absorbed))
 
     def has_targets(self, y: Any) -> bool:
         """Tell whether the targets are at hand: in y, or on the formula's left side."""
@@ -73,11 +85,12 @@ def fit_model(
     """Fit all the rows. Also returns them, if they are in memory."""
     if is_dask(X):
         model = add_batch(None, X, y, sample_weight, settings, request)
+        model.raise_if_unusable()
         return replace(model, is_stream=False), None
     sample = read_training(X, y, sample_weight, request)
     if not sample.rows.n_counted:
         raise zero_weights_error()
-    fit = Fit.of_rows(sample.rows, _with_intercept(settings, sample.rows.layout))
+    fit = Fit.of_sample(sample, _with_intercept(settings, sample.rows.layout))
     return FittedModel(sample.design, fit), sample
 
 
@@ -92,11 +105,15 @@ def add_batch(
     """Return the model of these rows and of those that `model` has seen."""
     if model is not None and (change := _difference(model.design.options, request.options)):
         raise ValueError(f"The earlier rows and these have {change}. Call fit to start anew.")
-    batch = reduce_data(X, y, sample_weight, request, None if model is None else model.design)
+    so_far = None if model is None else model.design
+    batch = reduce_data(X, y, sample_weight, request._replace(is_stream=True), so_far)
     if model is not None:
-        return _of_batch(_as_batch(model).merge(batch), settings)
+        batch = _as_batch(model).merge(batch)
     if isinstance(batch, NoRows):
         raise ValueError(batch.reason)
+    has_new_levels = so_far is None or batch.design.n_candidates > so_far.n_candidates
+    if has_new_levels and batch.design.coding is not None:
+        batch.design.coding.check_factors(is_final=False)
     return _of_batch(batch, settings)
 
 
@@ -107,16 +124,17 @@ def merge_models(model: FittedModel, others: list[FittedModel]) -> FittedModel:
 
 
 def _as_batch(model: FittedModel) -> Batch:
-    return Batch(model.design, model.fit.all_products())
+    parts = tuple(part.of_cells() for part in model.fit.parts)
+    return Batch(model.design, model.fit.all_products(), parts)
 
 
 def _of_batch(batch: Batch, settings: Settings) -> FittedModel:
-    fit = Fit.of_products(batch.products, _with_intercept(settings, batch.products.layout))
+    fit = Fit.of_batch(batch, _with_intercept(settings, batch.products.layout))
     return FittedModel(batch.design, fit, is_stream=True)
 
 
 def _with_intercept(settings: Settings, layout: Layout) -> Settings:
-    """A formula may have removed it."""
+    """A formula may have removed it, or absorbed factors have taken its place."""
     is_same = settings.fit_intercept == layout.intercept
     return settings if is_same else settings._replace(fit_intercept=layout.intercept)
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from sweepreg._design import Design, Numeric, is_dask, map_lazily
+from sweepreg._model.absorbed import WithinRows
 from sweepreg._model.fit import Fit
 from sweepreg._model.model import FittedModel
 from sweepreg._numerics import Array, Mask, sum_over
@@ -38,38 +39,67 @@ class Line(NamedTuple):
 
     coef: Array
     intercept: Any
+    effects: Array | None = None
+    """Of the absorbed levels, with the targets last."""
 
     @classmethod
     def of(cls, model: FittedModel, parameters: Array) -> Line:
-        design = model.design
-        layout = model.fit.layout
-        coef = parameters[:, layout.features]
-        if design.support is not None:
-            coef = np.zeros((len(parameters), design.n_candidates))
-            coef[:, design.support] = parameters[:, layout.features]
-        which = 0 if design.is_vector else slice(None)
-        return cls(coef[which], parameters[which, 0] if layout.intercept else np.float64(0.0))
+        fit = model.fit
+        which = 0 if model.design.is_vector else slice(None)
+        has_intercept = fit.layout.intercept or fit.parts
+        intercept = fit.intercepts_of(parameters)[which] if has_intercept else np.float64(0.0)
+        effects = fit.effects_of(parameters)
+        return cls(
+            by_candidate(model, parameters),
+            intercept,
+            None if effects is None else effects[:, which],
+        )
+
+
+def by_candidate(model: FittedModel, values: Array) -> Array:
+    """Shape values for the parameters as `coef_`, with 0 for columns that were not selected."""
+    design = model.design
+    own = values[:, model.fit.layout.features]
+    if design.support is None:
+        spread = own
+    else:
+        spread = np.zeros((len(values), design.n_candidates))
+        spread[:, design.support] = own
+    return spread[0] if design.is_vector else spread
+
+
+def read_inputs(model: FittedModel, X: Any, to_predict: bool = False) -> Numeric:
+    """Return the candidate columns of new rows, with their absorbed levels looked up."""
+    inputs = model.design.candidates(X, to_predict)
+    if not inputs.absorbed or (absorption := model.fit.absorption) is None:
+        return inputs
+    groups = absorption.effects.find(inputs.absorbed)
+    unseen = ~groups.are_known()
+    if inputs.unseen is not None:
+        unseen |= inputs.unseen
+    return inputs._replace(groups=groups, unseen=unseen if unseen.any() else None)
 
 
 def predict(model: FittedModel, X: Any, by_hand: Line | None = None) -> Array:
     """Predict in float32 if both the training rows and these are, and else in float64."""
     design = model.design
     fit = model.fit
-    model.raise_if_aliased()
+    model.raise_if_unusable()
     line = by_hand or Line.of(model, fit.estimates.parameters)
     if is_dask(X):
         like: Array = np.empty((0, *line.coef.shape[:-1]), design.dtype)
         return map_lazily(partial(predict, model, by_hand=by_hand), X, design, like)
 
-    # Coefficients that were set by hand may be those of columns that were not selected.
-    read = design if by_hand is None or design.support is None else replace(design, support=None)
-    inputs = read.candidates(X, to_predict=True)
+    if by_hand is None or design.support is None:
+        inputs = read_inputs(model, X, to_predict=True)
+    else:  # coefficients that were set by hand may be those of columns that were not selected
+        inputs = replace(design, support=None).candidates(X, to_predict=True)
     dtype = design.dtype if inputs.is_float32 else np.float64
     if fit.stored is None:
         line = by_hand or Line.of(model, fit.predicting)
         return inputs.for_given_rows(linear_combination(inputs, line, dtype))
     predictions = linear_combination(inputs, line, dtype)
-    may_break = inputs.unseen is not None or fit.estimates.aliased.any()
+    may_break = inputs.unseen is not None or fit.parts or fit.estimates.aliased.any()
     if may_break and (broken := ~estimable(fit, design.columns(inputs))).any():
         cause = "break an alias of" if inputs.unseen is None else "have a level that is not in"
         message = f"Some rows {cause} the training data. See is_estimable(X)."
@@ -91,7 +121,7 @@ def predict_by_hand(design: Design, X: Any, line: Line) -> Array:
 def is_estimable(model: FittedModel, X: Any) -> Mask:
     if is_dask(X):
         return map_lazily(partial(is_estimable, model), X, model.design, np.empty(0, dtype=bool))
-    inputs = model.design.candidates(X, to_predict=True)
+    inputs = read_inputs(model, X, to_predict=True)
     if model.design.coding is None:  # a coding checks each variable as it reads it
         raise_if_not_finite(as_rows(inputs))
     return inputs.for_given_rows(estimable(model.fit, model.design.columns(inputs)), False)
@@ -100,14 +130,28 @@ def is_estimable(model: FittedModel, X: Any) -> Mask:
 def estimable(fit: Fit, columns: Numeric) -> Mask:
     obeyed = np.ones(columns.table.shape[0], dtype=bool)
     if fit.estimates.aliased.any():
-        obeyed = fit.solution.aliases.obeyed_by(columns.table, columns.epsilon)
+        table = columns.table if columns.groups is None else fit_rows(fit, columns).X
+        obeyed = fit.solution.aliases.obeyed_by(table, columns.epsilon)
+    if columns.groups is not None and fit.absorption is not None:
+        obeyed &= fit.absorption.absorber.estimable(columns.groups)
     return obeyed if columns.unseen is None else obeyed & ~columns.unseen
 
 
 def fitted_values(fit: Fit, columns: Numeric, parameters: Array) -> Array:
-    """Return a column for each target, in float64."""
-    intercept = parameters[:, 0] if fit.layout.intercept else 0.0
-    return linear_combination(columns, Line(parameters[:, fit.layout.features], intercept), float)
+    """Return a column for each target, in float64. Rows with no groups have their effects off."""
+    coefs = parameters[:, fit.layout.features]
+    if fit.parts and columns.groups is None:
+        return linear_combination(columns, Line(coefs, 0.0), float)
+    line = Line(coefs, fit.intercepts_of(parameters), fit.effects_of(parameters))
+    return linear_combination(columns, line, float)
+
+
+def fit_rows(fit: Fit, columns: Numeric) -> Rows:
+    """Return new rows as the fit takes them, with zeros for their targets."""
+    rows = as_rows(columns, fit.layout.n_targets, fit.layout.intercept)
+    if columns.groups is None or fit.absorption is None:
+        return rows
+    return WithinRows.of(rows, fit.absorption, columns.groups)
 
 
 def linear_combination(inputs: Numeric, line: Line, dtype: type) -> Array:
@@ -125,6 +169,8 @@ def linear_combination(inputs: Numeric, line: Line, dtype: type) -> Array:
         block = X if at_once else scratch.widened(X[index])
         product = block @ coefs
         product += line.intercept
+        if line.effects is not None and inputs.groups is not None:
+            product += inputs.groups.indicators(index) @ line.effects
         parts[index.start] = product.astype(dtype, copy=False)
         return float(product.sum() + (block[:, unused].sum() if len(unused) else 0))
 

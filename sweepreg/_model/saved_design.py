@@ -2,7 +2,16 @@
 
 from dataclasses import fields
 
-from sweepreg._design import Coding, Design, Expression, Formula, Levels, Options, Variables
+from sweepreg._design import (
+    Coding,
+    Design,
+    Expression,
+    Formula,
+    Grouping,
+    Levels,
+    Options,
+    Variables,
+)
 from sweepreg._model.migrations import State
 
 _KEYS = ("n_inputs", "given_names", "is_float32", "is_vector", "n_dropped", "labels", "support")
@@ -34,9 +43,10 @@ def _save_coding(coding: Coding) -> State:
         "variables": [each.text for each in formula.variables],
         "terms": [list(term) for term in formula.terms],
         "written_intercept": formula.intercept,
+        "absorbed": [[each.text for each in factor] for factor in formula.absorbed],
         "kinds": list(variables.kinds),
         "states": variables.states,
-        "levels": [[j, save_levels(levels)] for j, levels in coding.levels.items()],
+        "levels": [[j, _save_levels(levels)] for j, levels in coding.levels.items()],
         "widths": [list(pair) for pair in coding.widths.items()],
         "intercept": coding.intercept,
         "for_search": coding.for_search,
@@ -44,11 +54,15 @@ def _save_coding(coding: Coding) -> State:
 
 
 def _load_coding(state: State, columns: list[str]) -> Coding:
+    def parse(texts: list[str]) -> tuple[Expression, ...]:
+        return tuple(Expression.parse(text, columns) for text in texts)
+
     formula = Formula(
-        tuple(Expression.parse(text, columns) for text in state["responses"]),
-        tuple(Expression.parse(text, columns) for text in state["variables"]),
+        parse(state["responses"]),
+        parse(state["variables"]),
         tuple(map(tuple, state["terms"])),
         state["written_intercept"],
+        tuple(map(parse, state["absorbed"])),
     )
     return Coding(
         Variables(formula, tuple(state["kinds"]), state["states"]),
@@ -59,5 +73,15 @@ def _load_coding(state: State, columns: list[str]) -> Coding:
     )
 
 
-def save_levels(levels: Levels) -> State:
+def save_grouping(grouping: Grouping) -> State:
+    combinations = grouping.combinations and _save_levels(grouping.combinations)
+    return {"variables": [*map(_save_levels, grouping.variables)], "combinations": combinations}
+
+
+def load_grouping(state: State) -> Grouping:
+    variables = tuple(Levels(**levels) for levels in state["variables"])
+    return Grouping(variables, state["combinations"] and Levels(**state["combinations"]))
+
+
+def _save_levels(levels: Levels) -> State:
     return {field.name: getattr(levels, field.name) for field in fields(levels)}

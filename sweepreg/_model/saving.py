@@ -4,18 +4,20 @@ Nothing here names a class of the package, so classes can change while saved mod
 opening. A change to these keys needs a new number, and a migration from the old one.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
+from sweepreg._design import Absorption, Effects
 from sweepreg._model.fit import Estimates, Fit, Recorded, Settings
 from sweepreg._model.migrations import State, from_format_1
 from sweepreg._model.model import FittedModel, Selection
-from sweepreg._model.saved_design import load_design, save_design
-from sweepreg._numerics import DoubleDouble
-from sweepreg._reduce import Basis, CrossProducts, Gram, Layout, Moments, WeightSummary
-from sweepreg._solve import Pivoting, WideProducts, restore
+from sweepreg._model.saved_design import load_design, load_grouping, save_design, save_grouping
+from sweepreg._numerics import DoubleDouble, given
+from sweepreg._reduce import Basis, CrossProducts, Gram, Groups, Layout, Moments, WeightSummary
+from sweepreg._solve import Absorber, Pivoting, WideProducts, restore
 
 FORMAT = 2
 
@@ -25,6 +27,7 @@ _MOMENT_KEYS = ("shift", "sums", "squares", "epsilon", "total_weight")
 def get_state(estimator: Any) -> State:
     """Return an estimator's attributes, with its model written out."""
     state = {**vars(estimator), "_sweepreg_format": FORMAT}
+    state.pop("absorbed_effects_", None)  # pandas objects, which are made again when read
     if "_model" in state:
         model: FittedModel = state["_model"]
         state["_model"] = {
@@ -57,6 +60,8 @@ def set_state(estimator: Any, state: State) -> None:
 
 def _save_fit(fit: Fit, is_stream: bool) -> State:
     state = {"settings": fit.settings._asdict(), "estimates": fit.estimates._asdict(), "n": fit.n}
+    if fit.absorption is not None:
+        state["absorption"] = _save_absorption(fit.absorption)
     stored = fit.stored
     # Cross-products of so few rows would give the rows back.
     if stored is None or (fit.layout.n_features >= stored.moments.weights.n_rows and not is_stream):
@@ -68,14 +73,49 @@ def _save_fit(fit: Fit, is_stream: bool) -> State:
     return state | {
         "gram": [[m.hi, m.lo] if products.is_extended else [m] for m in matrices],
         "basis": basis and {"changed": basis.changed, "coefs": basis.coefs},
-        "moments": {key: getattr(products.moments, key) for key in _MOMENT_KEYS},
+        "moments": _save_moments(products.moments),
         "weights": products.moments.weights._asdict(),
         "pivoting": solution.pivoting._asdict(),
         "trusted": solution.noise.thresholds == 0,
     }
 
 
+def _save_moments(moments: Moments) -> State:
+    return {key: getattr(moments, key) for key in _MOMENT_KEYS}
+
+
+def _save_absorption(absorption: Absorption) -> State:
+    effects = absorption.effects
+    return {
+        "groupings": [[name, save_grouping(each)] for name, each in effects.groupings.items()],
+        "cells": effects.cells.levels,
+        "cell_weights": effects.cells.weights,
+        "shift": effects.shift,
+        "by_level": effects.by_level,
+        "moments": _save_moments(absorption.moments),
+        "weights": absorption.moments.weights._asdict(),
+        "rank": absorption.rank,
+    }
+
+
+def _load_absorption(state: State) -> Absorption:
+    groupings = {name: load_grouping(each) for name, each in state["groupings"]}
+    sizes = tuple(map(len, groupings.values()))
+    cells = Groups(state["cells"], sizes, state["cell_weights"], is_distinct=True)
+    effects = Effects(groupings, cells, state["shift"], state["by_level"])
+    moments = Moments(**state["moments"], weights=WeightSummary(**state["weights"]))
+    return Absorption(effects, moments, state["rank"], partial(Absorber, cells))
+
+
 def _load_fit(state: State) -> Fit:
+    if "absorption" not in state:
+        return _load_within_fit(state, None)
+    absorption = _load_absorption(state["absorption"])
+    fit = _load_within_fit(state, absorption.moments)
+    return replace(fit, parts=(absorption.effects,), absorb=partial(given, absorption))
+
+
+def _load_within_fit(state: State, unabsorbed: Moments | None) -> Fit:
     settings = Settings(**state["settings"])
     estimates = Estimates(**state["estimates"])
     n_targets, n_parameters = estimates.parameters.shape
@@ -98,7 +138,9 @@ def _load_fit(state: State) -> Fit:
             stored, **wide | {"moments": Moments(**wide["moments"], weights=weights)}
         )
     trusted = state.get("trusted", np.zeros(layout.width, dtype=bool))
-    solve = partial(restore, stored, Pivoting(**state["pivoting"]), settings.tol, trusted)
+    solve = partial(
+        restore, stored, Pivoting(**state["pivoting"]), settings.tol, trusted, unabsorbed
+    )
     return Fit(settings, layout, state["n"], stored, solve, Recorded(estimates))
 
 

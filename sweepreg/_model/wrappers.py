@@ -46,5 +46,5 @@ def model_of(estimator: Any) -> FittedModel:
     if steps or target_steps:
         design = design_after(copy.deepcopy(steps), model.design)
         model = replace(model, design=replace(design, target_steps=tuple(target_steps)))
-    model.raise_if_aliased()
+    model.raise_if_unusable()
     return model

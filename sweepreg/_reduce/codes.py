@@ -68,13 +68,9 @@ class CodedTable:
 
     def strips(self, entries: Array | None = None) -> sparse.csr_array:
         """Return the strips as a matrix with a column for each code."""
-        n_rows, n_strips = self.codes.shape
-        # Setting the arrays skips SciPy's checks, which would take as long as a product.
-        matrix = sparse.csr_array((n_rows, self._n_codes))
-        matrix.data = (self.entries() if entries is None else entries).ravel()
-        matrix.indices = self.codes.ravel()
-        matrix.indptr = np.arange(n_rows + 1, dtype=self.codes.dtype) * n_strips
-        return matrix
+        return csr_of_codes(
+            self.codes, self.entries() if entries is None else entries, self._n_codes
+        )
 
     def toarray(self) -> Array:
         n_rows, width = self.shape
@@ -120,3 +116,14 @@ class CodedTable:
             strip_of[1:] - 1,
             None if self.blends is None else self.blends[:, columns],
         )
+
+
+def csr_of_codes(codes: Array, entries: Array, width: int) -> sparse.csr_array:
+    """Return the matrix whose rows have these entries in the columns `codes`."""
+    n_rows, length = codes.shape
+    # Setting the arrays skips SciPy's checks, which would take as long as a product.
+    matrix = sparse.csr_array((n_rows, width))
+    matrix.data = entries.ravel()
+    matrix.indices = codes.ravel()
+    matrix.indptr = np.arange(n_rows + 1, dtype=codes.dtype) * length
+    return matrix

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from sweepreg._numerics import Array, Indices, cached_property
+from sweepreg._reduce.moments import Moments
 
 Names: TypeAlias = Sequence[str] | Array | None
 
@@ -94,6 +95,8 @@ class Rows:
     n_jobs: int | None = None
     positions: Indices | None = None
     """Where the rows stood in the user's data, if incomplete ones have been left out."""
+    unabsorbed: Moments | None = None
+    """If factors' effects have been taken off, the columns' moments before that."""
 
     def __len__(self) -> int:
         return len(self.Y)
@@ -101,6 +104,11 @@ class Rows:
     @cached_property
     def layout(self) -> Layout:
         return _layout(self.X.shape[1], self.Y.shape[1], self.intercept)
+
+    @property
+    def observed(self) -> Array:
+        """The targets as the user gave them."""
+        return self.Y
 
     @property
     def is_heavy(self) -> bool:

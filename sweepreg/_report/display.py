@@ -126,10 +126,10 @@ class DiagnosticsDisplay:
         name = y.columns[k] if isinstance(y, pd.DataFrame) else getattr(y, "name", None)
         name = responses[k] if (responses := model.design.responses) else name
         display = cls(
-            fitted=(rows.Y[:, k] - residuals)[counted],
+            fitted=(rows.observed[:, k] - residuals)[counted],
             residuals=residuals[counted],
             **{key: measures[key][counted] for key in plotted},
-            rank=fit.solution.rank,
+            rank=fit.rank,
             labels=np.flatnonzero(counted) if index is None else index[counted],
             target_name=f"{name or 'y'}{' (transformed)' if model.design.target_steps else ''}",
         )

@@ -45,7 +45,7 @@ def influence(
         raise not_training_rows("influence")
     tables = [
         pd.DataFrame(
-            {"fitted": rows.Y[:, k] - residuals, "residual": residuals}
+            {"fitted": rows.observed[:, k] - residuals, "residual": residuals}
             | influence_measures(fitted.fit, statistics, k),
             index=row_labels(X, y, rows.positions),
         )

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sweepreg._design import selects_by_target
-from sweepreg._inference import Covariance
+from sweepreg._design import Design, selects_by_target
+from sweepreg._inference import Covariance, absorbed
 from sweepreg._model import Fit, FittedModel
-from sweepreg._numerics import Array
+from sweepreg._numerics import Array, Indices
+from sweepreg._reduce import CodedTable, Rows
 
 
 def on_model(model: FittedModel) -> Iterator[str]:
@@ -40,8 +41,24 @@ def on_model(model: FittedModel) -> Iterator[str]:
         )
 
 
+def on_nested_factors(design: Design, rows: Rows, clusters: list[Indices]) -> Iterator[str]:
+    if design.coding is None or not isinstance(rows.X, CodedTable):
+        return
+    counted = rows.counted()
+    factors = {design.coding.variables.names[j] for j in design.coding.levels}
+    for name, columns in design.terms.items():
+        if name not in factors:
+            continue
+        levels = rows.X.codes[counted, rows.X.strip_of[columns[0]]]
+        if len(columns) > 1 and any(absorbed.is_nested(levels, each[counted]) for each in clusters):
+            yield (
+                f"{name} is nested in the clusters, and its levels count in the small-sample "
+                f"correction. fixest leaves them out: for that convention, pass absorb=[{name!r}]."
+            )
+
+
 def on_fit(fit: Fit) -> Iterator[str]:
-    if not fit.settings.fit_intercept:
+    if not (fit.settings.fit_intercept or fit.parts):
         yield (
             "There is no intercept, but the columns span the constant, so R² and F are centred."
             if fit.solution.spans_constant
@@ -71,9 +88,11 @@ def on_inference(
             f"Tests and intervals follow the {cov_type} covariance, on "
             f"{covariance.df:,g} degrees of freedom. Sums of squares stay classical."
         )
+        if fit.parts:
+            yield "The overall F tests the listed coefficients, given the absorbed factors."
         if note := on_full_leverage(fit, covariance, cov_type):
             yield note
-        elif statistics["df_model"] > covariance.df:
+        elif (fit.solution.rank if fit.parts else statistics["df_model"]) > covariance.df:
             yield (
                 f"There are too few clusters to test more than {covariance.df:g} "
                 "restrictions at once. The overall F is NaN; the t tests are unaffected."
@@ -87,6 +106,8 @@ def on_full_leverage(fit: Fit, covariance: Covariance, cov_type: str) -> str | N
     if unknown is None or not len(unknown):
         return None
     count = covariance.rests_on_unknown(fit.solution.inverse_root.T).sum()
+    if fit.parts and not count:  # singletons are routine, and bear only on their own effects
+        return None
     return (
         f"{len(unknown):,} row(s) have leverage 1: their residual is 0 whatever their "
         f"variance. The {count:,} coefficient(s) that depend on them have no {cov_type} "

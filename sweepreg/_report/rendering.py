@@ -12,6 +12,7 @@ from sweepreg._numerics.tolerances import RESOLVED
 
 ALIAS_HEADINGS = {
     "extrinsic": "Aliases found in the data",
+    "absorbed": "Explained by the absorbed factors",
     "intrinsic": "Dummy traps, which are routine",
     "rounding": "Columns that are only rounding",
     "unknown": "Aliased features",
@@ -63,6 +64,8 @@ class Page(NamedTuple):
     aliased_have_estimates: bool
     aliases: list[Aliases]
     notes: list[str]
+    absorbed: dict[str, int]
+    """Each absorbed factor's number of levels."""
 
 
 def as_text(page: Page) -> str:
@@ -72,6 +75,9 @@ def as_text(page: Page) -> str:
     for across in zip(cells[:4], cells[4:8], cells[8:], strict=True):
         spare = _WIDTH - sum(map(len, across))
         lines.append((" " * max(spare // 2, 1)).join(across))
+
+    for line in _context(page):
+        lines += textwrap.wrap(_printable(_ascii(line)), _WIDTH, subsequent_indent="  ")
 
     header, *rows = _table(page)
     widths = [max(len(row[j]) for row in (header, *rows)) + 1 for j in range(1, len(header))]
@@ -114,6 +120,7 @@ def as_html(page: Page) -> str:
         # These two classes keep a notebook from reading dollar signs as mathematics.
         f'<div class="sweepreg tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>',
         f"{_tag('strong', _title(page))}<dl>{figures}</dl>",
+        *(_tag("p", line) for line in _context(page)),
         f'<div class="rows"><table><thead><tr>{"".join(_tag("th", cell) for cell in header)}</tr>',
         f"</thead><tbody>{body}</tbody></table></div>",
         *(_tag("p", note) for note in _table_notes(page)),
@@ -128,6 +135,12 @@ def as_html(page: Page) -> str:
 
 def _title(page: Page) -> str:
     return f"Least squares, with {page.cov_type} standard errors"
+
+
+def _context(page: Page) -> Iterator[str]:
+    if page.absorbed:
+        factors = ", ".join(f"{name} ({count:,} levels)" for name, count in page.absorbed.items())
+        yield f"Absorbed: {factors}. Within R² {_number(page.statistics['within_r2'], '.4f')}."
 
 
 def _figures(page: Page) -> list[tuple[str, str]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
+from itertools import compress, starmap
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,21 @@ from sweepreg._design import ColumnFinder, Numeric, check_choice, read_weights, 
 from sweepreg._inference import (
     Covariance,
     Dependence,
+    absorbed,
     collinearity,
     fitted_with_variances,
     hypotheses,
 )
-from sweepreg._model import Fit, FittedModel, as_rows, equation, estimable, fitted_values, two_sided
+from sweepreg._model import (
+    Fit,
+    FittedModel,
+    equation,
+    estimable,
+    fit_rows,
+    fitted_values,
+    read_inputs,
+    two_sided,
+)
 from sweepreg._numerics import Array, Indices, ratio
 from sweepreg._reduce import refuse_if_too_large
 from sweepreg._report import notes, rendering
@@ -75,7 +85,7 @@ class Summary:
         """Figures for the whole fit. AIC and BIC count sigma as a parameter, as R's do.
 
         They are ``n, df_model, df_resid, rss, sigma, r2, adj_r2, f, f_p_value,
-        log_likelihood, aic, bic, condition_number``.
+        log_likelihood, aic, bic, condition_number``, and with absorbed factors ``within_r2``.
         """
         return pd.Series(self._statistics, dtype=float)
 
@@ -101,7 +111,8 @@ class Summary:
         ``"intrinsic"`` is a dummy trap: the column follows from the constant and from earlier
         columns of its own term. ``"extrinsic"`` is any other, and so a finding about the data.
         Without terms, from a pipeline or `feature_groups`, the kind is ``"unknown"``.
-        ``"rounding"`` is a column that is only what rounding left of a zero.
+        ``"rounding"`` is a column that is only what rounding left of a zero, and
+        ``"absorbed"`` one that the absorbed factors explain.
         """
         return self._equations(self._aliases).assign(kind=[alias.kind for alias in self._aliases])
 
@@ -139,8 +150,8 @@ class Summary:
         Returns
         -------
         DataFrame
-            By term, and then ``residual``: ``df, sum_sq, f, p_value``. Under a robust
-            covariance F is a Wald test, and the name of the columns' axis says so.
+            By absorbed factor, by term, and then ``residual``: ``df, sum_sq, f, p_value``. Under a
+            robust covariance F is a Wald test, and the name of the columns' axis says so.
         """
         check_choice("kind", kind, ("sequential", "drop_one"))
         self._fit.require_least_squares("Analysis of variance")
@@ -148,8 +159,13 @@ class Summary:
         tests = self._tester.sequential if kind == "sequential" else self._tester.drop_one
         estimates = self._fit.estimates
         residual = hypotheses.FTest(estimates.df_resid[0], estimates.rss[self._target])
-        table = pd.DataFrame([*tests(list(terms.values())), residual])
-        table.index = pd.Index([*terms, _unused("residual", terms)], tupleize_cols=False)
+        factors = [_unused(name, terms) for name in self._absorbed_levels]
+        sums = (
+            absorbed.factor_sums(self._fit, self._target, kind == "sequential") if factors else ()
+        )
+        rows = [*starmap(self._tester.of_sums, sums), *tests(list(terms.values())), residual]
+        table = pd.DataFrame(rows)
+        table.index = pd.Index([*factors, *terms, _unused("residual", terms)], tupleize_cols=False)
         if self._covariance.matrix is not None:
             table.columns.name = f"classical sum_sq; {self.cov_type} f"
         return table
@@ -221,9 +237,14 @@ class Summary:
         """
         check_choice("interval", interval, ("prediction", "confidence"))
         fit = self._fit
+        if fit.parts and self._covariance.matrix is not None:
+            raise ValueError(
+                "An interval must include the uncertainty of the absorbed effects, which only the "
+                "classical covariance gives. Use that, or fit the factors as ordinary terms."
+            )
         design = self._model.design
-        features = design.columns(design.candidates(X))
-        rows = as_rows(features, fit.layout.n_targets, fit.layout.intercept)
+        features = design.columns(read_inputs(self._model, X))
+        rows = fit_rows(fit, features)
         noise = self._error_variance(sample_weight, features) if interval == "prediction" else 0.0
         predictions = fitted_values(fit, features, fit.estimates.parameters)[:, self._target]
         swept, variances = fitted_with_variances(fit, rows, self._target, self._covariance)
@@ -292,7 +313,14 @@ class Summary:
         margins = None
         if design.contains is not None:
             margins = [np.concatenate([[], *compress(terms, row)]) for row in design.contains]
-        return collinearity.alias_equations(self._fit.solution, terms, margins)
+        found = collinearity.alias_equations(self._fit.solution, terms, margins)
+        return absorbed.with_factors(self._fit, found) if self._fit.parts else found
+
+    @property
+    def _absorbed_levels(self) -> dict[str, int]:
+        if (absorption := self._fit.absorption) is None:
+            return {}
+        return {name: len(each) for name, each in absorption.effects.groupings.items()}
 
     @cached_property
     def _statistics(self) -> dict[str, float]:
@@ -301,13 +329,20 @@ class Summary:
         df_resid = estimates.df_resid[self._target]
         rss = estimates.rss[self._target]
         r2 = estimates.r2[self._target]
-        rank: float = fit.solution.rank
+        rank: float = fit.rank
         if fit.settings.positive:  # a coefficient held at 0 costs no degree of freedom
             coefs = estimates.parameters[self._target, fit.layout.features]
-            rank = min(int(np.count_nonzero(coefs)) + fit.layout.intercept, fit.n)
-        null_rank = int(fit.solution.spans_constant)
+            rank = min(
+                int(np.count_nonzero(coefs)) + fit.layout.intercept + fit.absorbed_rank, fit.n
+            )
+        null_rank = int(bool(fit.parts) or fit.solution.spans_constant)
         test = self._tester.overall()
         log_likelihood, aic, bic = map(float, fit.information_criteria(rss, np.array(rank)))
+        within = {}
+        if fit.parts:
+            total = fit.solution.total_squares[self._target]
+            varies = total > fit.solution.perfect_floors[self._target] ** 2
+            within["within_r2"] = 1 - rss / total if varies else np.nan
         return {
             "n": fit.n,
             "df_model": max(rank - null_rank, 0),
@@ -324,6 +359,7 @@ class Summary:
             "aic": aic,
             "bic": bic,
             "condition_number": collinearity.condition_number(fit.solution),
+            **within,
         }
 
     def _error_variance(self, sample_weight: Any, rows: Numeric) -> Array | float:
@@ -372,7 +408,10 @@ class Summary:
     def _equations(self, found: list[Dependence]) -> pd.DataFrame:
         names = self._model.design.column_names
         layout = self._fit.layout
-        texts = [equation(one.column, one.coefs, one.sources, names, layout) for one in found]
+        texts = [
+            equation(one.column, one.coefs, one.sources, names, layout, one.factors)
+            for one in found
+        ]
         index = [self._names[one.column] for one in found]
         return pd.DataFrame({"equation": texts}, index=index, dtype=object)
 
@@ -393,6 +432,7 @@ class Summary:
             self._fit.departs_from_sweep,
             sections,
             self.notes,
+            self._absorbed_levels,
         )
 
 

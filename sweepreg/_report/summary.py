@@ -9,8 +9,9 @@ import narwhals.stable.v2 as nw
 from sweepreg._design import FeatureGroups, check_choice, cluster_codes
 from sweepreg._inference import Covariance, covariance, row_statistics
 from sweepreg._model import Fit, model_of
+from sweepreg._numerics import Indices
 from sweepreg._reduce import Rows
-from sweepreg._report.notes import on_full_leverage, on_model
+from sweepreg._report.notes import on_full_leverage, on_model, on_nested_factors
 from sweepreg._report.results import Summary
 from sweepreg._warning import warn
 
@@ -38,7 +39,8 @@ def summary(
         The training data, as passed to ``model.fit``. Only robust covariances need them.
     cov : {"classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, default="classical"
         The covariance that all tests and intervals follow. ``"cluster"`` has the correction
-        G/(G-1)·(n-1)/(n-k), and t on G-1 degrees of freedom. ``"HAC"`` has Bartlett weights,
+        G/(G-1)·(n-1)/(n-k), and t on G-1 degrees of freedom; with absorbed factors, n, k and G
+        are counted as fixest does. ``"HAC"`` has Bartlett weights,
         no prewhitening and no small-sample correction, and takes the rows to be in time order.
     clusters : array-like of shape (n_samples,) or (n_samples, 2), default=None
         Labels for ``cov="cluster"``, or the names of one or two columns of X. Two-way
@@ -95,7 +97,10 @@ def summary(
             )
         if cov == "cluster" and nw.dependencies.is_pyarrow_table(X):
             X = X.combine_chunks()  # or Arrow would join them anew for each block of scattered rows
-        covariances, cov = _robust(fit, fitted.rows(X, y, sample_weight), X, cov, clusters, lags)
+        rows = fitted.rows(X, y, sample_weight)
+        codes = cluster_codes(clusters, X, rows) if cov == "cluster" else []
+        covariances, cov = _robust(fit, rows, cov, codes, lags)
+        notes += on_nested_factors(design, rows, codes) if codes else []
 
     summaries = [Summary(fitted, notes, k, one, cov, level) for k, one in enumerate(covariances)]
     if note := on_full_leverage(fit, covariances[0], cov):
@@ -104,11 +109,10 @@ def summary(
 
 
 def _robust(
-    fit: Fit, rows: Rows, X: Any, cov: str, clusters: Any, lags: Any
+    fit: Fit, rows: Rows, cov: str, codes: list[Indices], lags: Any
 ) -> tuple[list[Covariance], str]:
     """Return each target's sandwich covariance, and the name to show for it."""
     if cov == "cluster":
-        codes = cluster_codes(clusters, X, rows)
         return covariance.clustered(fit, rows, codes), "two-way cluster" if codes[1:] else cov
     if cov == "HAC":
         if not (isinstance(lags, numbers.Integral) and 0 <= int(lags) < fit.n):

@@ -1,5 +1,6 @@
 """From cross-products to the least-squares solution."""
 
+from sweepreg._solve.absorbing import Absorber, refuse_if_too_many_levels
 from sweepreg._solve.aliases import without_noise
 from sweepreg._solve.factorization import Pivoting
 from sweepreg._solve.gram_schmidt import Leftmost

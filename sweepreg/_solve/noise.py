@@ -56,13 +56,26 @@ class Noise:
     """What is lost beside a few rows of extreme weight. Otherwise 0."""
     in_square_root: Array
     """What a float64 square root cannot resolve. Without such rows, it is `arithmetic`."""
+    absorbing: Array
+    """What taking off factors' effects can have left of a zero. Otherwise 0."""
     is_float32: Mask
     """Whether the level is only a coarse dtype's rounding, and the rule may look at y."""
 
     @classmethod
-    def of(cls, moments: Moments, layout: Layout, tol: float | None, has_rows: bool) -> Noise:
-        """`has_rows` says whether residuals can be measured on the rows themselves."""
-        spreads = moments.spreads(layout.intercept)
+    def of(
+        cls,
+        moments: Moments,
+        layout: Layout,
+        tol: float | None,
+        has_rows: bool,
+        unabsorbed: Moments | None = None,
+    ) -> Noise:
+        """`has_rows` says whether residuals can be measured on the rows themselves.
+
+        After absorbing, columns are judged by their `unabsorbed` moments, as beside the dummies.
+        """
+        moments = unabsorbed or moments
+        spreads = moments.spreads(layout.intercept or unabsorbed is not None)
         raw_norms = moments.raw_norms
         unit = moments.total_weight**0.5
         arithmetic = RESOLUTION * spreads
@@ -92,6 +105,7 @@ class Noise:
             visible=DOUBTFUL**0.5 * spreads,
             unmeasurable=unmeasurable,
             in_square_root=in_square_root,
+            absorbing=rounding * (unabsorbed is not None),
             is_float32=(moments.epsilon > EPSILON) & (dust == 0) & (tol is None),
         )
 

@@ -126,6 +126,10 @@ class Solution:
             targets = self.layout.n_design + np.flatnonzero(perfect)
             residuals = np.sqrt(self.factorization.pivots[self.products.layout.targets][perfect])
             estimates[perfect] = self._without_noise(estimates[perfect], targets, residuals)[0]
+            terms = np.abs(estimates) * self.moments.raw_norms[self.kept]
+            estimates[
+                perfect[:, None] & (terms < self.noise.absorbing[self.layout.targets, None])
+            ] = 0
         return estimates
 
     def parameters(self) -> Array:
@@ -239,13 +243,11 @@ class Solution:
         coefs, residuals = self._equations(aliased)
         noise = self.noise
         is_dust = (residuals > noise.rounding[aliased]) & (residuals <= noise.dust[aliased])
-        is_dust |= (noise.rounding < self._spreads)[aliased] & (self._spreads <= noise.dust)[
-            aliased
-        ]
+        is_dust |= ((noise.rounding < self._spreads) & (self._spreads <= noise.dust))[aliased]
         coefs, changes = self._without_noise(coefs, aliased, residuals)
-        if is_dust.any():
+        if (floors := np.maximum(is_dust * noise.dust[aliased], noise.absorbing[aliased])).any():
             terms = np.abs(coefs) * self.moments.raw_norms[self.kept]
-            faint = is_dust[:, None] & (terms <= noise.dust[aliased, None])
+            faint = terms <= floors[:, None]
             changes += (terms * faint).sum(axis=1)
             coefs[faint] = 0.0
         return Aliases(

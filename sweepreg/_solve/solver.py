@@ -10,6 +10,7 @@ from sweepreg._numerics import Array, Mask, row_squares
 from sweepreg._numerics.tolerances import DOUBTFUL, RESOLUTION
 from sweepreg._reduce import (
     CrossProducts,
+    Moments,
     Rows,
     counted_rows,
     reduce_exactly,
@@ -31,26 +32,32 @@ def solve_rows(rows: Rows, tol: float | None) -> Solution:
     unweighted = None if rows.weights is None else partial(_solve_unweighted, rows)
     if is_wide(rows):
         wide = WideRows(rows)
-        noise = Noise.of(wide.moments, rows.layout, tol, has_rows=True)
+        noise = Noise.of(wide.moments, rows.layout, tol, True, rows.unabsorbed)
         return _weighing_effects(wide.solve, noise, tol, unweighted)
     refuse_if_too_large(rows.layout.n_features)
     refiner = Refiner(reduce_plainly(rows), rows)
-    noise = Noise.of(refiner.products.moments, rows.layout, tol, has_rows=True)
+    noise = Noise.of(refiner.products.moments, rows.layout, tol, True, rows.unabsorbed)
     return _weighing_effects(partial(_solve, refiner), noise, tol, unweighted)
 
 
-def solve_products(products: CrossProducts, tol: float | None) -> Solution:
+def solve_products(
+    products: CrossProducts, tol: float | None, unabsorbed: Moments | None = None
+) -> Solution:
     """Sweep cross-products whose rows are gone."""
-    noise = Noise.of(products.moments, products.layout, tol, has_rows=False)
+    noise = Noise.of(products.moments, products.layout, tol, False, unabsorbed)
     return _weighing_effects(partial(_solve, Refiner(products.extended())), noise, tol, None)
 
 
 def restore(
-    stored: CrossProducts | WideProducts, pivoting: Pivoting, tol: float | None, trusted: Mask
+    stored: CrossProducts | WideProducts,
+    pivoting: Pivoting,
+    tol: float | None,
+    trusted: Mask,
+    unabsorbed: Moments | None = None,
 ) -> Solution:
     """Sweep the columns that were chosen before, whatever the rule would now say."""
     has_rows = isinstance(stored, WideProducts) or not stored.is_extended
-    noise = Noise.of(stored.moments, stored.layout, tol, has_rows).trusting(trusted)
+    noise = Noise.of(stored.moments, stored.layout, tol, has_rows, unabsorbed).trusting(trusted)
     if isinstance(stored, WideProducts):
         own = pivoting._replace(kept=stored.columns.searchsorted(pivoting.kept))
         return WideSolution(

@@ -103,18 +103,22 @@ class Triangle(NamedTuple):
         return Triangle(inverse, *(values[columns] for values in self[1:]))
 
 
-def sweep_in_order(matrix: Array) -> Triangle:
-    """Sweep from left to right, skipping the columns whose pivots are lost in rounding."""
-    return _BlockedSweep(matrix).triangle
+def sweep_in_order(matrix: Array, norms: Array | None = None) -> Triangle:
+    """Sweep from left to right, skipping the columns whose pivots are lost in rounding.
+
+    If earlier sweeps have made the matrix, its rounding follows the columns' `norms` before them.
+    """
+    norms = np.sqrt(np.abs(matrix.diagonal())) if norms is None else norms
+    return _BlockedSweep(matrix, norms).triangle
 
 
 class _BlockedSweep:
     """Each finished row holds a row of inv(L) up to the diagonal, and one of DL' after it."""
 
-    def __init__(self, matrix: Array) -> None:
+    def __init__(self, matrix: Array, norms: Array) -> None:
         count = len(matrix)
         self._work = np.array(matrix, order="C")
-        self._norms = np.sqrt(np.abs(matrix.diagonal()))
+        self._norms = norms
         self._pivots = np.empty(count)
         self._magnitudes = np.empty(count)
         self._reciprocals = np.zeros(count)

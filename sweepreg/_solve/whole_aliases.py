@@ -8,7 +8,7 @@ import numpy as np
 
 from sweepreg._numerics import Array, Indices, panels, sum_over
 from sweepreg._numerics.tolerances import ERROR_BUDGET
-from sweepreg._reduce import Basis, CrossProducts, Rows, block_type
+from sweepreg._reduce import Basis, CrossProducts, Rows, block_type, row_blocks
 from sweepreg._solve.error_bounds import PIVOT_ERROR
 from sweepreg._solve.factorization import Factorization
 
@@ -43,4 +43,5 @@ def confirm_whole_aliases(rows: Rows, plain: CrossProducts, first: Factorization
     def count_exceptions(index: slice) -> int:
         return int(np.count_nonzero(rows.features(index) @ multiples != constants))
 
-    return None if sum_over(count_exceptions, block_type(rows).cut(rows), rows.n_jobs) else aliases
+    blocks = row_blocks(len(rows), block_type(rows).width(rows) + len(columns), fewest_rows=256)
+    return None if sum_over(count_exceptions, blocks, rows.n_jobs) else aliases

@@ -2,7 +2,16 @@
 
 import sys
 
-from tests.benchmarks import accuracy, fitting, pipelines, scaling, selecting, tables, using
+from tests.benchmarks import (
+    absorbing,
+    accuracy,
+    fitting,
+    pipelines,
+    scaling,
+    selecting,
+    tables,
+    using,
+)
 
 TABLES = [
     accuracy.accuracy,
@@ -12,6 +21,7 @@ TABLES = [
     fitting.smooth_columns,
     fitting.inputs,
     tables.tables,
+    absorbing.absorbing,
     using.everyday_calls,
     using.inference,
     selecting.selection,

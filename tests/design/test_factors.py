@@ -175,6 +175,14 @@ def test_numbers_and_dates_are_sorted_by_value():
     assert_allclose(model.predict(pl.from_pandas(X).cast({"day": pl.Date})), model.predict(X))
 
 
+def test_large_identifiers_beside_a_null_stay_apart():
+    data = {"y": [1.0, 2, 3, 4, 5], "id": [2**60 + 1, 2**60 + 2, None, 2**60 + 1, 2**60 + 2]}
+    encoded = pa.array(data["id"]).dictionary_encode(null_encoding="encode")
+    for table in (pl.DataFrame(data), pa.table(data), pa.table(data | {"id": encoded})):
+        model = SweepOLSRegressor(formula="y ~ C(id)", on_missing="drop").fit(table)
+        assert model.coef_names_.tolist() == [f"id[{2**60 + 2}]"]
+
+
 def test_a_level_of_no_weight_counts_nowhere():
     X, y = simulated_table()
     kept = X.city != "Lyon"
@@ -358,9 +366,12 @@ def test_a_selector_chooses_whole_terms():
     assert selector.formula_ == "size + city + C(kind) + C(rooms)"
     assert selector.get_support().tolist() == [True, True, False, True, True]
     assert selector.path_["support"][-1].tolist() == selector.support_.tolist()
-    pd.testing.assert_frame_equal(selector.transform(X), X.drop(columns="year"))
-    assert selector.transform(pl.from_pandas(X)).columns == selector.selected_terms_
+    kept = X.drop(columns="year").astype({"rooms": "category"})
+    pd.testing.assert_frame_equal(selector.transform(X), kept)
+    for table in (X, pl.from_pandas(X), pa.Table.from_pandas(X)):
+        assert "rooms[2]" in summary(clone(pipeline).fit(table, y)).coefficients.index
     assert "kind[flat]" in summary(pipeline).coefficients.index
+    assert isinstance(selector.set_output(transform="polars").transform(X), pl.DataFrame)
     refit = SweepOLSRegressor(formula=selector.formula_).fit(X, y)
     assert_allclose(selector.summary().coefficients.estimate[1:], refit.coef_)
 

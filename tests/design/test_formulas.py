@@ -32,6 +32,7 @@ def fit(formula, table, **options):
         ("kind / size", "kind kind:size"),
         ("rooms + C(rooms)", "rooms C(rooms)"),
         ("I(size**2) + I(size ^ 2)", "I(size**2)"),
+        ("size + year %in% kind", "size year:kind"),
         ("1", ""),
     ],
 )
@@ -64,6 +65,11 @@ def test_a_dot_is_every_column_but_the_response(houses):
         ("I(!(city %in% c('Nice', 'Oslo')))", lambda t: ~t.city.isin(["Nice", "Oslo"])),
         ("I(rooms in [1, 3])", lambda t: t.rooms % 2),
         ("I((city != kind) * year %% 2)", lambda t: t.year % 2),
+        ("I(2 * rooms %% 3)", lambda t: 2 * (t.rooms % 3)),
+        ("I((2 * rooms) %% 3)", lambda t: 2 * t.rooms % 3),
+        ("I(size * rooms %in% c(1, 2))", lambda t: t["size"] * (t.rooms < 3)),
+        ("I(rooms %in% 2)", lambda t: t.rooms == 2),
+        ("poly(size, 1, raw=T)", lambda t: t["size"]),
         ("ifelse(rooms > 2, size, 0)", lambda t: t["size"] * (t.rooms > 2)),
         ("scale(pmin(size, 1e2))", lambda t: (s := t["size"].clip(upper=100)) / s.std()),
     ],
@@ -94,6 +100,30 @@ def test_a_factor_is_coded_in_full_unless_its_margin_is_spanned(houses):
     """R takes size:kind to span kind, and so gives a fit that depends on the baseline."""
     formula = "price ~ size:kind + kind:C(rooms, base={})"
     assert fit(formula.format(1), houses).rss_ == pytest.approx(fit(formula.format(3), houses).rss_)
+
+
+@pytest.mark.parametrize(
+    ("formula", "names"),
+    [
+        ("big * size", ["big", "size", "big:size"]),
+        ("big - 1", ["big[False]", "big[True]"]),
+        ("big / size", ["big[True]", "big[False]:size", "big[True]:size"]),
+        ("size:I(rooms > 2)", ["size:I(rooms > 2)[False]", "size:I(rooms > 2)[True]"]),
+    ],
+)
+def test_a_boolean_spans_what_it_does_in_r(houses, formula, names):
+    table = houses.assign(big=houses.rooms > 2)
+    model = fit(f"price ~ {formula}", table)
+    assert model.coef_names_.tolist() == names
+    assert_allclose(model.predict(table.astype({"big": int})), model.predict(table))
+
+
+def test_a_stream_waits_for_its_baseline(houses):
+    table = houses.sort_values("kind")
+    model = SweepOLSRegressor(formula="price ~ C(kind, base='loft')").partial_fit(table[:200])
+    with pytest.raises(ValueError, match="'loft', which does not occur"):
+        model.predict(table)
+    assert_same_fit(model.partial_fit(table[200:]), fit(model.formula, table))
 
 
 def test_the_left_side(houses):
@@ -209,7 +239,12 @@ def test_a_selectors_formula_has_the_left_side(houses):
         ("", "cannot be read"),
         ("price / size ~ year", r"I\(price / size\)"),
         ("price ~ price + size", "both sides"),
-        ("city ~ size", "'city' of X holds text"),
+        ("city ~ size", r"I\(city == '\w+'\)"),
+        ("cbind(price, size) ~ year", r"a \+ b ~ x"),
+        ("price ~ (size - 1) + year", "1 stands among terms in brackets"),
+        ("price ~ size %in% (kind + city)", "single variable"),
+        ("price ~ C(kind, levels=['Loft', 'flat', 'house'])", "'Loft', which does not occur"),
+        ("price ~ C(kind, base='Loft', levels=['loft', 'flat'])", "not among its levels"),
         ("price ~ log(city)", "'city' of X holds text"),
         ("price ~ I(city > 'M')", "only by =="),
         ("price ~ I(3)", "uses no column"),
@@ -219,7 +254,7 @@ def test_a_selectors_formula_has_the_left_side(houses):
         ("price ~ bs(size, dof=5)", "arguments of bs are x, df, knots"),
         ("price ~ bs(size, df=10000000)", "limit"),
         ("price ~ sqrt(size, year)", "takes 1 argument"),
-        ("price ~ C(kind, base='Loft')", "names no level that occurs.*'loft'"),
+        ("price ~ C(kind, base='Loft')", "'Loft', which does not occur.*'loft'"),
         ("price ~ C(kind, Sum)", "base='level'"),
         (3, "formula must be None or text"),
     ],

@@ -38,6 +38,10 @@ NOT_FACTORS = {
         [f"USD {x:.0f}" for x in AMOUNTS // 1000],
         [x if i % 5 == 0 else "?" for i, x in enumerate(AMOUNTS)],
         ["-" if x < 500 else int(x > 2500) for x in AMOUNTS],
+        [f"INR {x:.0f}" for x in AMOUNTS // 1000],
+        [f"R {x:.2f}" for x in AMOUNTS // 300],
+        [f"<{x / 10}" for x in AMOUNTS // 300],
+        [f"\u2013{x:.1f}" for x in AMOUNTS // 1000],
         but_for(7, "#DIV/0!"),
         but_for(7, "<0.5"),
         but_for(7, " "),
@@ -49,6 +53,7 @@ NOT_FACTORS = {
         for style in (
             "%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y-%m-%dT%H:%M:%S", "%Y-%m",
             "%b %d, %Y", "%d %B %Y", "%d-%b-%y", "%a, %d %b %Y", "%b-%y", "%H:%M", "%d%b%Y",
+            "%m/%d", "%d. März %Y",
         )
     ],
     "identifier.*Drop it": [[f"C-{i:04d}" for i in range(N)], [f"p{min(i, 50)}" for i in range(N)]],
@@ -75,6 +80,8 @@ def test_text_that_is_not_plainly_a_factor_is_refused(message, values):
         ["18-24", "25-34", "35-44", "65+"],
         ["<5", "5-10", ">10"],
         ["36 months", "60 months"],
+        ["50+", "18-49"],
+        [f"{year} Q{quarter}" for year in range(1981, 1993) for quarter in (1, 2)],
         ["1st", "2nd", "3rd"],
         ["Jan", "Feb", "May"],
         ["2020Q1", "2020Q2"],
@@ -134,8 +141,32 @@ def test_empty_rows_of_a_file():
     assert SweepOLSRegressor(formula="price ~ .", on_missing="drop").fit(table).n_samples_seen_ == 9
 
 
+def test_a_row_of_units_that_is_dropped_does_not_make_a_column_text():
+    X = through_csv(but_for(0, "kg"))
+    model = SweepOLSRegressor(on_missing="drop").fit(X, np.r_[np.nan, Y[1:]])
+    assert_allclose(model.coef_, SweepOLSRegressor().fit(X[1:].astype(float), Y[1:]).coef_)
+    with pytest.raises(ValueError, match="'kg' at row position 0"):
+        model.fit(X, Y, np.arange(N))
+
+
+def test_a_stream_is_judged_by_all_its_rows():
+    model = SweepOLSRegressor().partial_fit(pd.DataFrame({"it": ["none"] * 5}), Y[:5])
+    with pytest.raises(ValueError, match=r"'it' of X.*mostly numbers"):
+        model.partial_fit(pd.DataFrame({"it": AMOUNTS.astype(str)}), Y)
+    with pytest.warns(UserWarning, match="'None' and 'none'"):
+        model.partial_fit(pd.DataFrame({"it": ["None"]}), Y[:1])
+
+    firms = pd.DataFrame({"firm": [f"F{i}" for i in range(N)]})
+    model = SweepOLSRegressor().partial_fit(firms, Y)
+    with pytest.raises(ValueError, match="identifier"):
+        model.predict(firms)
+    assert_allclose(model.partial_fit(firms, 3 * Y).predict(firms), 2 * Y)
+
+
 def test_dask_judges_the_whole_column():
     X = pd.DataFrame({"firm": np.resize([f"F{i}" for i in range(N // 3)], N)})
     assert SweepOLSRegressor().fit(dd.from_pandas(X, npartitions=3), Y).rank_ == N // 3 - 1
+    late_decimals = pd.DataFrame({"it": [*map(str, range(N - 1)), "0.5"]})
+    assert SweepOLSRegressor().fit(dd.from_pandas(late_decimals, npartitions=3), Y).rank_ == 1
     with pytest.raises(ValueError, match=r"'it' of X holds text: 'n\.a\.'"):
         SweepOLSRegressor().fit(dd.from_pandas(through_csv(but_for(7, "n.a.")), npartitions=3), Y)

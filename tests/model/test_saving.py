@@ -16,7 +16,7 @@ from tests.reference.make_saved_models import models_and_data
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 FIRST_KINDS = ["plain", "weighted", "streamed", "wide", "selector", "cv"]
-KINDS = [*FIRST_KINDS, "formula"]
+KINDS = [*FIRST_KINDS, "formula", "absorbed"]
 
 
 def as_given(X):

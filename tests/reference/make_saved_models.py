@@ -21,7 +21,7 @@ def models_and_data():
     # Plain columns, so that the file does not depend on pandas' own format.
     table = {name: column.to_numpy() for name, column in X.items()}
     wide, y = rng.normal(size=(4, 25)), y.to_numpy()
-    mixed = table | {"city": rng.choice(["Nice", "Oslo", "Paris"], 30)}
+    mixed = table | {"city": rng.choice(["Nice", "Oslo", "Paris"], 30), "lot": np.arange(30) % 4}
     formula = "C(city, base='Oslo') * a + bs(b, df=4) + poly(c, 2)"
     return {
         "plain": (
@@ -40,6 +40,12 @@ def models_and_data():
             None,
         ),
         "cv": (SweepOLSRegressorCV().fit(X, y), table, y, None),
+        "absorbed": (
+            SweepOLSRegressor(formula="a + b | city + lot").fit(pd.DataFrame(mixed), y),
+            mixed,
+            y,
+            None,
+        ),
         "formula": (SweepOLSRegressor(formula=formula).fit(pd.DataFrame(mixed), y), mixed, y, None),
     }
 

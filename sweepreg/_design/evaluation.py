@@ -1,0 +1,175 @@
+"""The value of a variable's syntax tree on a frame, and the functions that it may call."""
+
+import ast
+import inspect
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from sweepreg._design.factors import as_text
+from sweepreg._design.frames import Frame
+from sweepreg._design.text import holds_numbers
+from sweepreg._design.transforms import TRANSFORMS
+from sweepreg._numerics import Array
+
+OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
+    ast.Pow: np.power, ast.Mod: np.mod, ast.FloorDiv: np.floor_divide,
+    ast.USub: np.negative, ast.UAdd: np.positive,
+    ast.Not: np.logical_not, ast.And: np.logical_and, ast.Or: np.logical_or,
+    ast.Eq: np.equal, ast.NotEq: np.not_equal, ast.Lt: np.less, ast.LtE: np.less_equal,
+    ast.Gt: np.greater, ast.GtE: np.greater_equal,
+    ast.In: np.isin, ast.NotIn: lambda a, b: np.isin(a, b, invert=True),
+}  # fmt: skip
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "I": lambda x: x,
+    "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
+    "round": lambda x, digits=0: np.round(x, int(digits)),
+    "clip": lambda x, low, high: np.clip(x, low, high),
+    "ceiling": np.ceil, "asinh": np.arcsinh, "pmin": np.minimum, "pmax": np.maximum,
+}  # fmt: skip
+FUNCTIONS["where"] = FUNCTIONS["ifelse"] = lambda test, yes, no: np.where(test, yes, no)
+FUNCTIONS |= {
+    function.__name__: function
+    for function in (
+        np.log1p, np.log2, np.log10, np.exp, np.expm1, np.sqrt, np.cbrt, np.square, np.power,
+        np.sin, np.cos, np.tan, np.tanh, np.arcsinh,
+        np.sign, np.floor, np.ceil, np.minimum, np.maximum,
+    )
+} | {"abs": np.abs}  # fmt: skip
+
+
+def called(call: ast.Call) -> str:
+    return call.func.id.removeprefix("np.") if isinstance(call.func, ast.Name) else ""
+
+
+def columns_in(tree: ast.expr) -> list[str]:
+    functions = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    names = (node for node in ast.walk(tree) if node not in functions)
+    return list(dict.fromkeys(node.id for node in names if isinstance(node, ast.Name)))
+
+
+def _literals(node: ast.expr) -> list[object]:
+    items = node.elts if isinstance(node, ast.List) else [node]
+    return [item.value for item in items if isinstance(item, ast.Constant)]
+
+
+class Evaluator:
+    def __init__(
+        self, text: str, tree: ast.expr, frame: Frame, states: dict[str, list[float]]
+    ) -> None:
+        self._source = text
+        self._tree = tree
+        self._frame = frame
+        self._states = states
+
+    def finite(self, node: ast.expr) -> Array:
+        values = self._number(node)
+        if not (is_finite := np.isfinite(values)).all():
+            row = int(np.argwhere(~is_finite)[0, 0]) if values.ndim else 0
+            inputs = [
+                f"{name} = {self._frame.numbers(name)[row]:g}"
+                for name in columns_in(self._tree)
+                if not self._frame.has_labels(name)
+            ]
+            raise ValueError(
+                f"{self._source} is not a finite number at row position "
+                f"{self._frame.position(row)}, where {' and '.join(inputs)}. Leave such rows out, "
+                "or use another function, such as log1p for zeros."
+            )
+        return values
+
+    def _number(self, node: ast.expr) -> Array:
+        """Integers and booleans become floats, so that no power or sum of them can wrap."""
+        value = self._value(node)
+        if isinstance(value, str | list):
+            raise self._error(f"{value!r} is no number")
+        return np.asarray(value, dtype=np.float64)
+
+    def _value(self, node: Any) -> Any:
+        if isinstance(node, ast.Name):
+            return self._frame.numbers(node.id)
+        if isinstance(node, ast.Constant | ast.List):
+            return self._literal(node)
+        if isinstance(node, ast.UnaryOp):
+            return OPERATORS[type(node.op)](self._number(node.operand))
+        if isinstance(node, ast.BinOp):
+            return OPERATORS[type(node.op)](self._number(node.left), self._number(node.right))
+        if isinstance(node, ast.BoolOp):
+            return reduce(OPERATORS[type(node.op)], map(self.finite, node.values))
+        if isinstance(node, ast.Compare):
+            pairs = zip(node.ops, [node.left, *node.comparators], node.comparators, strict=False)
+            return reduce(np.logical_and, (self._compare(*pair) for pair in pairs))
+        return self._call(node)
+
+    def _compare(self, operator: ast.cmpop, *sides: ast.expr) -> Any:
+        # Beside a number, a column of text is read as numbers, and its stray text is an error.
+        literals = [value for side in sides for value in _literals(side)]
+        if literals:
+            is_text = any(isinstance(value, str) for value in literals)
+        else:
+            is_text = all(map(self._holds_text, sides))
+        if not is_text:
+            numbers = (
+                self._literal(s) if isinstance(s, ast.List) else self.finite(s) for s in sides
+            )
+            return OPERATORS[type(operator)](*numbers)
+        if not isinstance(operator, ast.Eq | ast.NotEq | ast.In | ast.NotIn):
+            raise self._error("text can be compared only by ==, != and in")
+        return OPERATORS[type(operator)](*map(self._text, sides))
+
+    def _holds_text(self, node: ast.expr) -> bool:
+        frame = self._frame
+        is_labels = isinstance(node, ast.Name) and frame.has_labels(node.id)
+        return is_labels and not holds_numbers(frame.labels(node.id))  # type: ignore[attr-defined]
+
+    def _text(self, node: ast.expr) -> Array:
+        if isinstance(node, ast.Name):
+            labels = self._frame.labels(node.id)
+            return np.asarray(as_text(labels.values)[labels.codes])
+        return np.array(self._literal(node), dtype=object, ndmin=1)
+
+    def _literal(self, node: ast.expr) -> Any:
+        try:
+            return ast.literal_eval(node)
+        except ValueError:
+            raise self._error(
+                "only the first argument may be a column, and the rest must be literals"
+            ) from None
+
+    def _call(self, call: ast.Call) -> Any:
+        name = called(call)
+        function = TRANSFORMS.get(name) or FUNCTIONS[name]
+        read = self._literal if name in TRANSFORMS else self._number
+        options = {word.arg or "": read(word.value) for word in call.keywords}
+        if name in TRANSFORMS and call.args:
+            if (x := self.finite(call.args[0])).ndim != 1:
+                raise self._error(f"{name} takes one column")
+            arguments = [x, self._remembering(call, x), *map(read, call.args[1:])]
+        else:
+            arguments = [read(argument) for argument in call.args]
+        if isinstance(function, np.ufunc) and (options or len(arguments) != function.nin):
+            raise self._error(f"{name} takes {function.nin} argument(s)")
+        try:
+            return function(*arguments, **options)
+        except TypeError:
+            takes = [p for p in inspect.signature(function).parameters if p != "remember"]
+            raise self._error(f"the arguments of {name} are {', '.join(takes)}") from None
+        except ValueError as error:
+            raise self._error(str(error).rstrip(".")) from None
+
+    def _remembering(self, call: ast.Call, x: Array) -> Callable[..., list[float]]:
+        calls = [node for node in ast.walk(self._tree) if isinstance(node, ast.Call)]
+        key = f"{self._source}, call {calls.index(call) + 1}"
+
+        def remember(learn: Callable[[Array], Any]) -> list[float]:
+            if key not in self._states:
+                self._states[key] = [float(value) for value in learn(x)]
+            return self._states[key]
+
+        return remember
+
+    def _error(self, problem: str) -> ValueError:
+        return ValueError(f"In the formula, {self._source} cannot be computed: {problem}.")

@@ -1,0 +1,114 @@
+"""What absorbed factors change in inference: cluster corrections, their own tests, and aliases."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from sweepreg._design import Absorption, keeping
+from sweepreg._inference.collinearity import Dependence
+from sweepreg._model import Fit, WithinRows
+from sweepreg._numerics import Array, Indices, Mask
+from sweepreg._solve import WideSolution, solve_products
+
+
+def is_nested(codes: Indices, clusters: Indices) -> bool:
+    """Tell whether every level lies within one cluster."""
+    owners = np.zeros(codes.max(initial=0) + 1, dtype=clusters.dtype)
+    owners[codes] = clusters
+    return bool((owners[codes] == clusters).all())
+
+
+def cluster_correction(fit: Fit, rows: WithinRows, labels: list[Indices]) -> tuple[float, int]:
+    """Return the small-sample factor and the number of clusters, by fixest's conventions.
+
+    Singletons count nowhere. A factor counts as its levels less one, or as nothing if it is nested
+    in a clustering. Two clusterings share the correction of the smaller.
+    """
+    counts: Array = np.ones(len(rows))
+    if rows.weights is not None:
+        counts = rows.weights if fit.settings.weight_type == "frequency" else rows.weights > 0
+    counted = _without_singletons(rows.groups.levels, counts)
+    chosen = slice(None) if counted.all() else counted
+    labels = [codes[chosen] for codes in labels]
+    n_parameters = fit.solution.rank + 1
+    for levels in rows.groups.levels[chosen].T:
+        if not any(is_nested(levels, codes) for codes in labels):
+            n_parameters += _count_distinct(levels) - 1
+    n = float(counts[chosen].sum())
+    n_clusters = min(map(_count_distinct, labels))
+    if n_clusters < 2 or n <= n_parameters:
+        return np.nan, max(n_clusters, 2)
+    return n_clusters / (n_clusters - 1) * (n - 1) / (n - n_parameters), n_clusters
+
+
+def _count_distinct(codes: Indices) -> int:
+    return int(np.count_nonzero(np.bincount(codes)))
+
+
+def _without_singletons(levels: Array, counts: Array) -> Mask:
+    """Leave out rows that have a level to themselves, until no more do."""
+    counted: Mask = counts > 0
+    while True:
+        totals = np.bincount(levels.ravel(), (counts * counted).repeat(levels.shape[1]))
+        if not (is_single := (totals > 0) & (totals <= 1)).any():
+            return counted
+        counted = counted & ~is_single[levels].any(axis=1)
+
+
+def factor_sums(fit: Fit, target: int, sequential: bool) -> Iterator[tuple[int, float]]:
+    """Yield each factor's df and sum of squares, given those before it or given all else."""
+    absorption = _absorption(fit)
+    solution = fit.solution
+    factors = range(len(absorption.effects.groupings))
+    products = (
+        solution.wide.written_out() if isinstance(solution, WideSolution) else solution.products
+    )
+    if sequential:
+        ranks = [1]
+        rss = [fit.estimates.total_squares[target]]
+        for count in factors:
+            fewer, part = keeping(products, absorption.effects, factors[: count + 1])
+            ranks.append(part.rank)
+            rss.append(fewer.moments.squares[fit.layout.targets][target])
+        yield from zip(np.diff(ranks).tolist(), np.maximum(-np.diff(rss), 0).tolist(), strict=True)
+        return
+    for left_out in factors:
+        fewer, part = keeping(products, absorption.effects, [f for f in factors if f != left_out])
+        smaller = solve_products(fewer, fit.settings.tol, part.moments)
+        df = solution.rank + absorption.rank - smaller.rank - part.rank
+        yield df, max(float(smaller.rss[target] - solution.rss[target]), 0.0)
+
+
+def with_factors(fit: Fit, found: list[Dependence]) -> list[Dependence]:
+    """Complete equations that hold within the factors, by a constant or by the factors' effects."""
+    effects = _absorption(fit).effects
+    cells = effects.cells
+    dummies = cells.indicators()
+    codes = {name: cells.codes(f) for f, name in enumerate(effects.groupings)}
+    levels = fit.solution.noise.levels
+    unit = fit.solution.moments.total_weight**0.5
+    completed = []
+    for one in found:
+        columns = np.append(one.column, one.sources[one.coefs != 0])
+        multiples = np.append(1, -one.coefs[one.coefs != 0])
+        floor = levels[columns] @ np.abs(multiples)
+        values = dummies @ (effects.by_level[:, columns] @ multiples)
+        if _spread_within(values, np.zeros(len(cells), np.intp), cells.weights) > floor:
+            alone = [f for f in codes if _spread_within(values, codes[f], cells.weights) <= floor]
+            one = one._replace(kind="absorbed", factors=tuple(alone[:1] or codes))
+        elif abs(constant := effects.shift[columns] @ multiples + values[0]) * unit > floor:
+            sources = np.append(one.sources, fit.layout.constant)
+            one = one._replace(coefs=np.append(one.coefs, constant), sources=sources)
+        completed.append(one)
+    return completed
+
+
+def _spread_within(values: Array, codes: Indices, weights: Any) -> float:
+    means = np.bincount(codes, values * weights) / np.bincount(codes, weights)
+    return float(np.sqrt(np.sum(weights * (values - means[codes]) ** 2)))
+
+
+def _absorption(fit: Fit) -> Absorption:
+    assert fit.absorption is not None
+    return fit.absorption

@@ -1,0 +1,56 @@
+"""A fit's absorbed factors: their effects on the targets, and any rows with those taken off."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sweepreg._design import Absorption
+from sweepreg._numerics import Array, cached_property
+from sweepreg._reduce import Groups, Layout, Rows
+
+
+@dataclass(frozen=True)
+class WithinRows(Rows):
+    """Rows less their levels' effects, which are still known."""
+
+    absorption: Absorption = field(kw_only=True)
+    groups: Groups = field(kw_only=True)
+    given_targets: Array = field(kw_only=True)
+
+    @classmethod
+    def of(cls, rows: Rows, absorption: Absorption, groups: Groups) -> WithinRows:
+        left = absorption.residuals(rows, groups)
+        fields: dict[str, Any] = {name: getattr(left, name) for name in Rows.__dataclass_fields__}
+        return cls(**fields, absorption=absorption, groups=groups, given_targets=rows.Y)
+
+    @property
+    def observed(self) -> Array:
+        return self.given_targets
+
+    @cached_property
+    def absorbed_variances(self) -> Array:
+        return self.absorption.absorber.variances(self.groups)
+
+
+def intercepts(absorption: Absorption, layout: Layout, parameters: Array) -> Array:
+    """Return each target's prediction at zero features, with every factor at its average."""
+    effects = absorption.effects
+    averages = effects.by_level[effects.groups.n_levels :].sum(axis=0)
+    return _left(effects.shift, layout, parameters) + _left(averages, layout, parameters)
+
+
+def target_effects(absorption: Absorption, layout: Layout, parameters: Array) -> Array:
+    """Return levels by targets. Each factor's weighted average, and so an unseen level's, is 0."""
+    groups = absorption.effects.groups
+    effects = _left(absorption.effects.by_level, layout, parameters)
+    for f, span in enumerate(groups.spans):
+        effects[span] -= effects[groups.n_levels + f]
+    effects[groups.n_levels :] = 0.0
+    return effects
+
+
+def _left(values: Array, layout: Layout, parameters: Array) -> Array:
+    return np.asarray(values[..., layout.targets] - values[..., layout.features] @ parameters.T)

@@ -1,0 +1,240 @@
+"""Least squares on the dummies of factors alone, directly and at any number of levels.
+
+The largest factor's block of the cross-products is diagonal, so sweeping it only subtracts group
+means. What that leaves of the other factors' block, its Schur complement, is swept like any
+other. By the theorem of Frisch, Waugh (1933) and Lovell (1963), a fit to the residuals then has
+the coefficients of the fit with all the dummies.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sweepreg._numerics import EPSILON, Array, Indices, Mask, cached_property, row_squares
+from sweepreg._numerics.tolerances import DOUBTFUL, ERROR_BUDGET
+from sweepreg._reduce import (
+    Groups,
+    Moments,
+    Rows,
+    check_squares,
+    dense,
+    reduce_plainly,
+    refuse_if_too_large,
+    row_blocks,
+    sum_by_level,
+    survey,
+    within,
+)
+from sweepreg._solve.refinement import MOST_ROUNDS
+from sweepreg._solve.sweeping import sweep_in_order
+
+# Up to this many cells a row, counting into a dense cross-table beats sorting into a sparse one.
+_DENSE_CELLS = 4
+
+
+class Absorber:
+    """*Others* are the levels of all factors but the largest."""
+
+    def __init__(self, groups: Groups) -> None:
+        self.groups = groups
+        self._largest = int(np.argmax(groups.sizes))
+        self._span = groups.spans[self._largest]
+        self._others = np.delete(np.arange(groups.n_levels), self._span)
+        self._other_factors = [f for f in range(len(groups.sizes)) if f != self._largest]
+        adder = groups.indicators().T
+        weights = np.ones(len(groups)) if groups.weights is None else groups.weights
+        self.totals: Array = (adder @ weights)[: groups.n_levels]
+        """Each level's weight."""
+        self._kept = np.arange(0)
+        """The others that are not aliased, by their places among the others."""
+        self.growth = 1.0
+        self.rank = groups.sizes[self._largest]
+        if self._other_factors:
+            self.rank += self._sweep_others()
+
+    def absorb(self, rows: Rows) -> tuple[Array, Moments]:
+        """Return every column's effects, levels by columns, and its moments before them."""
+        layout = rows.layout
+        shift, epsilon, weights = survey(replace(rows, intercept=True))
+        constant_last = np.r_[1 : layout.n_design, 0, layout.n_design : layout.width]
+        shift = shift[constant_last]
+        sums, squares = sum_by_level(rows, self.groups, shift)
+        totals = sums[self._span].sum(axis=0)
+        total_weight = float(totals[layout.constant])
+        moments = Moments(shift, totals, squares, epsilon[constant_last], total_weight, weights)
+        check_squares(rows, moments)
+
+        effects = self._solve(sums)
+        left = squares - np.einsum("ij,ij->j", effects[: len(sums)], sums)
+        errors = (EPSILON * self.growth) ** 2 * squares
+        errors[layout.constant] = 0.0
+        # A correction is itself in error by the share that the first solution was.
+        for _ in range(MOST_ROUNDS):
+            if (errors <= ERROR_BUDGET**2 * left).all():
+                break
+            sums, left = sum_by_level(within(rows, self.groups, shift, effects), self.groups, None)
+            sums[:, layout.constant] = 0.0
+            correction = self._solve(sums)
+            effects += correction
+            left = np.maximum(left, EPSILON**2 * squares)
+            errors = (EPSILON * self.growth) ** 2 * np.einsum(
+                "ij,ij->j", correction[: len(sums)], sums
+            )
+        return effects, moments
+
+    def variances(self, groups: Groups) -> Array:
+        """Return the variance of each row's sum of effects, over sigma². Unseen levels give NaN."""
+        variances = np.full(len(groups), np.nan)
+        rows = np.flatnonzero(groups.are_known())
+        owners = groups.codes(self._largest)[rows]
+        variances[rows] = 1 / self.totals[self._span][owners]
+        if not len(self._kept):
+            return variances
+        # A row's dummies d, less its group's shares s, give d'Ad - 2 d'As + s'As.
+        inverse = self._inverse
+        places = self._places(groups)[rows]
+        for first in places.T:
+            variances[rows] += sum(inverse[first, second] for second in places.T)
+        order = np.argsort(owners, kind="stable")
+        used, starts, owners = np.unique(owners[order], return_index=True, return_inverse=True)
+        starts = np.append(starts, len(order))
+        for index in row_blocks(len(used), len(inverse), fewest_rows=64):
+            shares = self._table[used[index]] / self.totals[self._span][used[index], None]
+            products = shares @ inverse
+            own = slice(starts[index.start], starts[index.stop])
+            local = owners[own] - index.start
+            forms = np.asarray((shares * products).sum(axis=1))[local]
+            across = products[local[:, None], places[order[own]]].sum(axis=1)
+            variances[rows[order[own]]] += forms - 2 * across
+        return variances
+
+    def estimable(self, groups: Groups) -> Mask:
+        """Tell which rows have levels that training has linked, so that their sum is known."""
+        known = groups.are_known()
+        if len(self._others) - len(self._kept) == len(self._other_factors):
+            return known
+        return known & (row_squares(groups.indicators() @ self._null_effects) < DOUBTFUL)
+
+    def _sweep_others(self) -> int:
+        """Return the rank that they add."""
+        groups = self.groups
+        places = self._places(groups)
+        self._table = _cross_table(groups.codes(self._largest), places, groups.weights)
+        complement, spans = self._schur_complement(places)
+        is_candidate = complement.diagonal() > 0
+        is_candidate[[span.start for span in spans]] = False  # the baselines
+
+        def sweep(kept: Indices, norms: Array | None) -> None:
+            triangle = sweep_in_order(complement.take(kept, axis=0).take(kept, axis=1), norms)
+            self._kept = kept[triangle.swept]
+            is_whole = len(self._kept) == len(kept)
+            self._triangle = triangle if is_whole else triangle.take(np.flatnonzero(triangle.swept))
+
+        candidates = np.flatnonzero(is_candidate)
+        sweep(candidates, np.sqrt(self.totals[self._others[candidates]]))
+        rank = len(self._kept)
+        if groups.weights is not None and rank < len(candidates):
+            # Weights do not change which levels are linked, but a light link can look like none.
+            unweighted = Absorber(Groups(groups.distinct().levels, groups.sizes))
+            if len(unweighted._kept) > rank:
+                rank = len(unweighted._kept)
+                sweep(unweighted._kept, None)
+        self.growth = float(np.max(self._triangle.magnitudes / self._triangle.pivots, initial=1))
+        return rank
+
+    def _schur_complement(self, places: Array) -> tuple[Array, list[slice]]:
+        count = len(self._others)
+        table = self._table
+        no_target = np.zeros((table.shape[0], 1))
+        by_group = Rows(table, no_target, 1 / self.totals[self._span], False, np.zeros(count))
+        complement = -reduce_plainly(by_group).gram.products[:count, :count]
+        sizes = [self.groups.sizes[f] for f in self._other_factors]
+        spans = Groups(places, tuple(sizes)).spans
+        for i, j in combinations(range(len(spans)), 2):
+            second = places[:, j : j + 1] - spans[j].start
+            pairs = dense(_cross_table(places[:, i] - spans[i].start, second, self.groups.weights))
+            complement[spans[i], spans[j]] += pairs
+            complement[spans[j], spans[i]] += pairs.T
+        # A factor's dummies add up to the constant, which is absorbed. So a diagonal entry is
+        # minus the rest of its row, with no cancellation, and exactly 0 for a nested level.
+        np.fill_diagonal(complement, 0.0)
+        diagonal = np.concatenate([-complement[span, span].sum(axis=1) for span in spans])
+        np.fill_diagonal(complement, diagonal)
+        return complement, spans
+
+    def _solve(self, sums: Array) -> Array:
+        """Return the effects that give these sums, and after them each factor's average."""
+        totals = self.totals[:, None]
+        effects = np.zeros((len(sums) + len(self.groups.sizes), sums.shape[1]))
+        means = np.divide(sums[self._span], totals[self._span], out=effects[self._span])
+        if len(self._kept):
+            left = sums[self._others] - self._table.T @ means
+            triangle = self._triangle
+            others = np.zeros(left.shape)
+            whitened = triangle.inverse @ left[self._kept] / triangle.pivots[:, None]
+            others[self._kept] = triangle.inverse.T @ whitened
+            effects[self._others] = others
+            means -= self._table @ others / totals[self._span]
+        for f, span in enumerate(self.groups.spans):
+            effects[len(sums) + f] = self.totals[span] @ effects[span] / self.totals[span].sum()
+        return effects
+
+    def _places(self, groups: Groups) -> Array:
+        """Return the rows' levels in the other factors, by their places among the others."""
+        levels = groups.levels[:, self._other_factors]
+        later = np.array(self._other_factors) > self._largest
+        return np.asarray(levels - (later * groups.sizes[self._largest]).astype(levels.dtype))
+
+    @cached_property
+    def _inverse(self) -> Array:
+        """A generalised inverse of the Schur complement."""
+        root = np.zeros((len(self._kept), len(self._others)))
+        root[:, self._kept] = self._triangle.inverse / np.sqrt(self._triangle.pivots[:, None])
+        return np.asarray(root.T @ root)
+
+    @cached_property
+    def _null_effects(self) -> Array:
+        """Two random sets of effects that add up to 0 in every training row.
+
+        Any other row for which they do so is, all but surely, a combination of training rows.
+        """
+        groups = self.groups
+        aliased = np.delete(self._others, self._kept)
+        effects = np.zeros((groups.n_levels + len(groups.sizes), 2))
+        effects[aliased] = np.random.default_rng(0).standard_normal((len(aliased), 2))
+        targets = groups.indicators() @ effects
+        rows = Rows(np.empty((len(groups), 0)), targets, groups.weights, False, np.empty(0))
+        fitted, moments = self.absorb(rows)
+        effects -= fitted[:, 1:]
+        effects[self._span] -= moments.shift[1:]
+        return effects
+
+
+def refuse_if_too_many_levels(sizes: dict[str, int], n_features: int) -> None:
+    largest = max(sizes, key=sizes.__getitem__)
+    others = ", ".join(f"{name} ({size:,})" for name, size in sizes.items() if name != largest)
+    advice = (
+        f"Only the largest absorbed factor, {largest}, may have any number of levels. Those of "
+        f"{others} count as columns."
+    )
+    if others:
+        refuse_if_too_large(sum(sizes.values()) - sizes[largest] + n_features, advice=advice)
+    advice = f"Each of the {sizes[largest]:,} levels of {largest} has a mean for every column."
+    refuse_if_too_large(max(n_features, 1), n_features * sizes[largest], advice)
+
+
+def _cross_table(owners: Array, places: Array, weights: Array | None) -> Any:
+    """Add up the weights by owner and place. A row has a place for each of some factors."""
+    shape = (int(owners.max()) + 1, int(places.max()) + 1)
+    repeated = None if weights is None else weights.repeat(places.shape[1])
+    if shape[0] * shape[1] <= _DENSE_CELLS * len(owners):
+        cells = (owners.astype(np.intp) * shape[1])[:, None] + places
+        return np.bincount(cells.ravel(), repeated, shape[0] * shape[1]).reshape(shape) * 1.0
+    values = np.ones(places.size) if repeated is None else repeated.astype(np.float64)
+    positions = (owners.astype(places.dtype).repeat(places.shape[1]), places.ravel())
+    return sparse.csr_array((values, positions), shape)
