@@ -17,7 +17,7 @@ from sweepreg._design.factors import Labels
 from sweepreg._design.groupings import Grouping
 from sweepreg._numerics import EPSILON, Array, DoubleDouble, Indices, cached_property, given
 from sweepreg._reduce import CrossProducts, Groups, Layout, Moments, Rows, within
-from sweepreg._solve import Absorber, reduce_batch, refuse_if_too_many_levels
+from sweepreg._solve import Absorber, FirstPass, reduce_batch, refuse_if_too_many_levels
 
 _MOST_WAITING = 64
 
@@ -68,13 +68,14 @@ class Absorption:
     rank: int
     """That of the factors' dummies, the constant included."""
     solver: Callable[[], Absorber]
+    first_pass: FirstPass | None = None
 
     @classmethod
     def of(cls, rows: Rows, groupings: dict[str, Grouping], groups: Groups) -> Absorption:
         absorber = Absorber(groups)
-        by_level, moments = absorber.absorb(rows)
+        by_level, moments, first_pass = absorber.absorb(rows)
         effects = Effects(groupings, groups, moments.shift, by_level)
-        return cls(effects, moments, absorber.rank, partial(given, absorber))
+        return cls(effects, moments, absorber.rank, partial(given, absorber), first_pass)
 
     @cached_property
     def absorber(self) -> Absorber:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sweepreg._design.arguments import as_list, suggestion
+from sweepreg._design.factors import Labels
 from sweepreg._design.tables import as_frame, refuse_dask
 from sweepreg._design.training import warn_if_reordered
 from sweepreg._numerics import Indices
@@ -38,15 +39,21 @@ def cluster_codes(clusters: Any, X: Any, rows: Rows) -> list[Indices]:
             f"clusters must have {n_given:,} rows and one or two columns, but has shape "
             f"{labels.shape}."
         )
-    positions = np.arange(n_given) if rows.positions is None else rows.positions
-    codes = [pd.factorize(column)[0][positions] for _, column in labels.items()]
+    chosen = slice(None) if rows.positions is None else rows.positions
+    codes = [_codes(column)[chosen] for _, column in labels.items()]
     missing = np.min(codes, axis=0) < 0
     if (missing := missing if rows.weights is None else missing & (rows.weights > 0)).any():
+        row = np.arange(n_given)[chosen][missing.argmax()]
         raise ValueError(
-            f"clusters has a missing label, first at row position {positions[missing.argmax()]}. "
+            f"clusters has a missing label, first at row position {row}. "
             "The model was fitted on that row: give it a label, or fit again without it."
         )
     return codes
+
+
+def _codes(column: Any) -> Indices:
+    is_whole = isinstance(column.dtype, np.dtype) and column.dtype.kind == "i"
+    return Labels.of(column.to_numpy()).codes if is_whole else pd.factorize(column)[0]
 
 
 def _read_labels(labels: Any) -> pd.DataFrame:

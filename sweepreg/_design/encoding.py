@@ -10,7 +10,7 @@ from scipy import sparse
 from sweepreg._design.coding import Coding, Term, Values
 from sweepreg._design.tables import Columns, Numeric, epsilon_of
 from sweepreg._numerics import EPSILON, Array, Indices, Mask
-from sweepreg._reduce import CodedTable
+from sweepreg._reduce import CodedTable, Table
 
 
 def encode(coding: Coding, values: Values, n_rows: int, terms: Iterable[Term]) -> Numeric:
@@ -63,13 +63,16 @@ class _Encoder:
             else:
                 self._numbers[start] = columns[0]
 
-    def table(self) -> CodedTable:
+    def table(self) -> Table:
         n_rows = self._n_rows
         # SciPy's sparse products need the pointers to the rows in the dtype of the codes.
         dtype = np.int32 if n_rows * (len(self._codes) + len(self._numbers)) < 2**31 else np.int64
         columns = sorted(self._numbers)
+        numbers = Columns([self._numbers[j] for j in columns], (n_rows, len(columns)))
+        if len(columns) == self._width:
+            return numbers
         return CodedTable(
-            Columns([self._numbers[j] for j in columns], (n_rows, len(columns))),
+            numbers,
             np.array(columns, dtype=np.intp),
             _side_by_side(self._codes, n_rows, dtype),
             _side_by_side(self._entries, n_rows, np.float64),

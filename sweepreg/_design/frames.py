@@ -48,6 +48,7 @@ class Frame:
         self.kept: Indices | None = None
         """The positions of the rows, if some have been left out."""
         self._columns: dict[str, Any] = {}
+        self._finite: dict[str, bool] = {}
         self.rename([feature_name(self.given_names, j) for j in range(self.n_columns)])
 
     def rename(self, names: list[str]) -> None:
@@ -62,6 +63,7 @@ class Frame:
         part.kept = kept if self.kept is None else self.kept[kept]
         part.n_rows = len(kept)
         part._columns = {}
+        part._finite = {name: True for name, is_finite in self._finite.items() if is_finite}
         part._read = lambda j: _take(self._column(self.names[j]), kept)
         return part
 
@@ -104,10 +106,20 @@ class Frame:
         column = self._column(name)
         return np.asarray(column.values[column.codes] if isinstance(column, Labels) else column)
 
+    def is_finite(self, name: str) -> bool:
+        """Tell whether a column is known to hold only finite numbers."""
+        if name not in self._finite:
+            column = self._column(name)
+            is_array = isinstance(column, np.ndarray)
+            self._finite[name] = is_array and (
+                column.dtype.kind != "f" or np.isfinite(column).all()
+            )
+        return self._finite[name]
+
     def missing(self, names: Iterable[str]) -> dict[str, Mask]:
         """Return where these columns have missing values, for those that have any."""
-        masks = {name: _missing(self._column(name)) for name in names}
-        return {name: mask for name, mask in masks.items() if mask is not None and mask.any()}
+        masks = {name: _missing(self._column(name)) for name in names if not self.is_finite(name)}
+        return {name: mask for name, mask in masks.items() if mask.any()}
 
     def _column(self, name: str) -> Any:
         if name not in self._columns:
@@ -189,9 +201,9 @@ def _take(column: Any, kept: Indices) -> Any:
     return column.take(kept)
 
 
-def _missing(column: Any) -> Mask | None:
+def _missing(column: Any) -> Mask:
     if isinstance(column, Labels):
         return np.asarray(column.codes < 0)
     if isinstance(column, np.ndarray):
-        return np.isnan(column) if column.dtype.kind == "f" else None
+        return np.asarray(np.isnan(column))
     return np.asarray(column.isna())

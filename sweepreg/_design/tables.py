@@ -15,7 +15,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from sweepreg._numerics import EPSILON, Array, Indices, Mask
-from sweepreg._reduce import Groups, Table, feature_name
+from sweepreg._reduce import ColumnStore, Groups, Table, feature_name
 
 LABEL_DTYPES = (nw.String, nw.Categorical, nw.Enum)
 
@@ -243,29 +243,31 @@ def _read_frame(frame: nw.DataFrame[Any], role: str, parse: _Parser) -> Numeric:
     return _with_precision(table if _is_large(frame.shape) else table[:], dtypes, names)
 
 
-class Columns:
+class Columns(ColumnStore):
     """A tall frame's columns, joined one block of rows at a time."""
 
     def __init__(self, columns: list[Any], shape: tuple[int, int]) -> None:
         self._columns = columns
         self.shape = shape
 
-    def __getitem__(self, rows: Any) -> Array | Columns:
-        if isinstance(rows, tuple):
-            chosen = [self._columns[j] for j in rows[1]]
-            return Columns(chosen, (self.shape[0], len(chosen)))
-        count = len(range(self.shape[0])[rows] if isinstance(rows, slice) else rows)
-        block = np.empty((self.shape[1], count))
-        for out, column in zip(block, self._columns, strict=True):
-            if isinstance(column, nw.Series):
+    def select(self, columns: Indices) -> Columns:
+        return Columns([self._columns[j] for j in columns], (self.shape[0], len(columns)))
+
+    def copy_rows(self, index: slice | Indices, shift: Array | None, out: Array) -> None:
+        for j, column in enumerate(self._columns):
+            if isinstance(column, np.ndarray):
+                values = column[index]
+            elif isinstance(column, nw.Series):
                 # narwhals takes ten times as long to slice as the frame's own library.
-                source = column.to_native() if isinstance(rows, slice) else column
-                out[:] = source[rows].to_numpy()
-            elif isinstance(column, np.ndarray):
-                out[:] = column[rows]
+                source = column.to_native() if isinstance(index, slice) else column
+                values = source[index].to_numpy()
             else:
-                out[:] = column[rows].to_numpy(_FLOAT64, na_value=np.nan)
-        return block.T
+                values = column[index].to_numpy(_FLOAT64, na_value=np.nan)
+            if shift is None or values.dtype != _FLOAT64:
+                out[:, j] = values
+                values = out[:, j]
+            if shift is not None:
+                np.subtract(values, shift[j], out=out[:, j])
 
 
 def _with_precision(table: Table, dtypes: list[Any], names: Array | None) -> Numeric:

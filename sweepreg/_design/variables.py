@@ -116,7 +116,8 @@ class Variables:
 
     def _numbers(self, expression: Expression, frame: Frame) -> Array:
         values = expression.numbers(frame, self.states)
-        if expression.column is not None and not (is_finite := np.isfinite(values)).all():
+        is_unchecked = expression.column is not None and not frame.is_finite(expression.column)
+        if is_unchecked and not (is_finite := np.isfinite(values)).all():
             row = int(is_finite.argmin())
             label = f"Column {expression.column!r} of X"
             raise not_finite_error(label, values[row], frame.position(row))

@@ -8,15 +8,22 @@ import numpy as np
 from sweepreg._design import Absorption, keeping
 from sweepreg._inference.collinearity import Dependence
 from sweepreg._model import Fit, WithinRows
-from sweepreg._numerics import Array, Indices, Mask
+from sweepreg._numerics import Array, Indices
+from sweepreg._reduce import Groups
 from sweepreg._solve import WideSolution, solve_products
+
+# These usually show that a factor is not nested.
+_FIRST_ROWS = 10_000
 
 
 def is_nested(codes: Indices, clusters: Indices) -> bool:
     """Tell whether every level lies within one cluster."""
+    if len(codes) > _FIRST_ROWS and not is_nested(codes[:_FIRST_ROWS], clusters[:_FIRST_ROWS]):
+        return False
+    codes = codes.astype(np.intp, copy=False)
     owners = np.zeros(codes.max(initial=0) + 1, dtype=clusters.dtype)
     owners[codes] = clusters
-    return bool((owners[codes] == clusters).all())
+    return bool((owners.take(codes) == clusters).all())
 
 
 def cluster_correction(fit: Fit, rows: WithinRows, labels: list[Indices]) -> tuple[float, int]:
@@ -25,35 +32,30 @@ def cluster_correction(fit: Fit, rows: WithinRows, labels: list[Indices]) -> tup
     Singletons count nowhere. A factor counts as its levels less one, or as nothing if it is nested
     in a clustering. Two clusterings share the correction of the smaller.
     """
-    counts: Array = np.ones(len(rows))
-    if rows.weights is not None:
-        counts = rows.weights if fit.settings.weight_type == "frequency" else rows.weights > 0
-    counted = _without_singletons(rows.groups.levels, counts)
-    chosen = slice(None) if counted.all() else counted
+    counts = rows.weights
+    if counts is not None and fit.settings.weight_type == "precision":
+        counts = np.sign(counts)
+    counts, totals = _without_singletons(rows.groups, counts)
+    chosen = slice(None) if counts is None else counts > 0
     labels = [codes[chosen] for codes in labels]
     n_parameters = fit.solution.rank + 1
-    for levels in rows.groups.levels[chosen].T:
-        if not any(is_nested(levels, codes) for codes in labels):
-            n_parameters += _count_distinct(levels) - 1
-    n = float(counts[chosen].sum())
-    n_clusters = min(map(_count_distinct, labels))
+    for levels, span in zip(rows.groups.levels.T, rows.groups.spans, strict=True):
+        if not any(is_nested(levels[chosen], codes) for codes in labels):
+            n_parameters += int(np.count_nonzero(totals[span])) - 1
+    n = float(totals[rows.groups.spans[0]].sum())
+    n_clusters = min(int(np.count_nonzero(np.bincount(codes))) for codes in labels)
     if n_clusters < 2 or n <= n_parameters:
         return np.nan, max(n_clusters, 2)
     return n_clusters / (n_clusters - 1) * (n - 1) / (n - n_parameters), n_clusters
 
 
-def _count_distinct(codes: Indices) -> int:
-    return int(np.count_nonzero(np.bincount(codes)))
-
-
-def _without_singletons(levels: Array, counts: Array) -> Mask:
-    """Leave out rows that have a level to themselves, until no more do."""
-    counted: Mask = counts > 0
+def _without_singletons(groups: Groups, counts: Array | None) -> tuple[Array | None, Array]:
+    """Count as 0 the rows that have a level to themselves, until no more do. Add up each level."""
     while True:
-        totals = np.bincount(levels.ravel(), (counts * counted).repeat(levels.shape[1]))
+        totals = groups.totals(counts)
         if not (is_single := (totals > 0) & (totals <= 1)).any():
-            return counted
-        counted = counted & ~is_single[levels].any(axis=1)
+            return counts, totals
+        counts = np.where(is_single[groups.levels].any(axis=1), 0, 1 if counts is None else counts)
 
 
 def factor_sums(fit: Fit, target: int, sequential: bool) -> Iterator[tuple[int, float]]:

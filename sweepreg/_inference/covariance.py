@@ -130,16 +130,14 @@ def heteroskedastic(fit: Fit, rows: Rows, kind: str) -> list[Covariance]:
 
 def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
     """Two-way clustering adds the two one-way matrices, less that of their intersections."""
-    counted = rows.counted()
-    ways = [(1, codes[counted]) for codes in labels]
+    counted = None if rows.n_counted == len(rows) else rows.counted()
+    ways = [(1, codes if counted is None else codes[counted]) for codes in labels]
     if len(ways) == 2:
         ways.append((-1, ways[0][1] * (ways[1][1].max() + 1) + ways[1][1]))
     total = None
     sizes = []
     for sign, codes in ways:
-        # NumPy sorts 16-bit integers by radix, several times faster.
-        order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
-        sums, size = _one_way(fit, rows, counted[order], codes[order])
+        sums, size = _one_way(fit, rows, *_by_cluster(codes, counted))
         sums.scale(sign * (1 if fit.parts else size / (size - 1) * _small_sample(fit, 1)))
         if total is not None:
             sums += _Sums(total.meats, np.zeros(1))  # the rows are the same, and count once
@@ -152,20 +150,29 @@ def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
     return _sandwiches(fit, rows, sums, n_clusters - 1)
 
 
-def _one_way(fit: Fit, rows: Rows, order: Indices, codes: Indices) -> tuple[_Sums, int]:
+def _by_cluster(codes: Indices, positions: Indices | None) -> tuple[Indices | None, Indices]:
+    """Sort the rows by cluster. As positions, None stands for all rows as they are."""
+    if (codes[:-1] <= codes[1:]).all():
+        return positions, codes
+    # NumPy sorts 16-bit integers by radix, several times faster.
+    order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+    return order if positions is None else positions[order], codes[order]
+
+
+def _one_way(fit: Fit, rows: Rows, order: Indices | None, codes: Indices) -> tuple[_Sums, int]:
     """Return the sums and the number of clusters, for rows sorted by cluster."""
-    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    starts = np.append(0, np.flatnonzero(codes[1:] != codes[:-1]) + 1)
     if len(starts) < 2:
         raise ValueError("clusters must have at least two different labels.")
     # Only a block's first and last clusters can go on in other blocks, so only they are held.
     ends: dict[int, tuple[Indices, Array]] = {}
 
     def block_sums(index: slice) -> _Sums:
-        block = Observations(fit, rows, order[index])
+        block = Observations(fit, rows, index if order is None else order[index])
         inner = starts[slice(*starts.searchsorted([index.start + 1, index.stop]))] - index.start
         totals = _cluster_totals(block, np.concatenate([[0], inner, [len(block.residuals)]]))
         meats = [Meat(fit.solution) for _ in totals]
-        if index.stop - index.start < len(order):
+        if index.stop - index.start < len(codes):
             outer = [0, -1][: len(inner) + 1]
             held = np.stack([dense(each[outer]) for each in totals], axis=1)
             ends[index.start] = codes[index][outer], held
@@ -174,7 +181,7 @@ def _one_way(fit: Fit, rows: Rows, order: Indices, codes: Indices) -> tuple[_Sum
             meat.add(scores)
         return _Sums(meats, block.checksums())
 
-    sums = _sum_blocks(block_sums, len(order), fit, rows)
+    sums = _sum_blocks(block_sums, len(codes), fit, rows)
     if ends:
         labels, held = map(np.concatenate, zip(*(ends[key] for key in sorted(ends)), strict=True))
         totals = np.add.reduceat(held, np.flatnonzero(np.diff(labels, prepend=-1)))

@@ -77,7 +77,9 @@ def blocks_of(count: int, fit: Fit, rows: Rows) -> list[slice]:
     if solution.stays_sparse(rows):
         # Each block may bring a dense meat, which only many rows repay.
         return row_blocks(count, block_type(rows).width(rows), max(96 * solution.rank, 8192))
-    return row_blocks(count, solution.layout.width, fewest_rows=min(solution.rank + 1, 512))
+    return row_blocks(
+        count, solution.layout.width, max(min(solution.rank + 1, 512), rows.fewest_rows)
+    )
 
 
 def are_training_rows(fit: Fit, rows: Rows, checksums: Array) -> bool:

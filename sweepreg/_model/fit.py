@@ -16,6 +16,7 @@ from sweepreg._numerics import Array, Mask, cached_property, given, mask_of, rat
 from sweepreg._numerics.tolerances import DOUBTFUL, ERROR_BUDGET
 from sweepreg._reduce import CrossProducts, Layout, Rows
 from sweepreg._solve import (
+    FirstPass,
     Solution,
     WideProducts,
     WideSolution,
@@ -91,12 +92,12 @@ class Fit:
         if not sample.absorbed:
             return cls.of_rows(sample.rows, settings)
         rows, absorption = absorb(sample.rows, sample.absorbed)
-        fit = cls.of_rows(rows, settings)
+        fit = cls.of_rows(rows, settings, absorption.first_pass)
         return replace(fit, parts=(absorption.effects,), absorb=partial(given, absorption))
 
     @classmethod
-    def of_rows(cls, rows: Rows, settings: Settings) -> Fit:
-        solution = solve_rows(rows, settings.tol)
+    def of_rows(cls, rows: Rows, settings: Settings, first_pass: FirstPass | None = None) -> Fit:
+        solution = solve_rows(rows, settings.tol, first_pass)
         stored = solution.wide if isinstance(solution, WideSolution) else solution.products
         n = _count(solution.products, settings)
         return cls(settings, solution.layout, n, stored, partial(given, solution))

@@ -4,7 +4,7 @@ from sweepreg._reduce.basis import Basis
 from sweepreg._reduce.blocks import DenseBlock, SparseBlock, block_type
 from sweepreg._reduce.codes import CodedTable
 from sweepreg._reduce.gram import Gram, diagonal, extended_gram, rounded
-from sweepreg._reduce.groups import Groups, sum_by_level, within
+from sweepreg._reduce.groups import Groups, LevelSums, sum_by_level, within
 from sweepreg._reduce.moments import Moments, WeightSummary
 from sweepreg._reduce.passes import (
     reduce_exactly,
@@ -15,6 +15,7 @@ from sweepreg._reduce.passes import (
 from sweepreg._reduce.products import CrossProducts, refuse_if_too_large
 from sweepreg._reduce.residuals import ExactResiduals
 from sweepreg._reduce.rows import (
+    ColumnStore,
     Layout,
     Names,
     Rows,

@@ -20,7 +20,7 @@ _FEWEST_CODED_CELLS = 2**17
 
 class DenseBlock:
     def __init__(self, rows: Rows, index: slice, shift: Array, scratch: Scratch) -> None:
-        self._values = rows.weigh(rows.block(index, shift, scratch), index)
+        self.values = rows.weigh(rows.block(index, shift, scratch), index)
         self._n_design = rows.layout.n_design
 
     @staticmethod
@@ -32,7 +32,7 @@ class DenseBlock:
         return rows.layout.width
 
     def gram(self) -> Gram[Array]:
-        values = self._values
+        values = self.values
         n_design = self._n_design
         if values.shape[1] <= 2 * n_design:
             full = values.T @ values
@@ -40,11 +40,11 @@ class DenseBlock:
         return Gram(values[:, :n_design].T @ values, row_squares(values[:, n_design:].T))
 
     def residuals(self, basis: Basis) -> Array:
-        return basis.residuals(self._values)
+        return basis.residuals(self.values)
 
     def inner(self, vectors: Array) -> Array:
         """Return the design's inner products with these columns."""
-        return self._values[:, : self._n_design].T @ vectors
+        return self.values[:, : self._n_design].T @ vectors
 
 
 class SparseBlock:

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import reduce
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from sweepreg._numerics import Array, Indices, Mask, cached_property, row_squares, sum_over
+from sweepreg._numerics import Array, Indices, Mask, cached_property, sum_over
+from sweepreg._reduce.blocks import DenseBlock
 from sweepreg._reduce.codes import csr_of_codes
-from sweepreg._reduce.rows import Rows, Scratch, Table, dense, row_blocks
+from sweepreg._reduce.gram import Gram
+from sweepreg._reduce.rows import ColumnStore, Rows, Scratch, Table, copy_rows, row_blocks
+
+# Blocks are worked on a column at a time, which only long columns repay.
+_FEWEST_ROWS = 16_384
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +34,7 @@ class Groups:
     @classmethod
     def of(cls, codes: Sequence[Array], sizes: Sequence[int], weights: Array | None) -> Groups:
         """`codes` count each factor's levels from 0, with -1 for an unseen one."""
-        levels = np.empty((len(codes[0]), len(codes)), np.int32)
+        levels = np.empty((len(codes[0]), len(codes)), np.int32, order="F")
         for f, own in enumerate(codes):
             np.add(own, sum(sizes[:f]), out=levels[:, f], casting="unsafe")
             if own.min(initial=0) < 0:
@@ -53,13 +60,22 @@ class Groups:
         )
         return codes
 
+    def totals(self, weights: Array | None) -> Array:
+        """Return the weight of each level, and then of the unseen ones."""
+        totals = np.zeros(self.n_levels + len(self.sizes))
+        for levels in self.levels.T:
+            np.add.at(
+                totals, levels, 1.0 if weights is None else weights.astype(np.float64, copy=False)
+            )
+        return totals
+
     def are_known(self) -> Mask:
         """Tell which rows have no unseen level."""
         return np.asarray(np.logical_and.reduce([own < self.n_levels for own in self.levels.T]))
 
     def indicators(self, index: slice | Indices = slice(None)) -> sparse.csr_array:
         """Return the dummies of some rows."""
-        levels = self.levels[index]
+        levels = np.ascontiguousarray(self.levels[index])
         return csr_of_codes(levels, np.ones(levels.shape), self.n_levels + len(self.sizes))
 
     def distinct(self) -> Groups:
@@ -82,58 +98,77 @@ class Groups:
         return Groups.of(codes, [self.sizes[f] for f in factors] or [1], self.weights)
 
 
-@dataclass(frozen=True, eq=False)
-class WithinTable:
+class WithinTable(ColumnStore):
     """A table less its shift and its levels' effects, worked out a block of rows at a time."""
 
-    table: Table
-    groups: Groups
-    shift: Array
-    effects: Array
+    def __init__(self, table: Table, groups: Groups, shift: Array, effects: Array) -> None:
+        self._table = table
+        self._groups = groups
+        self._shift = shift
+        self._effects = np.asfortranarray(effects)
+        self.shape = table.shape
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.table.shape
+    def select(self, columns: Indices) -> WithinTable:
+        effects = self._effects[:, columns]
+        return WithinTable(self._table[:, columns], self._groups, self._shift[columns], effects)
 
-    def __getitem__(self, index: Any) -> Array | WithinTable:
-        if isinstance(index, tuple):
-            columns = index[1]
-            effects = np.ascontiguousarray(self.effects[:, columns])
-            return WithinTable(self.table[:, columns], self.groups, self.shift[columns], effects)
-        # The shift comes off first, since added to the effects it would round them.
-        block: Array = dense(self.table[index]) - self.shift
-        block -= self.groups.indicators(index) @ self.effects
-        return block
+    def copy_rows(self, index: slice | Indices, shift: Array | None, out: Array) -> None:
+        # Our shift comes off first, since added to the effects it would round them.
+        copy_rows(self._table, index, self._shift, out)
+        for levels in self._groups.levels[index].T.astype(np.intp, order="C"):
+            for column, effects in zip(out.T, self._effects.T, strict=True):
+                column -= effects.take(levels, mode="wrap")  # the mode that checks least
+        if shift is not None and shift.any():
+            out -= shift
 
 
 def within(rows: Rows, groups: Groups, shift: Array, effects: Array) -> Rows:
     """Return what the effects leave of the rows. Both arrays have all the layout's columns."""
-
-    def part(table: Table, columns: slice) -> WithinTable:
-        return WithinTable(table, groups, shift[columns], np.ascontiguousarray(effects[:, columns]))
-
-    targets = part(rows.Y, rows.layout.targets)
-    Y = np.empty(rows.Y.shape)
-    for index in row_blocks(len(rows), rows.layout.n_targets):
-        Y[index] = dense(targets[index])
-    return replace(rows, X=part(rows.X, rows.layout.features), Y=Y)
+    features = rows.layout.features
+    targets = rows.layout.targets
+    left = WithinTable(rows.Y, groups, shift[targets], effects[:, targets])
+    Y = np.empty(rows.Y.shape, order="F")
+    for index in row_blocks(len(rows), 2, _FEWEST_ROWS):
+        left.copy_rows(index, None, Y[index])
+    return replace(rows, X=WithinTable(rows.X, groups, shift[features], effects[:, features]), Y=Y)
 
 
-def sum_by_level(rows: Rows, groups: Groups, shift: Array | None) -> tuple[Array, Array]:
-    """Return every column's weighted sums, levels by columns, and its sum of squares."""
+@dataclass
+class LevelSums:
+    """The weighted columns' inner products with the dummies, and with each other."""
+
+    by_level: Array
+    """Zero for the layout's column of ones, which is left as it is."""
+    gram: Gram[Array]
+
+    def __iadd__(self, other: LevelSums) -> Self:
+        self.by_level += other.by_level
+        self.gram += other.gram
+        return self
+
+
+def sum_by_level(rows: Rows, groups: Groups, shift: Array) -> LevelSums:
+    width = rows.layout.width
+    columns = [j for j in range(width) if j != rows.layout.constant]
+    # A column's sums must stay in cache for long enough to repay loading them.
+    fewest_rows = min(max(_FEWEST_ROWS, groups.n_levels), 2**20 // width)
     scratch = Scratch()
 
-    def block_sums(index: slice) -> Array:
-        block = rows.weigh(rows.block(index, shift, scratch), index)
-        squares = row_squares(block.T)
-        adder = groups.indicators(index).T
-        rows.weigh(block, index)
-        # SciPy would first copy a block that is stored by columns.
-        is_by_column = block.flags.f_contiguous
-        sums: Array = np.array([adder @ c for c in block.T]) if is_by_column else (adder @ block).T
-        sums[:, -1] = squares  # in place of an unseen level, which training rows do not have
-        return sums
+    def add_block(sums: Array, index: slice) -> Gram[Array]:
+        block = DenseBlock(rows, index, shift, scratch)
+        gram = block.gram()
+        values = rows.weigh(block.values, index)
+        for levels in groups.levels[index].T.astype(np.intp, order="C"):
+            for j in columns:
+                np.add.at(sums[:, j], levels, values[:, j])
+        return gram
 
-    blocks = row_blocks(len(rows), rows.layout.width, fewest_rows=groups.n_levels)
-    sums = sum_over(block_sums, blocks, rows.n_jobs, heavy=True).T
-    return sums[: groups.n_levels], sums[-1]
+    def stretch_sums(stretch: slice) -> LevelSums:
+        sums = np.zeros((groups.n_levels, width), order="F")
+        cuts = row_blocks(stretch.stop - stretch.start, width, fewest_rows)
+        blocks = (slice(stretch.start + cut.start, stretch.start + cut.stop) for cut in cuts)
+        return LevelSums(sums, reduce(operator.iadd, (add_block(sums, b) for b in blocks)))
+
+    # Each stretch has sums of its own, which must cost little beside its rows.
+    stretches = row_blocks(len(rows), width, max(4 * groups.n_levels, len(rows) // 8))
+    return sum_over(stretch_sums, stretches, rows.n_jobs, heavy=True)

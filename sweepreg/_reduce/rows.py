@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -27,6 +28,26 @@ class Table(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def __getitem__(self, rows: Any, /) -> Any: ...
+
+
+class ColumnStore(ABC):
+    """A table that has no block of rows to hand out, and so writes straight into the caller's."""
+
+    shape: tuple[int, ...]
+
+    @abstractmethod
+    def select(self, columns: Indices) -> ColumnStore: ...
+
+    @abstractmethod
+    def copy_rows(self, index: slice | Indices, shift: Array | None, out: Array) -> None: ...
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, tuple):
+            return self.select(index[1])
+        count = len(range(self.shape[0])[index] if isinstance(index, slice) else index)
+        block = np.empty((count, self.shape[1]), order="F")
+        self.copy_rows(index, None, block)
+        return block
 
 
 class Layout:
@@ -151,18 +172,15 @@ class Rows:
     ) -> Array:
         """Copy some rows into a float64 array, less `shift` and unweighted."""
         layout = self.layout
-        X = dense(self.features(index))
-        by_column = layout.width <= _NARROW or X.strides[0] < X.strides[1]
-        cells = (np.empty if scratch is None else scratch.take)(len(X) * layout.width)
-        block: Array = cells.reshape((len(X), layout.width), order="F" if by_column else "C")
+        Y = self.Y[index]
+        X = self.X if isinstance(self.X, ColumnStore) else dense(self.features(index))
+        by_column = layout.width <= _NARROW or not _is_by_row(X)
+        cells = (np.empty if scratch is None else scratch.take)(len(Y) * layout.width)
+        block: Array = cells.reshape((len(Y), layout.width), order="F" if by_column else "C")
         block[:, layout.constant] = 1.0
-        for source, columns in ((X, layout.features), (self.Y[index], layout.targets)):
-            if shift is None:
-                block[:, columns] = source
-            elif by_column:
-                np.subtract(source.T, shift[columns, None], out=block.T[columns], order="C")
-            else:
-                np.subtract(source, shift[columns], out=block[:, columns])
+        own = index if isinstance(X, ColumnStore) else slice(None)
+        for source, rows, columns in ((X, own, layout.features), (Y, slice(None), layout.targets)):
+            copy_rows(source, rows, None if shift is None else shift[columns], block[:, columns])
         return block
 
     def root_weights(self, index: slice | Indices) -> Array | None:
@@ -178,12 +196,17 @@ class Rows:
             block *= roots[:, None]
         return block
 
+    @property
+    def fewest_rows(self) -> int:
+        """In a block. Reading a column at a time takes long columns to repay."""
+        return min(16_384, 2**18 // self.layout.width) if isinstance(self.X, ColumnStore) else 1
+
     def blocks(self) -> list[slice]:
         layout = self.layout
         # Up to 8 MB, one product on BLAS's threads beats several on ours.
         if self.is_heavy and len(self) * layout.width <= 2**20:
             return [slice(0, len(self))]
-        return row_blocks(len(self), layout.width, fewest_rows=2 * layout.n_design)
+        return row_blocks(len(self), layout.width, max(2 * layout.n_design, self.fewest_rows))
 
 
 def row_blocks(n_rows: int, width: int, fewest_rows: int = 1) -> list[slice]:
@@ -194,6 +217,22 @@ def row_blocks(n_rows: int, width: int, fewest_rows: int = 1) -> list[slice]:
     count = max(n_rows // max(cells // max(width, 1), fewest_rows, 1), 1)
     count -= count > 2 and count % 2  # so that two threads get equal shares
     return [slice(i * n_rows // count, (i + 1) * n_rows // count) for i in range(count)]
+
+
+def copy_rows(table: Table, index: slice | Indices, shift: Array | None, out: Array) -> None:
+    """Write some rows, less `shift`, into `out`."""
+    if isinstance(table, ColumnStore):
+        table.copy_rows(index, shift, out)
+    elif shift is None:
+        out[:] = dense(table[index])
+    elif _is_by_row(out):
+        np.subtract(dense(table[index]), shift, out=out)
+    else:
+        np.subtract(dense(table[index]).T, shift[:, None], out=out.T, order="C")
+
+
+def _is_by_row(table: Table) -> bool:
+    return isinstance(table, np.ndarray) and table.strides[0] >= table.strides[1]
 
 
 def dense(block: Any) -> Array:

@@ -10,19 +10,24 @@ from __future__ import annotations
 
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from sweepreg._numerics import EPSILON, Array, Indices, Mask, cached_property, row_squares
-from sweepreg._numerics.tolerances import DOUBTFUL, ERROR_BUDGET
+from sweepreg._numerics import EPSILON, Array, Indices, Mask, cached_property, ratio, row_squares
+from sweepreg._numerics.tolerances import CLEAR_CUT, DOUBTFUL, ERROR_BUDGET, RESOLVED
 from sweepreg._reduce import (
+    CrossProducts,
+    Gram,
     Groups,
+    Layout,
+    LevelSums,
     Moments,
     Rows,
     check_squares,
     dense,
+    diagonal,
     reduce_plainly,
     refuse_if_too_large,
     row_blocks,
@@ -30,11 +35,20 @@ from sweepreg._reduce import (
     survey,
     within,
 )
-from sweepreg._solve.refinement import MOST_ROUNDS
+from sweepreg._solve.refinement import MOST_ROUNDS, FirstPass
 from sweepreg._solve.sweeping import sweep_in_order
 
 # Up to this many cells a row, counting into a dense cross-table beats sorting into a sparse one.
 _DENSE_CELLS = 4
+
+
+class Absorbed(NamedTuple):
+    effects: Array
+    """Levels by columns, with each factor's average last."""
+    moments: Moments
+    """Of the columns as they were given."""
+    first_pass: FirstPass | None
+    """The residuals' cross-products, if subtracting the effects' from the columns' is accurate."""
 
 
 class Absorber:
@@ -46,9 +60,7 @@ class Absorber:
         self._span = groups.spans[self._largest]
         self._others = np.delete(np.arange(groups.n_levels), self._span)
         self._other_factors = [f for f in range(len(groups.sizes)) if f != self._largest]
-        adder = groups.indicators().T
-        weights = np.ones(len(groups)) if groups.weights is None else groups.weights
-        self.totals: Array = (adder @ weights)[: groups.n_levels]
+        self.totals = groups.totals(groups.weights)[: groups.n_levels]
         """Each level's weight."""
         self._kept = np.arange(0)
         """The others that are not aliased, by their places among the others."""
@@ -57,35 +69,40 @@ class Absorber:
         if self._other_factors:
             self.rank += self._sweep_others()
 
-    def absorb(self, rows: Rows) -> tuple[Array, Moments]:
-        """Return every column's effects, levels by columns, and its moments before them."""
+    def absorb(self, rows: Rows) -> Absorbed:
         layout = rows.layout
         shift, epsilon, weights = survey(replace(rows, intercept=True))
         constant_last = np.r_[1 : layout.n_design, 0, layout.n_design : layout.width]
         shift = shift[constant_last]
-        sums, squares = sum_by_level(rows, self.groups, shift)
-        totals = sums[self._span].sum(axis=0)
-        total_weight = float(totals[layout.constant])
-        moments = Moments(shift, totals, squares, epsilon[constant_last], total_weight, weights)
-        check_squares(rows, moments)
+        sums = sum_by_level(rows, self.groups, shift)
+        given = CrossProducts.from_gram(layout, sums.gram, shift, epsilon[constant_last], weights)
+        check_squares(rows, given.moments)
+        squares = given.moments.squares
 
-        effects = self._solve(sums)
-        left = squares - np.einsum("ij,ij->j", effects[: len(sums)], sums)
-        errors = (EPSILON * self.growth) ** 2 * squares
-        errors[layout.constant] = 0.0
-        # A correction is itself in error by the share that the first solution was.
-        for _ in range(MOST_ROUNDS):
-            if (errors <= ERROR_BUDGET**2 * left).all():
-                break
-            sums, left = sum_by_level(within(rows, self.groups, shift, effects), self.groups, None)
-            sums[:, layout.constant] = 0.0
-            correction = self._solve(sums)
-            effects += correction
-            left = np.maximum(left, EPSILON**2 * squares)
-            errors = (EPSILON * self.growth) ** 2 * np.einsum(
-                "ij,ij->j", correction[: len(sums)], sums
+        effects = self._solve(sums, layout)
+        gram = _less_effects(sums, effects, layout)
+        magnitudes = squares + self.totals @ effects[: len(self.totals)] ** 2
+        cancellation = float(np.max(ratio(magnitudes, diagonal(gram))))
+        if cancellation <= CLEAR_CUT and EPSILON * self.growth * cancellation**0.5 <= ERROR_BUDGET:
+            rounding = np.maximum(given.moments.epsilon, EPSILON)
+            products = CrossProducts.from_gram(
+                layout, gram, np.zeros(layout.width), rounding, weights
             )
-        return effects, moments
+            return Absorbed(effects, given.moments, FirstPass(products, cancellation))
+
+        # A correction is itself in error by the share that the first solution was.
+        left = diagonal(gram) * (diagonal(gram) > RESOLVED * self.growth * squares)
+        sizes = squares
+        for _ in range(MOST_ROUNDS):
+            if ((EPSILON * self.growth) ** 2 * sizes <= ERROR_BUDGET**2 * left).all():
+                break
+            residuals = within(rows, self.groups, shift, effects)
+            sums = sum_by_level(residuals, self.groups, np.zeros(layout.width))
+            correction = self._solve(sums, layout)
+            effects += correction
+            left = np.maximum(diagonal(sums.gram), EPSILON**2 * squares)
+            sizes = np.einsum("ij,ij->j", correction[: len(self.totals)], sums.by_level)
+        return Absorbed(effects, given.moments, None)
 
     def variances(self, groups: Groups) -> Array:
         """Return the variance of each row's sum of effects, over sigma². Unseen levels give NaN."""
@@ -167,10 +184,11 @@ class Absorber:
         np.fill_diagonal(complement, diagonal)
         return complement, spans
 
-    def _solve(self, sums: Array) -> Array:
+    def _solve(self, level_sums: LevelSums, layout: Layout) -> Array:
         """Return the effects that give these sums, and after them each factor's average."""
+        sums = level_sums.by_level
         totals = self.totals[:, None]
-        effects = np.zeros((len(sums) + len(self.groups.sizes), sums.shape[1]))
+        effects = np.zeros((len(sums) + len(self.groups.sizes), layout.width), order="F")
         means = np.divide(sums[self._span], totals[self._span], out=effects[self._span])
         if len(self._kept):
             left = sums[self._others] - self._table.T @ means
@@ -186,9 +204,9 @@ class Absorber:
 
     def _places(self, groups: Groups) -> Array:
         """Return the rows' levels in the other factors, by their places among the others."""
-        levels = groups.levels[:, self._other_factors]
-        later = np.array(self._other_factors) > self._largest
-        return np.asarray(levels - (later * groups.sizes[self._largest]).astype(levels.dtype))
+        skipped = groups.sizes[self._largest]
+        columns = [groups.levels[:, f] - skipped * (f > self._largest) for f in self._other_factors]
+        return np.array(columns).T
 
     @cached_property
     def _inverse(self) -> Array:
@@ -209,7 +227,7 @@ class Absorber:
         effects[aliased] = np.random.default_rng(0).standard_normal((len(aliased), 2))
         targets = groups.indicators() @ effects
         rows = Rows(np.empty((len(groups), 0)), targets, groups.weights, False, np.empty(0))
-        fitted, moments = self.absorb(rows)
+        fitted, moments, _ = self.absorb(rows)
         effects -= fitted[:, 1:]
         effects[self._span] -= moments.shift[1:]
         return effects
@@ -228,13 +246,34 @@ def refuse_if_too_many_levels(sizes: dict[str, int], n_features: int) -> None:
     refuse_if_too_large(max(n_features, 1), n_features * sizes[largest], advice)
 
 
+def _less_effects(sums: LevelSums, effects: Array, layout: Layout) -> Gram[Array]:
+    """Return the residuals' inner products, as the columns' less those of their effects."""
+    effects = effects[: len(sums.by_level)]
+    design = slice(layout.n_design)
+    products = sums.gram.products - effects[:, design].T @ sums.by_level
+    products[layout.constant] = products[:, layout.constant] = 0.0
+    products[layout.constant, layout.constant] = sums.gram.products[
+        layout.constant, layout.constant
+    ]
+    products[:, design] = (products[:, design] + products[:, design].T) / 2
+    explained = np.einsum("ij,ij->j", effects[:, layout.targets], sums.by_level[:, layout.targets])
+    return Gram(products, sums.gram.target_squares - explained)
+
+
 def _cross_table(owners: Array, places: Array, weights: Array | None) -> Any:
     """Add up the weights by owner and place. A row has a place for each of some factors."""
     shape = (int(owners.max()) + 1, int(places.max()) + 1)
-    repeated = None if weights is None else weights.repeat(places.shape[1])
     if shape[0] * shape[1] <= _DENSE_CELLS * len(owners):
-        cells = (owners.astype(np.intp) * shape[1])[:, None] + places
-        return np.bincount(cells.ravel(), repeated, shape[0] * shape[1]).reshape(shape) * 1.0
-    values = np.ones(places.size) if repeated is None else repeated.astype(np.float64)
-    positions = (owners.astype(places.dtype).repeat(places.shape[1]), places.ravel())
-    return sparse.csr_array((values, positions), shape)
+        table = np.zeros(shape)
+        starts = owners * np.intp(shape[1])
+        for own in places.T:
+            np.add.at(table.reshape(-1), starts + own, 1.0 if weights is None else weights)
+        return table
+    values = np.ones(places.size) if weights is None else np.tile(weights, places.shape[1])
+    positions = (places.ravel("F"), np.tile(owners.astype(places.dtype), places.shape[1]))
+    # Grouping by place and then by owner sorts the rows by counting, quicker than SciPy does.
+    by_place = sparse.coo_array((values, positions), shape[::-1])
+    by_place.has_canonical_format = True  # so that duplicates wait until they are side by side
+    by_owner = by_place.tocsr().T.tocsr()
+    by_owner.sum_duplicates()
+    return by_owner

@@ -41,10 +41,10 @@ def lost_digits(
     return inexact
 
 
-def rounding_shows(products: CrossProducts, current: Factorization) -> bool:
+def rounding_shows(products: CrossProducts, current: Factorization, cancellation: float) -> bool:
     """Tell whether the rows are so many that rounding shows beside the standard errors."""
     targets = products.layout.targets
-    allowed = (7 * ERROR_BUDGET / EPSILON) ** 2 / products.n_rows
+    allowed = (7 * ERROR_BUDGET / EPSILON / cancellation) ** 2 / products.n_rows
     growth = current.growth * current.magnitudes[targets]
     return bool(np.count_nonzero(growth > allowed * current.pivots[targets]))
 

@@ -7,6 +7,7 @@ conditioning. See Fukaya, Kannan, Nakatsukasa, Yamamoto and Yanagisawa (2020).
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,6 +39,13 @@ MOST_ROUNDS = 5
 _NONE = np.zeros(0, dtype=np.intp)
 
 
+class FirstPass(NamedTuple):
+    """Float64 cross-products that were had by subtraction, which multiplied their rounding."""
+
+    products: CrossProducts
+    cancellation: float
+
+
 class Refiner:
     """Holds one factorization at a time, since each is up to four large matrices.
 
@@ -46,12 +54,15 @@ class Refiner:
 
     current: Factorization
 
-    def __init__(self, products: CrossProducts, rows: Rows | None = None) -> None:
+    def __init__(
+        self, products: CrossProducts, rows: Rows | None = None, cancellation: float = 1
+    ) -> None:
         self.products = products
         self._gram: Gram[Array] = products.gram if rows is not None else products.in_basis(None)
         self._rows = rows
         self._is_sparse = rows is not None and block_type(rows) is SparseBlock
-        self._budget = error_budget(products)
+        self._cancellation = cancellation
+        self._budget = error_budget(products) / cancellation
         if self._is_sparse and not self._sums_are_exact():
             # Sparse products add their terms one by one, and so round more than BLAS does.
             self._budget = min(self._budget, ERROR_BUDGET / 50)
@@ -117,7 +128,9 @@ class Refiner:
 
     def _is_final(self, depths: Indices, noise: Noise, targets_measured: bool) -> bool:
         if not targets_measured or self.current.basis is None:
-            return not (self._is_sparse or rounding_shows(self.products, self.current))
+            return not (
+                self._is_sparse or rounding_shows(self.products, self.current, self._cancellation)
+            )
         return not np.count_nonzero(self._deepened(depths, self.current.basis, noise) - depths)
 
     def _next_basis(self, wanted: Pivoting, inexact: Mask) -> Basis:

@@ -21,13 +21,13 @@ from sweepreg._solve.effects import columns_to_trust, rounding_costs_fit
 from sweepreg._solve.factorization import Factorization, Pivoting, factorize
 from sweepreg._solve.left_to_right import is_clear_cut, sweep_left_to_right
 from sweepreg._solve.noise import Noise
-from sweepreg._solve.refinement import Refiner
+from sweepreg._solve.refinement import FirstPass, Refiner
 from sweepreg._solve.solution import Solution
 from sweepreg._solve.strongest_first import leftmost_or, pivot_products
 from sweepreg._solve.wide import WideProducts, WideRows, WideSolution, is_wide
 
 
-def solve_rows(rows: Rows, tol: float | None) -> Solution:
+def solve_rows(rows: Rows, tol: float | None, first_pass: FirstPass | None = None) -> Solution:
     """Reduce the rows, as often as their conditioning demands, and sweep the result."""
     unweighted = None if rows.weights is None else partial(_solve_unweighted, rows)
     if is_wide(rows):
@@ -35,7 +35,8 @@ def solve_rows(rows: Rows, tol: float | None) -> Solution:
         noise = Noise.of(wide.moments, rows.layout, tol, True, rows.unabsorbed)
         return _weighing_effects(wide.solve, noise, tol, unweighted)
     refuse_if_too_large(rows.layout.n_features)
-    refiner = Refiner(reduce_plainly(rows), rows)
+    products, cancellation = first_pass or (reduce_plainly(rows), 1)
+    refiner = Refiner(products, rows, cancellation)
     noise = Noise.of(refiner.products.moments, rows.layout, tol, True, rows.unabsorbed)
     return _weighing_effects(partial(_solve, refiner), noise, tol, unweighted)
 

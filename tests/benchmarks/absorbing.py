@@ -19,7 +19,8 @@ FIXEST = """
 arguments <- commandArgs(TRUE)
 data <- read.csv(arguments[1])
 vcov <- if (arguments[3] == "iid") "iid" else as.formula(paste("~", arguments[3]))
-run <- function() fixest::se(fixest::feols(as.formula(arguments[2]), data, vcov = vcov, nthreads = 2))
+formula <- as.formula(arguments[2])
+run <- function() fixest::se(fixest::feols(formula, data, vcov = vcov, nthreads = 2))
 times <- system.time(run())[[3]]
 if (times < 5) times <- replicate(5, system.time(run())[[3]])
 cat(min(times))
