@@ -226,7 +226,7 @@ class BestSubsets:
     def _useful_additions(self, inside: Subset, free: Mask) -> tuple[Mask, Array, Array]:
         """Return the free terms that are worth adding, and the RSS and rank with each alone."""
         terms = np.flatnonzero(free)
-        rss, _, ranks = (values[0] for values in inside.sums_if_added(terms))
+        rss, _, ranks = (values[0] for values in inside.rss_if_added(terms))
         too_large = mask_of(terms[ranks > self._max_rank], len(free))
         useful = mask_of(terms[ranks > inside.tableau.swept.sum()], len(free))
         useful &= ~too_large & ~self._hierarchy.containing(too_large)
@@ -253,8 +253,7 @@ class BestSubsets:
 def _well_conditioned(subset: Subset) -> Mask:
     """Tell which terms have no column too inflated for work on an inverse."""
     terms = subset.terms
-    inflated = subset.inflation()[0, terms.flat] > _PLAIN_INFLATION
-    return ~mask_of(np.arange(len(terms)).repeat(terms.widths)[inflated], len(terms))
+    return ~terms.having(subset.inflation()[0, terms.flat] > _PLAIN_INFLATION)
 
 
 def _joint_costs(subset: Subset, terms: Indices) -> Array:

@@ -3,7 +3,7 @@
 Folds are reduced in the orthonormal coordinates of all the data. There, a fold's inner
 products are close to a multiple of the identity however ill-conditioned X is, so float64
 holds them and a training set can be had by subtraction. A training set for which that
-fails, such as one without a rare level, is solved from its own rows.
+fails, such as one without a rare level, is solved from its own rows, and so are sparse ones.
 """
 
 import itertools
@@ -53,7 +53,9 @@ class Folds:
         self._columns = solution.layout.model_columns()
         self._n_axes = solution.rank + bool(solution.rss[0])
         self._vectors = vectors_of(solution)
-        self._in_coordinates = not len(solution.remainder)
+        # A row's coordinates leave out the residuals of columns that are only nearly aliased.
+        # They also fill in sparse rows, whose own cross-products cost far less.
+        self._in_coordinates = not len(solution.remainder) and not solution.stays_sparse(rows)
         if self._in_coordinates:
             self._vectors = self._vectors[:, : self._n_axes]
         self._noise = NoiseLevels.of(solution)
@@ -104,8 +106,8 @@ class Folds:
             yield self._stack(batch)
 
     def _problem(self, train: Indices | None, test: Indices) -> _Problem:
-        # A row's coordinates leave out the residuals of columns that are only nearly aliased.
-        if not self._in_coordinates:
+        n_train = len(self._rows) - len(test) if train is None else len(train)
+        if not self._in_coordinates or n_train < self._n_axes:
             return self._problem_from_rows(train, test)
         identity = np.eye(self._n_axes)
         few = self._axes(test).T if len(test) <= self._n_axes else None

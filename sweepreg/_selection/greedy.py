@@ -13,8 +13,8 @@ import numpy as np
 
 from sweepreg._numerics import Indices, Mask, mask_of
 from sweepreg._numerics.tolerances import TIE
-from sweepreg._selection.criteria import Criterion
-from sweepreg._selection.subset import AnySubset
+from sweepreg._selection.criteria import Criterion, CrossValidation
+from sweepreg._selection.subset import AnySubset, Subset
 from sweepreg._solve import ResidualSums
 
 
@@ -52,6 +52,9 @@ class GreedySearch:
         self._method = method
         self._progress = progress
         self._max_rank = min(max_rank, criterion.largest_rank)
+        self._by_rss = not isinstance(criterion, CrossValidation)
+        in_fold = self._by_rss and isinstance(subset, Subset) and subset.tableau.has_held_out
+        self._trials_lack_held_out = in_fold and not subset.terms.all_single
         subset.move_to(fixed)
         if method == "backward":
             # Start from the terms that each add to the rank of those before them, and their
@@ -125,10 +128,16 @@ class GreedySearch:
         movable = ~selected if adding else selected & ~self._fixed
         if self._hierarchy.has_margins and not adding:
             movable &= ~self._hierarchy.margins_of(selected)
-        terms = np.flatnonzero(movable)
+        terms = movable.nonzero()[0]
         if not len(terms):
             return None
-        trials = (self._subset.sums_if_added if adding else self._subset.sums_if_removed)(terms)
+        subset = self._subset
+        if not adding:
+            trials = subset.sums_if_removed(terms)
+        elif self._by_rss and isinstance(subset, Subset):
+            terms, trials = self._try_contenders(subset, terms)
+        else:
+            trials = subset.sums_if_added(terms)
         changes = self._criterion.changes(current, trials, adding)
         same_rank = trials.rank[0] == current.rank[0]
         if adding:
@@ -137,7 +146,7 @@ class GreedySearch:
                 changes[self._must_wait(terms, same_rank, largest)] = np.inf
         else:
             # A term that others have made redundant goes first, whatever the criterion.
-            changes[np.flatnonzero(same_rank)[-1:]] = -np.inf
+            changes[same_rank.nonzero()[0][-1:]] = -np.inf
         lowest = changes.min()
         if lowest == np.inf:
             return None
@@ -150,6 +159,24 @@ class GreedySearch:
             moved = np.flatnonzero(after & ~selected).tolist()
         sums = ResidualSums(*[values[:, i].copy() for values in trials])
         return _Move(changes[i], moved, Step(after, sums))
+
+    def _try_contenders(self, subset: Subset, terms: Indices) -> tuple[Indices, ResidualSums]:
+        """Try adding the terms that may beat the most promising one, or tie with it."""
+        if (
+            not self._hierarchy.has_margins
+            and (rss := subset.least_rss_if_added(terms)) is not None
+        ):
+            criterion = self._criterion
+            current = self.path[-1].sums
+            first = rss.argmin()
+            trial = subset.rss_if_added(terms[first, None])
+            if trial.rank[0, 0] > current.rank[0]:
+                rss[first] = trial.rss[0, 0]
+                changes = criterion.changes(current, trial._replace(rss=rss[None]), adding=True)
+                terms = terms[changes <= changes[first] + criterion.tie]
+                if len(terms) == 1:
+                    return terms, trial
+        return terms, subset.rss_if_added(terms)
 
     def _must_wait(self, terms: Indices, same_rank: Mask, largest: float) -> Mask:
         """Tell which of the terms that are out lack a margin that cannot enter along with them."""
@@ -165,8 +192,12 @@ class GreedySearch:
         subset = self._subset
         for term in move.terms:
             (subset.remove if subset.selected[term] else subset.add)(term)
-        # Margins were not in the trial, and held-out rows may break their aliases.
-        step = move.step if len(move.terms) == 1 else move.step._replace(sums=subset.sums())
+        step = move.step
+        if len(move.terms) > 1:
+            # Margins were not in the trial, and held-out rows may break their aliases.
+            step = step._replace(sums=subset.sums())
+        elif self._trials_lack_held_out:
+            step = step._replace(sums=step.sums._replace(held_out=subset.sums().held_out))
         self.path.append(step)
         self._progress(1)
         return step

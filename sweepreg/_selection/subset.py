@@ -1,7 +1,8 @@
 """A subset of the terms, and the RSS after adding or removing each one: R's `add1` and `drop1`.
 
 A term of one column is scored from the tableau's entries, as in Efroymson (1960). Wider
-terms are swept on small copies of their part of the tableau, many at a time.
+terms are swept on small copies of their part of the tableau, many at a time. A very wide
+one takes too long to try at every step, so a second tableau has it the other way, in or out.
 """
 
 from __future__ import annotations
@@ -18,6 +19,8 @@ from sweepreg._numerics.tolerances import AGREEMENT
 from sweepreg._selection.marginality import Hierarchy
 from sweepreg._solve import ResidualSums, Solution, Tableau
 
+_VERY_WIDE = 128
+
 
 class Terms:
     """Each term's columns, less those that add nothing to the rest of their own term."""
@@ -31,10 +34,17 @@ class Terms:
         """If the full fit had to pivot, the terms of which it keeps some column."""
         if solution.reordered:
             self.strongest = np.isin(self.leading, solution.kept)
+        if not self.all_single and len(solution.aliased):
+            # Columns that the full fit kept are independent.
+            has_aliased = self.having(np.isin(self.flat, solution.aliased))
+            self._drop_repeats(np.flatnonzero(has_aliased & (self.widths > 1)), start)
+
+    def _drop_repeats(self, doubtful: Indices, start: Tableau) -> None:
         useful = self.columns.copy()
-        for members, padded, real in self.stacked(np.flatnonzero(self.widths > 1)):
+        for members, padded, real in self.stacked(doubtful):
             trial = start.subtableaux(padded)
-            entered = np.column_stack([trial.enter(i, real[:, i]) for i in range(real.shape[1])])
+            trial.enter_all(np.arange(real.shape[1]), real)
+            entered = trial.swept[:, :-1]
             entered[~entered.any(axis=1), 0] = True
             for term, row, keep in zip(members, padded, entered, strict=True):
                 useful[term] = row[keep]
@@ -42,6 +52,10 @@ class Terms:
 
     def __len__(self) -> int:
         return len(self.columns)
+
+    def having(self, columns: Mask) -> Mask:
+        """Tell which terms have any of these columns, which are in the order of `flat`."""
+        return np.asarray(np.logical_or.reduceat(columns, self._starts))
 
     def stacked(self, terms: Indices) -> Iterator[tuple[Indices, Indices, Mask]]:
         """Yield terms of like width, their columns padded to one width, and the unpadded places."""
@@ -59,6 +73,8 @@ class Terms:
         self._starts = np.cumsum(self.widths) - self.widths
         self.leading: Indices = self.flat[self._starts]
         self.all_single = len(self.flat) == len(columns)
+        widest = int(self.widths.argmax())
+        self.very_wide = widest if self.widths[widest] >= _VERY_WIDE else None
 
 
 class Subset:
@@ -74,18 +90,21 @@ class Subset:
         self._start = start
         self._total_squares = start.pivots()
         self._peak_inflation = 0.0
+        self._other: Subset | None = None
+        """Has the very wide term if this has not, and catches up with other moves when asked."""
 
     def copy(self) -> Subset:
         twin = copy.copy(self)
         twin.tableau = self.tableau.copy()
         twin.selected = self.selected.copy()
+        twin._other = self._other and self._other.copy()
         return twin
 
     def sums(self) -> ResidualSums:
         return self.tableau.sums()
 
     def sums_if_added(self, terms: Indices) -> ResidualSums:
-        sums = self._sums_if_appended(terms)
+        sums = self._sums_if_appended(terms, held_out=True)
         if self.tableau.has_held_out:
             # Where a term repeats others in a fold, held-out rows see which column is dropped.
             gains = sums.rank - self.tableau.ranks()[:, None]
@@ -97,49 +116,81 @@ class Subset:
                     sums.held_out[:, i] = larger.sums().held_out
         return sums
 
+    def rss_if_added(self, terms: Indices) -> ResidualSums:
+        """Do the same faster, but with held-out sums only for terms of one column."""
+        return self._sums_if_appended(terms, held_out=False)
+
     def sums_if_removed(self, terms: Indices) -> ResidualSums:
+        idle = self._idle()
+        if self.terms.all_single and not len(idle):
+            return self.tableau.sums_if_toggled(self.terms.leading[terms])
         relied_on = np.zeros(self.tableau.swept.shape[1], dtype=bool)
-        if len(idle := self._idle()):
+        if len(idle):
             relied_on |= self.tableau.relied_on(idle).any(axis=0)
         simple = (self.terms.widths[terms] == 1) & ~relied_on[self.terms.leading[terms]]
         return self._sums_by_width(terms, simple, partial(self._try_removing, idle, relied_on))
 
+    def least_rss_if_added(self, terms: Indices) -> Array | None:
+        """Return lower bounds for single columns, if they cost less than the sums."""
+        if not self.terms.all_single:
+            return None
+        return self.tableau.least_rss_if_entered(self.terms.leading[terms])
+
     def add(self, term: int) -> None:
+        if term == self.terms.very_wide and self._other:
+            self._swap_with_other(term)
+            return
         self.selected[term] = True
-        columns = self.terms.columns[term].tolist()
-        aliased = [column for column in columns if not self.tableau.enter(column).all()]
-        for column in aliased if self.tableau.has_held_out else []:
-            self._displace_later_column(column)
+        self._enter(self.terms.columns[term])
 
     def remove(self, term: int) -> None:
+        if term == self.terms.very_wide and self._other:
+            self._swap_with_other(term)
+            return
         peak = max(self._peak_inflation, self.inflation().max())
         self._peak_inflation = peak
         self.selected[term] = False
-        for column in self.terms.columns[term].tolist():
-            self.tableau.leave(column)
+        self.tableau.leave_all(self.terms.columns[term])
         # The rounding of an ill-conditioned state lingers, and grows as the inflation falls.
         fall = peak / max(self.inflation().max(), 1.0)
         if fall > 4 and EPSILON * peak**0.5 * fall > AGREEMENT:
             self.tableau = self._start.copy()
             self._peak_inflation = 0.0
-        for column in self._idle().tolist():
-            self.tableau.enter(column)
+        self.tableau.enter_all(self._idle())
 
     def move_to(self, selected: Mask) -> Self:
-        for term in np.flatnonzero(self.selected & ~selected).tolist():
+        for term in (self.selected & ~selected).nonzero()[0].tolist():
             self.remove(term)
-        for term in np.flatnonzero(selected & ~self.selected).tolist():
-            self.add(term)
+        added = selected & ~self.selected
+        self.selected |= added
+        self._enter(self.terms.flat[added.repeat(self.terms.widths)])
         return self
 
     def contributing(self) -> Mask:
         """Tell which terms have a column that is in."""
-        owners = np.arange(len(self.terms)).repeat(self.terms.widths)
-        return mask_of(owners[self.tableau.swept[0, self.terms.flat]], len(self.terms))
+        return self.terms.having(self.tableau.swept[0, self.terms.flat])
 
     def inflation(self) -> Array:
         """Return the variance inflation factors, and 0 for columns that are out."""
         return np.asarray(self.tableau.pivots() * self.tableau.swept * self._total_squares)
+
+    def _with_toggled(self, very_wide: int) -> Subset:
+        self._other = self._other or self.copy()
+        return self._other.move_to(self.selected ^ mask_of(very_wide, len(self.terms)))
+
+    def _swap_with_other(self, very_wide: int) -> None:
+        other = self._with_toggled(very_wide)
+        self.tableau, other.tableau = other.tableau, self.tableau
+        self.selected, other.selected = other.selected, self.selected
+        self._peak_inflation, other._peak_inflation = other._peak_inflation, self._peak_inflation
+
+    def _enter(self, columns: Indices) -> None:
+        self.tableau.enter_all(columns)
+        if self.tableau.has_held_out and not (swept := self.tableau.swept[:, columns]).all():
+            # A level that a fold lacks is aliased with nothing.
+            aliased = ~swept & (self._total_squares[:, columns] > 0)
+            for column in columns[aliased.any(axis=0)].tolist():
+                self._displace_later_column(column)
 
     def _displace_later_column(self, column: int) -> None:
         """Leave out the last column of an alias, as a refit does: held-out rows may break it."""
@@ -149,33 +200,38 @@ class Subset:
             self.tableau.leave(later, last == later)
             self.tableau.enter(column, last == later)
 
-    def _sums_if_appended(self, terms: Indices) -> ResidualSums:
+    def _sums_if_appended(self, terms: Indices, held_out: bool) -> ResidualSums:
         if self.terms.all_single:
             return self.tableau.sums_if_toggled(self.terms.leading[terms])
-        return self._sums_by_width(terms, self.terms.widths[terms] == 1, self._try_adding)
+        attempt = partial(self._try_adding, held_out)
+        return self._sums_by_width(terms, self.terms.widths[terms] == 1, attempt)
 
     @cached_property
     def _ranks_alone(self) -> Array:
-        alone = Subset(self._start, self.terms)._sums_if_appended(np.arange(len(self.terms)))
+        alone = Subset(self._start, self.terms).rss_if_added(np.arange(len(self.terms)))
         return np.asarray(alone.rank - self._start.ranks()[:, None])
 
     def _idle(self) -> Indices:
         columns = self.terms.flat[self.selected.repeat(self.terms.widths)]
-        return np.sort(columns[~self.tableau.swept[:, columns].all(axis=0)])
+        return np.sort(columns[~self.tableau.swept.take(columns, axis=1).all(axis=0)])
 
     def _sums_by_width(
         self, terms: Indices, simple: Mask, attempt: Callable[[Indices, Mask], ResidualSums]
     ) -> ResidualSums:
         """Score the `simple` terms by one sweep each, and the others by `attempt`."""
         sums = self.tableau.sums_if_toggled(self.terms.leading[terms])
-        if not simple.all():
-            for members, padded, real in self.terms.stacked(terms[~simple]):
-                for whole, part in zip(sums, attempt(padded, real), strict=True):
-                    whole[:, terms.searchsorted(members)] = part
+        tried = terms[~simple]
+        if (very_wide := self.terms.very_wide) is not None and very_wide in tried:
+            tried = tried[tried != very_wide]
+            for whole, part in zip(sums, self._with_toggled(very_wide).sums(), strict=True):
+                whole[:, terms.searchsorted(very_wide)] = part
+        for members, padded, real in self.terms.stacked(tried) if len(tried) else []:
+            for whole, part in zip(sums, attempt(padded, real), strict=True):
+                whole[:, terms.searchsorted(members)] = part
         return sums
 
-    def _try_adding(self, columns: Indices, real: Mask) -> ResidualSums:
-        return self._try(columns, np.zeros_like(real), real)
+    def _try_adding(self, held_out: bool, columns: Indices, real: Mask) -> ResidualSums:
+        return self._try(columns, np.zeros_like(real), real, held_out)
 
     def _try_removing(
         self, idle: Indices, needed: Mask, columns: Indices, real: Mask
@@ -190,17 +246,18 @@ class Subset:
             np.hstack([np.zeros_like(real), returning]),
         )
 
-    def _try(self, columns: Indices, leaving: Mask, entering: Mask) -> ResidualSums:
-        trial = self.tableau.subtableaux(columns)
+    def _try(
+        self, columns: Indices, leaving: Mask, entering: Mask, held_out: bool = True
+    ) -> ResidualSums:
+        trial = self.tableau.subtableaux(columns, held_out)
         count = len(self.tableau.swept)
         before = trial.ranks()
-        for sweep, which in ((trial.leave, leaving), (trial.enter, entering)):
-            tiled = np.tile(which, (count, 1))
-            for place in np.flatnonzero(which.any(axis=0)).tolist():
-                sweep(place, tiled[:, place])
-        rss, held_out, rank = (values.reshape(count, -1) for values in trial.sums())
+        for sweep, which in ((trial.leave_all, leaving), (trial.enter_all, entering)):
+            if len(places := np.flatnonzero(which.any(axis=0))):
+                sweep(places, np.tile(which[:, places], (count, 1)))
+        rss, tested, rank = (values.reshape(count, -1) for values in trial.sums())
         rank = rank - before.reshape(count, -1) + self.tableau.ranks()[:, None]
-        return ResidualSums(rss, held_out, rank)
+        return ResidualSums(rss, tested, rank)
 
 
 class BatchedSubset:

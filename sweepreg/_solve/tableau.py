@@ -8,23 +8,30 @@ float64 serves for any data that the alias rule keeps.
 A vector has three parts, and a sweep applies to all alike: *fitting* coordinates, in which
 inner products are taken; *held-out* coordinates, which give out-of-sample residuals; and its
 *coefficients*, with a slot for each column that is in.
+
+`panel` makes a matrix product of the sweeps of a wide term, and `delayed` of single ones.
 """
 
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from sweepreg._numerics import EPSILON, Array, Indices, Mask, reciprocal, row_squares
+from sweepreg._solve.delayed import Vectors
 from sweepreg._solve.noise import alias_floor, inherited_noise, perfect_floor
+from sweepreg._solve.panel import Panel
 from sweepreg._solve.solution import Solution
 
 # The two kinds of noise level.
 _ALIAS = 0
 _PERFECT = 1
-_TARGET = slice(-1, None)
+# Columns enter together in panels, unless they are so few that one at a time is faster.
+_PANEL = 64
+_NARROWEST_PANEL = 8
 
 
 class ResidualSums(NamedTuple):
@@ -66,14 +73,17 @@ class Tableau:
     """`vectors` is problems by columns by coordinates, and the last column is the target."""
 
     def __init__(self, vectors: Array, n_fitting: int, noise: NoiseLevels) -> None:
-        self._vectors = vectors
+        self._vectors = Vectors.of(vectors, n_fitting)
         self._noise = noise
+        self._least_floors = np.maximum(noise.levels[:, _ALIAS], noise.thresholds)
+        self._imperfect_rss = noise.target.sum(axis=1) ** 2
         self._n_fitting = n_fitting
         self._n_coordinates = vectors.shape[2]
         self._slots = np.full(vectors.shape[1], -1)
         self._slot_levels = noise.levels[:, :, :0]
         self._free_slots: list[int] = []
         self._has_suspects = bool(noise.suspect.any())
+        self._is_trial = False
         self.has_held_out = self._n_coordinates > n_fitting
         self.swept: Mask = np.zeros(vectors.shape[:2], dtype=bool)
 
@@ -89,7 +99,7 @@ class Tableau:
 
     def copy(self) -> Tableau:
         twin = copy.copy(self)
-        twin._vectors = self._vectors.copy()
+        twin._vectors = Vectors.of(self._vectors.all().copy(), self._n_fitting)
         twin.swept = self.swept.copy()
         twin._slots = self._slots.copy()
         twin._slot_levels = self._slot_levels.copy()
@@ -99,10 +109,10 @@ class Tableau:
     def enter(self, k: int, where: Mask | bool = True) -> Mask:
         """Sweep column k in, except where it is aliased. Return where it came in."""
         if self._slots[k] < 0:
-            self._give_slot(k)
-        vector = self._vectors[:, k].copy()
-        products = self._products_with(vector)
-        floor = self.floors(slice(k, k + 1))[:, 0]
+            self._give_slots([k])
+        vector = self._vectors.take(k)
+        products = self._vectors.products_with(vector)
+        floor = self._floors(vector[:, None], slice(k, k + 1))[:, 0]
         if self._has_suspects:
             # The columns that the full fit kept may all be in together.
             suspect = self._noise.suspect
@@ -110,69 +120,103 @@ class Tableau:
         entering: Mask = (products[:, k] > floor**2) & ~self.swept[:, k] & where
         vector[:, self._slots[k]] = 1.0
         np.negative(vector.take(self._slots, axis=1), out=products, where=self.swept)
-        self._eliminate(k, vector, products, entering)
+        self._vectors.eliminate(k, vector, products, entering)
+        self.swept[:, k] ^= entering
         return entering
 
     def leave(self, k: int, where: Mask | bool = True) -> None:
         """Sweep column k out, wherever it is in."""
         leaving = self.swept[:, k] & where
         if np.count_nonzero(leaving):
-            vector = self._vectors[:, k].copy()
             slot = self._slots[k]
-            products = np.where(self.swept, self._products_with(vector), self._vectors[:, :, slot])
-            self._eliminate(k, vector, products, leaving)
-            self._vectors[leaving, :, slot] = 0.0
-            if not np.count_nonzero(self.swept[:, k]):
-                self._free_slots.append(slot)
-                self._slots[k] = -1
+            coefs = self._vectors.all()[:, :, slot]
+            vector = self._vectors.take(k)
+            products = np.where(self.swept, self._vectors.products_with(vector), coefs)
+            self._vectors.eliminate(k, vector, products, leaving)
+            self.swept[:, k] ^= leaving
+            self._vectors.all()[leaving, :, slot] = 0.0
+            self._free_slot_if_out(k)
+
+    def enter_all(self, columns: Indices, where: Mask | bool = True) -> None:
+        """Enter these columns in turn. `where` is by problem and column."""
+        # Where the rank is a close call, each sweep changes the rule for the next.
+        if len(columns) < _NARROWEST_PANEL or self._has_suspects:
+            for i, k in enumerate(columns.tolist()):
+                self.enter(k, where if isinstance(where, bool) else where[:, i])
+            return
+        wanted = ~self.swept[:, columns] & where
+        self._give_slots(columns[self._slots[columns] < 0].tolist())
+        for start in range(0, len(columns), _PANEL):
+            self._enter_panel(columns[start : start + _PANEL], wanted[:, start : start + _PANEL])
+
+    def leave_all(self, columns: Indices, where: Mask | bool = True) -> None:
+        """Sweep these columns out. `where` is by problem and column."""
+        # Nearly dependent columns lose twice the digits if they leave one at a time.
+        if len(columns) == 1:
+            self.leave(columns.item(), where if isinstance(where, bool) else where[:, 0])
+            return
+        wanted = self.swept[:, columns] & where
+        for start in range(0, len(columns), _PANEL):
+            self._leave_panel(columns[start : start + _PANEL], wanted[:, start : start + _PANEL])
 
     def sums(self) -> ResidualSums:
         """Return the sums of squares of the present fits."""
-        target = self._vectors[:, -1, : self._n_coordinates]
-        return self._sums(target, self._residual_noise(_TARGET, _PERFECT)[:, 0], self.ranks())
+        target = self._vectors.take(-1)
+        residuals = target[:, : self._n_coordinates]
+        return self._sums(residuals, lambda: self._target_noise(target), self.ranks())
 
     def sums_if_toggled(self, columns: Indices) -> ResidualSums:
         """Return the sums of squares after sweeping each of these columns alone, in or out."""
-        vectors = self._vectors[:, columns, : self._n_coordinates]
+        vectors = self._vectors.take(columns)
+        target = self._vectors.take(-1)
         swept = self.swept.take(columns, axis=1)
         fitting = vectors[:, :, : self._n_fitting]
-        target = self._vectors[:, -1]
         pivots = row_squares(fitting)
         products = (fitting @ target[:, : self._n_fitting, None])[:, :, 0]
         np.copyto(products, target.take(self._slots[columns], axis=1), where=swept)
         entering = ~swept
-        if any_out := np.count_nonzero(entering):
-            entering &= pivots > self.floors(columns) ** 2
+        if np.count_nonzero(entering):
+            entering &= pivots > self._floors(vectors, columns) ** 2
         multiples = products * reciprocal(pivots, entering | swept)
-        noise = self._residual_noise(slice(None) if any_out else _TARGET, _PERFECT)
-        inherited = noise[:, _TARGET]
-        if any_out:
-            inherited = np.hypot(inherited, multiples * entering * noise.take(columns, axis=1))
 
-        vectors *= -multiples[:, :, None]
-        vectors += target[:, None, : self._n_coordinates]
-        return self._sums(vectors, inherited, self.ranks()[:, None] + entering - swept)
+        def inherited() -> Array:
+            added = multiples * entering * self._residual_noise(vectors, columns, _PERFECT)
+            return np.asarray(np.hypot(self._target_noise(target)[:, None], added))
 
-    def subtableaux(self, columns: Indices) -> Tableau:
+        residuals = vectors[:, :, : self._n_coordinates] * -multiples[:, :, None]
+        residuals += target[:, None, : self._n_coordinates]
+        return self._sums(residuals, inherited, self.ranks()[:, None] + entering - swept)
+
+    def least_rss_if_entered(self, columns: Indices) -> Array | None:
+        """Return lower bounds, if there is one problem and they cost less than the sums."""
+        return self._vectors.least_rss(columns, self._least_floors[0])
+
+    def subtableaux(self, columns: Indices, held_out: bool = True) -> Tableau:
         """Return a tableau for each row of `columns`, with those columns and the target.
 
-        Trying sweeps there leaves this one as it is. The problems of the result run over
-        these problems, and within each over the rows.
+        Trying sweeps there leaves this one as it is. They must go from left to right, and only
+        the sums may then be read. The problems of the result run over these problems, and
+        within each over the rows.
         """
         width = columns.shape[1]
         columns = np.column_stack([columns, np.full(len(columns), -1)])
         swept = self.swept[:, columns]
-        vectors = self._vectors[:, columns, : self._n_coordinates]
+        given = self._vectors.take(columns.ravel())
+        n_coordinates = self._n_coordinates if held_out else self._n_fitting
+        vectors = given.reshape(*swept.shape, -1)[..., :n_coordinates]
         # A few columns span few dimensions, so a rotation leaves most coordinates zero.
         triangles = np.linalg.qr(vectors[..., : self._n_fitting].swapaxes(2, 3), mode="r")
         fitting = np.swapaxes(triangles, 2, 3)
-        slots = self._slots[columns[:, None, :width]]
-        coefs = self._vectors[:, columns[:, :, None], slots] * swept[:, :, None, :width]
+        coefs = np.zeros((*swept.shape, width))
+        if swept.any():
+            places = np.arange(columns.size).reshape(*columns.shape, 1)
+            coefs = given[:, places, self._slots[columns[:, None, :width]]]
+            coefs *= swept[:, :, None, :width]
         vectors = np.concatenate([fitting, vectors[..., self._n_fitting :], coefs], axis=3)
         # A column that is out takes along the noise of those that it was regressed on.
         levels = self._noise.levels[:, :, columns].swapaxes(1, 2)
         for kind in (_ALIAS, _PERFECT):
-            noise = self._residual_noise(columns.ravel(), kind).reshape(swept.shape)
+            noise = self._residual_noise(given, columns.ravel(), kind).reshape(swept.shape)
             np.copyto(levels[:, :, kind], noise, where=~swept)
         own_noise = NoiseLevels(
             self._noise.thresholds[:, columns].reshape(-1, width + 1),
@@ -181,7 +225,8 @@ class Tableau:
             self._noise.target.repeat(len(columns), axis=0),
         )
         stack = Tableau(vectors.reshape(-1, *vectors.shape[2:]), fitting.shape[3], own_noise)
-        stack.has_held_out = self.has_held_out
+        stack._is_trial = not self._has_suspects  # whose floors depend on every vector
+        stack.has_held_out = self.has_held_out and held_out
         stack._n_coordinates = vectors.shape[3] - width
         stack._slot_levels = own_noise.levels[:, :, :width].copy()
         stack._slots[:width] = stack._n_coordinates + np.arange(width)
@@ -190,80 +235,129 @@ class Tableau:
 
     def coefficients(self) -> Array:
         """Return the target's coefficients on the columns that are in."""
-        return np.where(self.swept, -self._vectors[:, -1, self._slots], 0.0)
+        return np.where(self.swept, -self._vectors.take(-1)[:, self._slots], 0.0)
 
     def duals(self, columns: Indices) -> Array:
         """For columns that are in, return the dual basis, whose inner products are `inv(X'X)`."""
-        return self._vectors[:, columns, : self._n_fitting]
+        return self._vectors.take(columns)[:, :, : self._n_fitting]
 
     def relied_on(self, columns: Indices) -> Mask:
         """Tell, by problem, which swept columns appear in the alias equations of `columns`."""
-        coefs = self._vectors[:, columns][:, :, self._slots] * ~self.swept[:, columns, None]
-        needed = np.abs(coefs) > self.floors(columns)[:, :, None] * np.sqrt(self.pivots())[:, None]
+        vectors = self._vectors.take(columns)
+        coefs = vectors[:, :, self._slots] * ~self.swept[:, columns, None]
+        floors = self._floors(vectors, columns)
+        needed = np.abs(coefs) > floors[:, :, None] * np.sqrt(self.pivots())[:, None]
         return np.asarray(needed.any(axis=1) & self.swept)
-
-    def floors(self, columns: slice | Indices) -> Array:
-        """Return the residual norms up to which these columns are aliased."""
-        noise = self._noise
-        if not self._has_suspects:
-            return self._residual_noise(columns, _ALIAS, noise.thresholds[:, columns])
-        # Where the rank is a close call, a column must leave the Frobenius norm of
-        # `count_independent` below 1. Then a refit keeps the same columns, in any order.
-        levels = np.maximum(noise.levels[:, _ALIAS], noise.thresholds)
-        used = (levels**2 * self.pivots() * self.swept).sum(axis=1, keepdims=True)
-        coefs = self._vectors[:, columns][:, :, self._slots]
-        inherited = inherited_noise(coefs, (levels * self.swept)[:, None])
-        room: Array = np.sqrt(np.maximum(1 - used, EPSILON))
-        return alias_floor(levels[:, columns], inherited) / room
 
     def pivots(self) -> Array:
         """Return each column's RSS on the swept others, or, if it is in, the reciprocal."""
-        return row_squares(self._vectors[:, :, : self._n_fitting])
+        return row_squares(self._vectors.all()[:, :, : self._n_fitting])
 
     def ranks(self) -> Array:
-        return np.asarray(self.swept.sum(axis=1))
+        ranks: Array = np.add.reduce(self.swept, axis=1)
+        return ranks
 
-    def _products_with(self, vector: Array) -> Array:
-        fitting = slice(self._n_fitting)
-        products: Array = (self._vectors[:, :, fitting] @ vector[:, fitting, None])[:, :, 0]
-        return products
+    def _enter_panel(self, columns: Indices, wanted: Mask) -> None:
+        vectors = self._vectors.take(columns)
+        places = np.arange(len(columns))
+        slots = self._slots[columns]
+        vectors[:, places, slots] = 1.0
+        norms = np.sqrt(row_squares(vectors[:, :, : self._n_fitting]))
+        entering = wanted & (norms > self._least_floors[:, columns])
+        while entering.any():
+            panel = Panel(vectors, self._n_fitting, entering)
+            carried = panel.carried()
+            residuals = carried * panel.norms[:, :, None]
+            residuals[:, places, slots] = 0.0
+            aliased = entering & ~(panel.norms > self._floors(residuals, columns))
+            if not aliased.any():
+                self.swept[:, columns] |= entering
+                rows = self._still_needed(columns)
+                coefs = -carried.take(self._slots[rows], axis=2).swapaxes(1, 2)
+                self._eliminate_panel(columns, panel, coefs, ~self.swept[:, rows])
+                return
+            # An aliased column spoils the residuals after it, so only the first is certain.
+            entering &= ~(aliased & (aliased.cumsum(axis=1) == 1))
 
-    def _eliminate(self, k: int, vector: Array, products: Array, where: Mask) -> None:
-        """Pivot on column k: a rank-one update, the same for a sweep in and a sweep out."""
-        vector *= reciprocal(products[:, k], where)[:, None]
-        self._vectors -= np.einsum("pi,pj->pij", products, vector)
-        np.copyto(self._vectors[:, k], vector, where=where[:, None])
-        self.swept[:, k] ^= where
+    def _leave_panel(self, columns: Indices, leaving: Mask) -> None:
+        vectors = self._vectors.all()
+        panel = Panel(vectors[:, columns], self._n_fitting, leaving)
+        slots = self._slots[columns]
+        coefs = vectors.take(slots, axis=2)
+        coefs[:, columns] *= ~leaving[:, :, None]
+        coefs[:, columns, np.arange(len(columns))] -= leaving
+        rows = self._still_needed(columns)
+        coefs = panel.combine(coefs[:, rows].swapaxes(1, 2) * leaving[:, :, None]).swapaxes(1, 2)
+        self.swept[:, columns] ^= leaving
+        self._eliminate_panel(columns, panel, coefs, self.swept[:, rows])
+        problem, place = np.nonzero(leaving)
+        vectors[problem, :, slots[place]] = 0.0
+        for k in columns[leaving.any(axis=0)].tolist():
+            self._free_slot_if_out(k)
 
-    def _residual_noise(
-        self, columns: slice | Indices, kind: int, thresholds: Array | None = None
-    ) -> Array:
+    def _eliminate_panel(self, columns: Indices, panel: Panel, coefs: Array, alike: Mask) -> None:
+        """Project the vectors that are `alike`: in or out as the panel was. Others have `coefs`."""
+        vectors = self._vectors.all()
+        vectors[:, columns] *= ~panel.where[:, :, None]
+        vectors = vectors[:, self._still_needed(columns)]
+        panel.subtract_from(vectors, coefs, alike)
+
+    def _still_needed(self, panel: Indices) -> slice:
+        return slice(panel[-1] + 1 if self._is_trial else 0, None)
+
+    def _floors(self, vectors: Array, columns: slice | Indices) -> Array:
+        """Return the residual norms up to which columns with these vectors are aliased."""
+        levels = self._least_floors
+        if not self._has_suspects:
+            return np.maximum(self._residual_noise(vectors, columns, _ALIAS), levels[:, columns])
+        # Where the rank is a close call, a column must leave the Frobenius norm of
+        # `count_independent` below 1. Then a refit keeps the same columns, in any order.
+        used = (levels**2 * self.pivots() * self.swept).sum(axis=1, keepdims=True)
+        inherited = inherited_noise(vectors[:, :, self._slots], (levels * self.swept)[:, None])
+        room: Array = np.sqrt(np.maximum(1 - used, EPSILON))
+        return alias_floor(levels[:, columns], inherited) / room
+
+    def _residual_noise(self, vectors: Array, columns: slice | Indices, kind: int) -> Array:
         """Return the columns' own noise, with what they inherit from those that are in."""
-        coefs = self._vectors[:, columns, self._n_coordinates :]
+        coefs = vectors[:, :, self._n_coordinates :]
         inherited = inherited_noise(coefs, self._slot_levels[:, kind, None])
-        return alias_floor(self._noise.levels[:, kind, columns], inherited, thresholds)
+        return alias_floor(self._noise.levels[:, kind, columns], inherited)
 
-    def _sums(self, residuals: Array, inherited: Array, rank: Array) -> ResidualSums:
-        own, visible = self._noise.target.T
-        floor = perfect_floor(own, inherited.T, visible).T ** 2
-        rss = row_squares(residuals[..., : self._n_fitting])
+    def _target_noise(self, target: Array) -> Array:
+        return self._residual_noise(target[:, None], slice(-1, None), _PERFECT)[:, 0]
+
+    def _sums(self, residuals: Array, inherited: Callable[[], Array], rank: Array) -> ResidualSums:
+        """Perfect fits get 0. Most are so far from it that their `inherited` noise is no matter."""
+        rss = least = row_squares(residuals[..., : self._n_fitting])
         held_out = np.zeros(rss.shape)
         if self.has_held_out:
             held_out = row_squares(residuals[..., self._n_fitting :])
+            # In a stack, one problem is all the data, and has no rows held out.
+            least = np.minimum(rss, held_out, out=rss.copy(), where=held_out > 0)
+        if np.count_nonzero(self._imperfect_rss >= least.T):
+            own, visible = self._noise.target.T
+            floor = perfect_floor(own, inherited().T, visible).T ** 2
+            rss *= rss > floor
             held_out *= held_out > floor
-        return ResidualSums(rss * (rss > floor), held_out, rank)
+        return ResidualSums(rss, held_out, rank)
 
-    def _give_slot(self, k: int) -> None:
-        """Find column k a place for its coefficients. A free slot holds zeros."""
-        if not self._free_slots:
-            end = self._vectors.shape[2]
-            more = 8 + (end - self._n_coordinates) // 2
-            self._vectors = _widened(self._vectors, more)
+    def _give_slots(self, columns: list[int]) -> None:
+        """Find each column a place for its coefficients. A free slot holds zeros."""
+        if (lacking := len(columns) - len(self._free_slots)) > 0:
+            count = self._slot_levels.shape[2]
+            more = min(max(8 + count // 2, lacking), len(self._slots) - count)
+            self._vectors = Vectors.of(_widened(self._vectors.all(), more), self._n_fitting)
             self._slot_levels = _widened(self._slot_levels, more)
-            self._free_slots = list(reversed(range(end, end + more)))
-        slot = self._free_slots.pop()
-        self._slots[k] = slot
-        self._slot_levels[:, :, slot - self._n_coordinates] = self._noise.levels[:, :, k]
+            end = self._n_coordinates + count
+            self._free_slots[:0] = reversed(range(end, end + more))
+        for k in columns:
+            self._slots[k] = slot = self._free_slots.pop()
+            self._slot_levels[:, :, slot - self._n_coordinates] = self._noise.levels[:, :, k]
+
+    def _free_slot_if_out(self, k: int) -> None:
+        if not np.count_nonzero(self.swept[:, k]):
+            self._free_slots.append(self._slots[k])
+            self._slots[k] = -1
 
 
 def _widened(array: Array, more: int) -> Array:
