@@ -89,6 +89,7 @@ def test_only_public_parts_of_scikit_learn_are_imported():
         ("quickstart", "non_hdl = cholesterol - hdl"),
         ("taxi_fares", "the interval for minutes, -0.03 to 0.21, holds zero"),
         ("house_prices", "Aliases found in the data (4)"),
+        ("panel", "The effect is 0.059, with an interval of -0.097 to 0.215"),
         ("feature_selection", "AtBat, Hits, Walks, CRBI, Division, PutOuts"),
         ("large_data", "2,000,000"),
     ],
