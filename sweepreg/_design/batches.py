@@ -57,6 +57,8 @@ class Batch:
         _require_same_layout(first.products.layout, other.products.layout)
         if design.is_float32 and not other.design.is_float32:
             design = replace(design, is_float32=False)
+        if design.weights_name is None and other.design.weights_name is not None:
+            design = replace(design, weights_name=other.design.weights_name)
         if other.design.n_dropped:
             design = replace(design, n_dropped=design.n_dropped + other.design.n_dropped)
         products = first.products.merge(other.products)

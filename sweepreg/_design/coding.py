@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,7 +18,7 @@ from sweepreg._design.factors import Labels, Levels
 from sweepreg._design.frames import Frame
 from sweepreg._design.text import check_factor
 from sweepreg._design.variables import Variables
-from sweepreg._numerics import Array, Mask, cached_property
+from sweepreg._numerics import Array, cached_property
 from sweepreg._reduce import refuse_if_too_large
 
 Values: TypeAlias = dict[int, Array]
@@ -53,6 +53,8 @@ class Coding:
     intercept: bool
     for_search: bool = False
     """Whether terms may leave, so that a term can count only on those that it contains."""
+    totals: Mapping[str, Array] = field(default_factory=dict)
+    """For the means of the input numbers: their count and sums, plain and then weighted."""
 
     @classmethod
     def learn(
@@ -72,7 +74,12 @@ class Coding:
             else:
                 widths[j] = column.shape[1] if column.ndim == 2 else 0
                 values[j] = column
-        return cls(variables, levels, widths, intercept, for_search), values
+        has_interaction = any(len(term) > 1 for term in variables.formula.terms)
+        has_grid = levels or variables.booleans or has_interaction
+        totals = (
+            _totals(variables, {j: values[j] for j in widths}, frame, weights) if has_grid else {}
+        )
+        return cls(variables, levels, widths, intercept, for_search, totals), values
 
     def read(self, frame: Frame, which: Iterable[int]) -> Values:
         """Return some variables' values in new rows."""
@@ -86,9 +93,9 @@ class Coding:
     def merge(self, other: Coding) -> Coding:
         if reason := self.variables.differences(other.variables):
             raise ValueError(f"Cannot merge these models: {reason}.")
-        return replace(
-            self, levels={j: own.merge(other.levels[j]) for j, own in self.levels.items()}
-        )
+        levels = {j: own.merge(other.levels[j]) for j, own in self.levels.items()}
+        totals = {key: own + other.totals.get(key, 0) for key, own in self.totals.items()}
+        return replace(self, levels=levels, totals=totals)
 
     def check_factors(
         self, is_final: bool, values: Values | None = None, frame: Frame | None = None
@@ -161,17 +168,6 @@ class Coding:
             names += [":".join(cell[::-1]) for cell in itertools.product(*parts)]
         return names
 
-    @cached_property
-    def contains(self) -> Mask | None:
-        """Terms by terms: whether the first has all the variables of the second, and more."""
-        terms = self.variables.formula.terms
-        if all(len(term) == 1 for term in terms):
-            return None
-        uses = np.zeros((len(terms), len(self.variables.kinds)))
-        for row, term in zip(uses, terms, strict=True):
-            row[list(term)] = 1
-        return np.asarray((uses @ uses.T == uses.sum(axis=1)) & ~np.eye(len(terms), dtype=bool))
-
     def margin_of(self, position: int, factor: int) -> int | None:
         """Return an earlier term whose columns span this term's less a factor: -1 is the constant.
 
@@ -207,6 +203,26 @@ class Coding:
             yield from (f"{name}[{i + 1}]" for i in range(self.widths[j]))
         else:
             yield name
+
+
+def _totals(
+    variables: Variables, numbers: Values, frame: Frame, weights: Array | None
+) -> dict[str, Array]:
+    """A function of labels has no value at a mean, and so is averaged itself."""
+    columns = {}
+    for j, values in numbers.items():
+        expression = variables.formula.variables[j]
+        if expression.column is not None or any(map(frame.has_labels, expression.columns)):
+            columns[expression.name] = values
+        else:
+            columns |= {name: frame.numbers(name) for name in expression.columns}
+    with np.errstate(all="ignore"):  # overflow is reported later, by name
+        if weights is None:
+            sums = {key: values.sum(axis=0, dtype=np.float64) for key, values in columns.items()}
+            return {key: np.array([[frame.n_rows, *own.flat]] * 2) for key, own in sums.items()}
+        both = np.array([weights > 0, weights], dtype=np.float64)
+        totals = both.sum(axis=1)
+        return {key: np.column_stack([totals, both @ values]) for key, values in columns.items()}
 
 
 def write_formula(responses: list[str], terms: list[str], intercept: bool) -> str:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -65,6 +66,11 @@ class Design:
     """The positions of the selected candidates. None stands for all."""
     traced_names: Names = None
     """The names that a pipeline's lineage gives the inputs."""
+    sources: list[tuple[str, ...]] | None = None
+    """The raw columns that it makes each of."""
+    target_names: list[str] | None = None
+    weights_name: str | None = None
+    """Empty if the weights had no name, and None if there were none."""
     steps: tuple[Any, ...] = ()
     """The transformers that make the inputs of the raw data."""
     target_steps: tuple[Any, ...] = ()
@@ -116,15 +122,24 @@ class Design:
     @cached_property
     def contains(self) -> Mask | None:
         """Terms by terms: whether the first is an interaction of the second. None if none is."""
-        if self.coding is None or self.coding.contains is None:
+        if self.coding is None:
+            made_of: Sequence[Collection[Hashable]] = self.sources or []
+        else:
+            made_of = self.coding.variables.formula.terms
+        if all(len(variables) <= 1 for variables in made_of):
             return None
         places = {label: i for i, label in enumerate(self.terms)}
-        groups = np.array([places.get(label, -1) for label in self.labels or self.own_terms])
-        outer, inner = groups[np.argwhere(self.coding.contains)].T
-        links = (outer >= 0) & (inner >= 0) & (outer != inner)
+        pairs = zip(self.labels or self.own_terms, map(frozenset, made_of), strict=True)
+        members = [(places[label], own) for label, own in set(pairs) if own and label in places]
+        holders: dict[Hashable, list[tuple[int, frozenset[Hashable]]]] = {}
+        for member in members:
+            for variable in member[1]:
+                holders.setdefault(variable, []).append(member)
         contains = np.zeros((len(places), len(places)), dtype=bool)
-        contains[outer[links], inner[links]] = True
-        for middle in range(len(places)) if self.labels else ():  # Warshall's closure
+        for inner, own in members:
+            for outer, other in holders[next(iter(own))]:
+                contains[outer, inner] |= own < other and outer != inner
+        for middle in np.flatnonzero(contains.any(axis=0) & contains.any(axis=1)):  # Warshall
             contains |= contains[:, middle, None] & contains[middle]
         if contains.diagonal().any():
             raise ValueError(
@@ -132,6 +147,28 @@ class Design:
                 "term that each hold an interaction of the other. Join them, or regroup them."
             )
         return contains
+
+    @property
+    def variables(self) -> list[int]:
+        """The coding's variables that the model uses."""
+        return self._variables_of(self._used_terms)
+
+    @property
+    def baselines(self) -> dict[str, str]:
+        """The level of each factor that has no column of its own."""
+        if (coding := self.coding) is None:
+            return {}
+        terms = [coding.terms[t] for t in self._used_terms]
+        contrasted = {j for term in terms for j in compress(term.variables, term.contrasts)}
+        return {coding.variables.names[j]: coding.levels[j].names[0] for j in sorted(contrasted)}
+
+    def columns_containing(self, factor: str) -> Indices:
+        """Return the columns of the interactions of an absorbed factor."""
+        assert self.coding is not None
+        formula = self.coding.variables.formula
+        own = {each.name for each in formula.factors[factor]}
+        is_above = [own < {formula.variables[j].name for j in term} for term in formula.terms]
+        return np.flatnonzero(np.array(is_above, dtype=bool)[self._owners])
 
     def inputs_behind(self, candidates: Mask) -> Mask:
         """Tell which inputs some candidates are made of. Both run along the last axis."""
@@ -211,7 +248,7 @@ class Design:
             numeric = self.numbers(X, to_predict)
             return self._without_missing(numeric) if self.options.drops else numeric
         frame = self.frame(X)
-        used = self._variables_of(self._used_terms)
+        used = self.variables
         missing = missing_in_frame(frame, coding.variables.columns(used), self.options.drops)
         if (complete := complete_rows(missing)) is not None:
             frame = frame.take(np.flatnonzero(complete))

@@ -82,6 +82,8 @@ class Frame:
 
     def is_boolean(self, name: str) -> bool:
         column = self._column(name)
+        if isinstance(column, np.ndarray):
+            return bool(column.dtype == bool)
         return not isinstance(column, Labels) and pd.api.types.infer_dtype(column) == "boolean"
 
     def labels(self, name: str) -> Labels:

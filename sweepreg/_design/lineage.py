@@ -36,6 +36,7 @@ def design_after(steps: Sequence[Any], design: Design) -> Design:
         return design
     if len({column.name for column in columns} - {None}) == len(columns):
         design = design.traced([str(column.name) for column in columns])
+    design = replace(design, sources=[column.sources for column in columns])
     if design.knows_terms:
         return design
     pairs = zip(columns, design.input_names, strict=True)
@@ -48,7 +49,7 @@ def trace(steps: Sequence[Any], columns: list[Column] | None = None) -> list[Col
     for step in steps:
         step = step.estimator if isinstance(step, FrozenEstimator) else step
         if isinstance(step, Pipeline):
-            columns = trace(_parts(step), None if is_raw else columns or [])
+            columns = trace(parts_of(step), None if is_raw else columns or [])
         elif not _changes_nothing(step):
             columns = _columns_out(step, _columns_in(step, columns, is_raw))
         is_raw = is_raw and columns is None and _changes_nothing(step)
@@ -57,7 +58,7 @@ def trace(steps: Sequence[Any], columns: list[Column] | None = None) -> list[Col
 
 def selects_by_target(step: Any) -> bool:
     if isinstance(step, Pipeline | ColumnTransformer | FeatureUnion):
-        return any(selects_by_target(part) for part in _parts(step))
+        return any(selects_by_target(part) for part in parts_of(step))
     if isinstance(step, FrozenEstimator):
         return selects_by_target(step.estimator)
     return isinstance(step, SelectorMixin) and not isinstance(step, VarianceThreshold)
@@ -79,7 +80,7 @@ def _columns_out(step: Any, columns: list[Column]) -> list[Column] | None:
     names = _names_out(step, [column.name or f"x{j}" for j, column in enumerate(columns)] or None)
     traced: list[Column] = []
     if isinstance(step, ColumnTransformer):
-        for name, part, used in _branches(step, len(columns)):
+        for name, part, used in branches(step, len(columns)):
             span = step.output_indices_[name]
             given = [columns[j] for j in used]
             hidden = Column(None, given[0].sources if len(given) == 1 else ())
@@ -89,7 +90,7 @@ def _columns_out(step: Any, columns: list[Column]) -> list[Column] | None:
     elif names is None:
         return None
     elif isinstance(step, FeatureUnion):
-        for part in _parts(step):
+        for part in parts_of(step):
             traced += [] if part == "drop" else trace([part], columns) or []
     else:
         traced = [Column(None, sources) for sources in _sources(step, columns, names)]
@@ -131,7 +132,7 @@ def _sources(step: Any, columns: list[Column], names: list[str]) -> list[tuple[s
     return [tuple(dict.fromkeys(itertools.chain.from_iterable(each))) for each in used]
 
 
-def _branches(step: ColumnTransformer, count: int) -> Iterator[tuple[str, Any, list[int]]]:
+def branches(step: ColumnTransformer, count: int) -> Iterator[tuple[str, Any, list[int]]]:
     """Yield each transformer that has any output: its name, itself and its inputs' positions."""
     positions = pd.Series(range(count), index=getattr(step, "feature_names_in_", None))
     remaining = set(range(count))
@@ -148,7 +149,7 @@ def _branches(step: ColumnTransformer, count: int) -> Iterator[tuple[str, Any, l
             yield name, part, used
 
 
-def _parts(step: Pipeline | ColumnTransformer | FeatureUnion) -> list[Any]:
+def parts_of(step: Pipeline | ColumnTransformer | FeatureUnion) -> list[Any]:
     if isinstance(step, ColumnTransformer):
         return [part for _, part, _ in step.transformers_]
     entries = step.steps if isinstance(step, Pipeline) else step.transformer_list

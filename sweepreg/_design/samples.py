@@ -27,7 +27,7 @@ from sweepreg._design.outcomes import (
     with_response,
 )
 from sweepreg._design.tables import Numeric, read_table, read_unless_labels
-from sweepreg._design.training import warn_if_reordered, zero_weights_error
+from sweepreg._design.training import names_of, warn_if_reordered, zero_weights_error
 from sweepreg._design.variables import Variables
 from sweepreg._numerics import Indices
 from sweepreg._reduce import Layout, Rows
@@ -156,6 +156,8 @@ def _coded_sample(
         options=request.options,
         coding=coding,
         n_dropped=frame.n_rows - part.n_rows,
+        target_names=[each.name for each in formula.responses] or names_of(y),
+        weights_name=_weights_name(sample_weight),
     )
     rows = _rows(
         encode(coding, values, part.n_rows, coding.terms),
@@ -179,6 +181,8 @@ def _numeric_sample(X: Any, given: Numeric, y: Any, sample_weight: Any, request:
         request.owner,
         request.options,
         n_dropped=n_rows - len(outcomes.targets),
+        target_names=names_of(y),
+        weights_name=_weights_name(sample_weight),
     )
     return Sample(design, _rows(numeric, outcomes, request.intercept, request.n_jobs))
 
@@ -207,6 +211,10 @@ def _rows(numeric: Numeric, outcomes: Outcomes, intercept: bool, n_jobs: int | N
         n_jobs,
         outcomes.positions,
     )
+
+
+def _weights_name(sample_weight: Any) -> str | None:
+    return None if sample_weight is None else "".join(names_of(sample_weight) or [])
 
 
 def _held_out(coding: Coding, values: Values, rows: Rows, train: Indices, test: Indices) -> Rows:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sweepreg._design.tables import as_frame, is_dask, read_table, refuse_dask
+from sweepreg._design.tables import as_frame, is_dask, is_frame, read_table, refuse_dask
 from sweepreg._numerics import Array
 from sweepreg._reduce import dense
 from sweepreg._warning import warn
@@ -34,6 +34,17 @@ def read_targets(y: Any, n_rows: int, role: str = "y") -> tuple[Array, bool]:
             f"and {role} has {len(targets):,}. Drop the same rows from both."
         )
     return targets, is_vector
+
+
+def names_of(values: Any) -> list[str] | None:
+    """Return the name of a series, or those of a frame's columns, if they are text."""
+    if isinstance(values, np.ndarray):
+        return None
+    if is_frame(values):
+        names = list((values if isinstance(values, pd.DataFrame) else as_frame(values)).columns)  # type: ignore[union-attr]
+    else:
+        names = [getattr(values, "name", None)]
+    return names if all(isinstance(name, str) and name for name in names) else None
 
 
 def _is_other_table(y: Any) -> bool:

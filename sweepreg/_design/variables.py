@@ -26,6 +26,8 @@ class Variables:
     """"number", "factor", or "text": a factor that nobody declared."""
     states: dict[str, list[float]] = field(default_factory=dict)
     """What the transforms have learnt."""
+    booleans: frozenset[int] = frozenset()
+    """The numbers that are columns of True and False."""
     traced_names: list[str] | None = None
 
     @classmethod
@@ -39,7 +41,9 @@ class Variables:
                 has_margin = tuple(other for other in term if other != j) in known
                 if not has_margin and _is_boolean(formula.variables[j], frame):
                     kinds[j] = "factor"
-        return cls(formula, tuple(kinds))
+        columns = {j: e.column for j, e in enumerate(formula.variables) if kinds[j] == "number"}
+        booleans = frozenset(j for j, name in columns.items() if name and frame.is_boolean(name))
+        return cls(formula, tuple(kinds), booleans=booleans)
 
     @cached_property
     def names(self) -> list[str]:

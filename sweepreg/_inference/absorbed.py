@@ -58,15 +58,18 @@ def _without_singletons(groups: Groups, counts: Array | None) -> tuple[Array | N
         counts = np.where(is_single[groups.levels].any(axis=1), 0, 1 if counts is None else counts)
 
 
-def factor_sums(fit: Fit, target: int, sequential: bool) -> Iterator[tuple[int, float]]:
-    """Yield each factor's df and sum of squares, given those before it or given all else."""
+def factor_sums(fit: Fit, target: int, above: list[Indices] | None) -> Iterator[tuple[int, float]]:
+    """Yield each factor's df and sum of squares, given all but the features `above` it.
+
+    With None, they are given only the factors before it.
+    """
     absorption = _absorption(fit)
     solution = fit.solution
     factors = range(len(absorption.effects.groupings))
     products = (
         solution.wide.written_out() if isinstance(solution, WideSolution) else solution.products
     )
-    if sequential:
+    if above is None:
         ranks = [1]
         rss = [fit.estimates.total_squares[target]]
         for count in factors:
@@ -75,11 +78,20 @@ def factor_sums(fit: Fit, target: int, sequential: bool) -> Iterator[tuple[int, 
             rss.append(fewer.moments.squares[fit.layout.targets][target])
         yield from zip(np.diff(ranks).tolist(), np.maximum(-np.diff(rss), 0).tolist(), strict=True)
         return
-    for left_out in factors:
-        fewer, part = keeping(products, absorption.effects, [f for f in factors if f != left_out])
-        smaller = solve_products(fewer, fit.settings.tol, part.moments)
-        df = solution.rank + absorption.rank - smaller.rank - part.rank
-        yield df, max(float(smaller.rss[target] - solution.rss[target]), 0.0)
+    for left_out, interactions in zip(factors, above, strict=True):
+        features = np.delete(np.arange(fit.layout.n_features), interactions)
+        columns = fit.layout.columns_with(features)
+        fits = []
+        for own, part in (
+            keeping(products, absorption.effects, [f for f in factors if f != left_out]),
+            (products, absorption),
+        ):
+            solved = solve_products(
+                own.select(features), fit.settings.tol, part.moments.take(columns)
+            )
+            fits.append((solved.rank + part.rank, float(solved.rss[target])))
+        (fewer_rank, fewer_rss), (full_rank, full_rss) = fits
+        yield full_rank - fewer_rank, max(fewer_rss - full_rss, 0.0)
 
 
 def with_factors(fit: Fit, found: list[Dependence]) -> list[Dependence]:

@@ -8,13 +8,14 @@ orthonormal coordinates the bread is the identity, so only the meat is computed.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from sweepreg._inference.absorbed import cluster_correction
+from sweepreg._inference.lone_clusters import lone_directions, lone_within
 from sweepreg._inference.meat import Meat, scale_rows
 from sweepreg._inference.observations import (
     Observations,
@@ -32,6 +33,7 @@ from sweepreg._numerics import (
     Indices,
     Mask,
     Matrix,
+    count_positive_pivots,
     reciprocal,
     row_squares,
     sum_over,
@@ -50,11 +52,17 @@ class Covariance:
     matrix: Array | None = None
     """None stands for `sigma2` times the identity."""
     unknown: Array | None = None
-    """The coordinates of rows of leverage 1, whose residuals say nothing of their variance."""
+    """The coordinates of rows of leverage 1, or of combinations that rest on one cluster.
+
+    The residuals say nothing of the variance along them.
+    """
     scales: Array = field(default_factory=lambda: np.empty(0))
     """For each coordinate, the root of the size of the terms in its entry of `matrix`."""
     most_restrictions: float = np.inf
     """How many can be tested at once, given the number of clusters."""
+
+    def critical_t(self, level: float) -> float:
+        return -float(special.stdtrit(self.df, (1 - level) / 2))
 
     def between(self, directions: Array) -> Array:
         """Return the covariance of linear functions that have these coordinates, as rows."""
@@ -136,8 +144,10 @@ def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
         ways.append((-1, ways[0][1] * (ways[1][1].max() + 1) + ways[1][1]))
     total = None
     sizes = []
+    leverages = np.zeros(len(rows)) if fit.parts else None
     for sign, codes in ways:
-        sums, size = _one_way(fit, rows, *_by_cluster(codes, counted))
+        order = _by_cluster(codes, counted)
+        sums, size = _one_way(fit, rows, *order, leverages if total is None else None)
         sums.scale(sign * (1 if fit.parts else size / (size - 1) * _small_sample(fit, 1)))
         if total is not None:
             sums += _Sums(total.meats, np.zeros(1))  # the rows are the same, and count once
@@ -147,7 +157,28 @@ def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
     if isinstance(rows, WithinRows):
         correction, n_clusters = cluster_correction(fit, rows, labels)
         sums.scale(correction)
-    return _sandwiches(fit, rows, sums, n_clusters - 1)
+    covariances = _sandwiches(fit, rows, sums, n_clusters - 1)
+    robust = [each for each in covariances if each.matrix is not None]
+    if not robust or not fit.solution.rank:
+        return covariances
+    if isinstance(rows, WithinRows):
+        found = [
+            lone_within(fit, rows, c, np.bincount(np.maximum(c, 0), leverages)) for c in labels
+        ]
+    elif len(labels) == 1 and n_clusters > fit.solution.rank and _is_regular(robust[0]):
+        return covariances
+    else:
+        found = [lone_directions(fit, rows, codes) for codes in labels]
+    if not len(unknown := np.concatenate(found)):
+        return covariances
+    return [each if each.matrix is None else replace(each, unknown=unknown) for each in covariances]
+
+
+def _is_regular(covariance: Covariance) -> bool:
+    """Tell whether every direction has some score, so that none can rest on one cluster."""
+    lowered = np.array(covariance.matrix)
+    lowered[np.diag_indices(len(lowered))] -= RESOLVED * np.max(covariance.scales) ** 2
+    return count_positive_pivots(lowered) == len(lowered)
 
 
 def _by_cluster(codes: Indices, positions: Indices | None) -> tuple[Indices | None, Indices]:
@@ -159,8 +190,13 @@ def _by_cluster(codes: Indices, positions: Indices | None) -> tuple[Indices | No
     return order if positions is None else positions[order], codes[order]
 
 
-def _one_way(fit: Fit, rows: Rows, order: Indices | None, codes: Indices) -> tuple[_Sums, int]:
-    """Return the sums and the number of clusters, for rows sorted by cluster."""
+def _one_way(
+    fit: Fit, rows: Rows, order: Indices | None, codes: Indices, leverages: Array | None
+) -> tuple[_Sums, int]:
+    """Return the sums and the number of clusters, for rows sorted by cluster.
+
+    Fills in any `leverages` on the way, with those of the listed columns alone.
+    """
     starts = np.append(0, np.flatnonzero(codes[1:] != codes[:-1]) + 1)
     if len(starts) < 2:
         raise ValueError("clusters must have at least two different labels.")
@@ -168,7 +204,10 @@ def _one_way(fit: Fit, rows: Rows, order: Indices | None, codes: Indices) -> tup
     ends: dict[int, tuple[Indices, Array]] = {}
 
     def block_sums(index: slice) -> _Sums:
-        block = Observations(fit, rows, index if order is None else order[index])
+        own = index if order is None else order[index]
+        block = Observations(fit, rows, own)
+        if leverages is not None:
+            leverages[own] = block.counts * block.precisions * row_squares(block.coordinates)
         inner = starts[slice(*starts.searchsorted([index.start + 1, index.stop]))] - index.start
         totals = _cluster_totals(block, np.concatenate([[0], inner, [len(block.residuals)]]))
         meats = [Meat(fit.solution) for _ in totals]

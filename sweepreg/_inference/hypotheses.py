@@ -26,6 +26,9 @@ from sweepreg._numerics import (
 from sweepreg._numerics.tolerances import AGREEMENT, CLEAR_CUT, RESOLUTION, RESOLVED
 from sweepreg._solve import Leftmost, Noise, Solution
 
+# A term with more columns, and most of the model's, is quicker to test by what the others span.
+_WIDE_TERM = 200
+
 
 class FTest(NamedTuple):
     df: int = 0
@@ -66,7 +69,8 @@ class Tester:
     def linear(self, weights: Array, values: Array) -> FTest:
         """Test `weights @ parameters == values`, for rows that are estimable and independent."""
         directions, estimates = self.evaluate(weights)
-        return self._wald(directions, self._without_rounding(estimates - values, directions))
+        excess = self._without_rounding(estimates - values, directions)
+        return self._f_test(*_orthonormal(directions, excess))
 
     def evaluate(self, weights: Array) -> tuple[Array, Array]:
         """Return the coordinates and the estimates of estimable linear functions."""
@@ -91,23 +95,50 @@ class Tester:
             axes = leftmost.axes[start:stop]
             yield self._f_test(axes, self._without_rounding(axes @ self._effects))
 
-    def drop_one(self, terms: Sequence[Indices]) -> Iterator[FTest]:
-        """Test each term against all others, whose aliased columns may then come back in."""
+    def drop(self, term: Indices, above: Indices) -> FTest:
+        """Test some parameters in the model that lacks those `above` them: type II.
+
+        As in `car`, the hypothesis is the part of dropping both that is uncorrelated with
+        dropping those above, under the covariance in use (Fox and Weisberg, 2019).
+        """
+        axes, effects = self._dropping(np.append(term, above))
+        if not len(above) or not len(axes):
+            return self._f_test(axes, effects)
+        upper = self._dropping(above)[0] @ axes.T
+        own = np.linalg.qr(upper.T, mode="complete")[0][:, len(upper) :].T
+        classical = self._f_test(own @ axes, self._without_rounding(own @ effects))
+        if self._covariance.matrix is None or not len(upper) or not classical.df:
+            return classical
+        both = _wald_statistic(self._covariance, axes, effects)
+        statistic = both - _wald_statistic(self._covariance, upper @ axes, upper @ effects)
+        if np.isnan(statistic):  # the interactions cannot be tested, though the term may be
+            return classical
+        f = max(statistic, 0.0) / classical.df
+        p_value = float(special.fdtrc(classical.df, self._covariance.df, f))
+        return classical._replace(f=f, p_value=p_value)
+
+    def _dropping(self, columns: Indices) -> tuple[Array, Array]:
+        """Return the axes that these parameters add to all others, and the effects along them."""
         solution = self._solution
-        aliases = solution.aliases
         positions = np.full(solution.layout.n_parameters, -1)
         positions[solution.kept] = np.arange(solution.rank)
-        norms = np.sqrt(solution.moments.squares[solution.kept])
-        for term in terms:
-            own = positions[term][positions[term] >= 0]
-            returning = aliases.coefs[:, own] * norms[own]
-            returning[np.isin(aliases.aliased, term) if len(own) else slice(None)] = 0.0
-            # What the returning columns cannot make up for is what the data can test.
-            testable = _null_space(returning[returning.any(axis=1)], _precision(solution))
-            weights = testable * norms[own]
-            estimates = solution.estimates[self._target, own]
-            directions = weights @ solution.inverse_root[:, own].T
-            yield self._wald(directions, self._without_rounding(weights @ estimates, directions))
+        own = positions[columns][positions[columns] >= 0]
+        if len(own) > max(solution.rank / 2, _WIDE_TERM):
+            others = solution.in_sweep_order(np.delete(np.arange(len(positions)), columns))
+            rest = Leftmost(
+                solution.coordinates[:, others], _entry_noise(solution).take(others)
+            ).axes
+            axes = np.linalg.qr(rest.T, mode="complete")[0][:, len(rest) :].T
+            return axes, self._without_rounding(axes @ self._effects)
+        aliases = solution.aliases
+        norms = np.sqrt(solution.moments.squares[solution.kept[own]])
+        returning = aliases.coefs[:, own] * norms
+        returning[np.isin(aliases.aliased, columns) if len(own) else slice(None)] = 0.0
+        # What the aliased columns that come back in cannot make up for is what the data can test.
+        weights = _null_space(returning[returning.any(axis=1)], _precision(solution)) * norms
+        directions = weights @ solution.inverse_root[:, own].T
+        values = weights @ solution.estimates[self._target, own]
+        return _orthonormal(directions, self._without_rounding(values, directions))
 
     @property
     def _effects(self) -> Array:
@@ -129,13 +160,6 @@ class Tester:
         axes = np.eye(len(chosen), self._solution.rank if robust else 0, which.start)
         return self._f_test(axes, chosen)
 
-    def _wald(self, directions: Array, values: Array) -> FTest:
-        if not len(values):
-            return FTest()
-        lengths = np.linalg.norm(directions, axis=1)
-        axes, triangle = np.linalg.qr(directions.T / lengths)
-        return self._f_test(axes.T, np.linalg.solve(triangle.T, values / lengths))
-
     def _f_test(self, axes: Array, effects: Array) -> FTest:
         """Test that the effects along some orthonormal axes are zero."""
         df = len(effects)
@@ -145,6 +169,15 @@ class Tester:
             return self.of_sums(df, sum_sq)
         f = _wald_statistic(covariance, axes, effects) / df
         return FTest(df, sum_sq, f, float(special.fdtrc(df, covariance.df, f)))
+
+
+def _orthonormal(directions: Array, values: Array) -> tuple[Array, Array]:
+    """Return axes that span some directions, and the effects along them that give these values."""
+    if not len(values):
+        return directions, values
+    lengths = np.linalg.norm(directions, axis=1)
+    axes, triangle = np.linalg.qr(directions.T / lengths)
+    return axes.T, np.linalg.solve(triangle.T, values / lengths)
 
 
 def _wald_statistic(covariance: Covariance, axes: Array, effects: Array) -> float:

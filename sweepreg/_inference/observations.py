@@ -29,7 +29,7 @@ class Observations:
     def leverages(self, forms: RowForms) -> Array:
         """Return them, exactly 1 where they should be. All blocks can share the `forms`."""
         if isinstance(self.design, np.ndarray):
-            squares = row_squares(self._coordinates)
+            squares = row_squares(self.coordinates)
         else:
             squares, least = forms.at(self.design)
             # What is left of 1 gets divided by, so it needs its digits as well.
@@ -51,7 +51,7 @@ class Observations:
         """Return that of the scores which are these multiples of the rows."""
         meat = Meat(self._solution)
         if isinstance(self.design, np.ndarray):
-            meat.add_whitened(self._coordinates * multipliers[:, None])
+            meat.add_whitened(self.coordinates * multipliers[:, None])
         else:
             meat.add(scale_rows(self.design, multipliers))
         return meat
@@ -65,7 +65,7 @@ class Observations:
         return np.concatenate([[weights.sum(), self.counts.sum()], squares, sums.T.ravel()])
 
     @cached_property
-    def _coordinates(self) -> Array:
+    def coordinates(self) -> Array:
         coordinates = self._solution.whiten(self.design)
         coordinates[self.precisions == 0] = 0.0
         return coordinates

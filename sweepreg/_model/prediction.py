@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from sweepreg._design import Design, Numeric, is_dask, map_lazily
+from sweepreg._design import Design, Numeric, is_dask, map_lazily, unseen_levels
 from sweepreg._model.absorbed import WithinRows
 from sweepreg._model.fit import Fit
 from sweepreg._model.model import FittedModel
@@ -71,6 +71,12 @@ def by_candidate(model: FittedModel, values: Array) -> Array:
 def read_inputs(model: FittedModel, X: Any, to_predict: bool = False) -> Numeric:
     """Return the candidate columns of new rows, with their absorbed levels looked up."""
     inputs = model.design.candidates(X, to_predict)
+    for unseen in unseen_levels(model.design.steps, X) if model.design.steps else ():
+        unseen = unseen if inputs.complete is None else unseen[inputs.complete]
+        if unseen.any():
+            inputs = inputs._replace(
+                unseen=unseen if inputs.unseen is None else unseen | inputs.unseen
+            )
     if not inputs.absorbed or (absorption := model.fit.absorption) is None:
         return inputs
     groups = absorption.effects.find(inputs.absorbed)
@@ -102,6 +108,8 @@ def predict(model: FittedModel, X: Any, by_hand: Line | None = None) -> Array:
     may_break = inputs.unseen is not None or fit.parts or fit.estimates.aliased.any()
     if may_break and (broken := ~estimable(fit, design.columns(inputs))).any():
         cause = "break an alias of" if inputs.unseen is None else "have a level that is not in"
+        if inputs.unseen is None and not fit.estimates.aliased.any():
+            cause = "combine levels that are not linked in"
         message = f"Some rows {cause} the training data. See is_estimable(X)."
         warn(NotEstimableWarning(message, int(broken.sum())))
         if by_hand is None and fit.predicting is not fit.estimates.parameters:

@@ -14,7 +14,17 @@ from sweepreg._design import (
 )
 from sweepreg._model.migrations import State
 
-_KEYS = ("n_inputs", "given_names", "is_float32", "is_vector", "n_dropped", "labels", "support")
+_KEYS = (
+    "n_inputs",
+    "given_names",
+    "is_float32",
+    "is_vector",
+    "n_dropped",
+    "labels",
+    "support",
+    "target_names",
+    "weights_name",
+)
 
 
 def save_design(design: Design) -> State:
@@ -46,6 +56,8 @@ def _save_coding(coding: Coding) -> State:
         "absorbed": [[each.text for each in factor] for factor in formula.absorbed],
         "kinds": list(variables.kinds),
         "states": variables.states,
+        "booleans": sorted(variables.booleans),
+        "totals": dict(coding.totals),
         "levels": [[j, _save_levels(levels)] for j, levels in coding.levels.items()],
         "widths": [list(pair) for pair in coding.widths.items()],
         "intercept": coding.intercept,
@@ -65,11 +77,12 @@ def _load_coding(state: State, columns: list[str]) -> Coding:
         tuple(map(parse, state["absorbed"])),
     )
     return Coding(
-        Variables(formula, tuple(state["kinds"]), state["states"]),
+        Variables(formula, tuple(state["kinds"]), state["states"], frozenset(state["booleans"])),
         {j: Levels(**levels) for j, levels in state["levels"]},
         dict(state["widths"]),
         state["intercept"],
         state["for_search"],
+        state["totals"],
     )
 
 

@@ -92,6 +92,11 @@ class Groups:
         examples[cells] = np.arange(len(self))
         return Groups(self.levels[examples[totals > 0]], self.sizes, totals[totals > 0], True)
 
+    def take(self, rows: Indices, weights: Array | None) -> Groups:
+        """Return some rows, with only the levels that they have."""
+        found = [np.unique(own[rows], return_inverse=True) for own in self.levels.T]
+        return Groups.of([codes for _, codes in found], [len(used) for used, _ in found], weights)
+
     def keeping(self, factors: Sequence[int]) -> Groups:
         """Return the same rows by only these factors or, if none, all in one group."""
         codes = [self.codes(f) for f in factors] or [np.zeros(len(self), dtype=np.intp)]

@@ -1,14 +1,50 @@
 """The notes of a summary: what a reader should know before relying on its figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from sweepreg._design import Design, selects_by_target
-from sweepreg._inference import Covariance, absorbed
+from sweepreg._design import Design, missing_as_level, selects_by_target
+from sweepreg._inference import Covariance, Dependence, absorbed
 from sweepreg._model import Fit, FittedModel
 from sweepreg._numerics import Array, Indices
 from sweepreg._reduce import CodedTable, Rows
+
+
+def context(
+    model: FittedModel, clusters: Mapping[str, int], absorbed: Mapping[str, int]
+) -> Iterator[str]:
+    """Yield the lines that say what was fitted."""
+    design = model.design
+    if design.weights_name is not None:
+        kind = model.fit.settings.weight_type
+        yield (
+            f"Weights: {design.weights_name} ({kind})"
+            if design.weights_name
+            else f"Weights: {kind}"
+        )
+    if absorbed:
+        yield "Absorbed: " + ", ".join(f"{name} ({n:,} levels)" for name, n in absorbed.items())
+    if clusters:
+        yield "Clusters: " + ", ".join(f"{name} ({n:,})" for name, n in clusters.items())
+    if baselines := design.baselines:
+        yield "Baselines: " + ", ".join(f"{name}[{level}]" for name, level in baselines.items())
+    if design.n_dropped:
+        yield f"Dropped: {design.n_dropped:,} row(s) with missing values"
+
+
+def on_empty_cells(model: FittedModel, aliases: list[Dependence]) -> Iterator[str]:
+    design = model.design
+    if design.coding is None or design.contains is None:
+        return
+    first = model.fit.layout.features.start
+    intrinsic = [one.column - first for one in aliases if one.kind == "intrinsic"]
+    for (label, columns), margins in zip(design.terms.items(), design.contains, strict=True):
+        if margins.any() and np.isin(columns, intrinsic).any():
+            yield (
+                f"{label} has cells that are empty, or too small to estimate. Marginal means, "
+                "comparisons and type III tests that average over them are NaN."
+            )
 
 
 def on_model(model: FittedModel) -> Iterator[str]:
@@ -27,6 +63,11 @@ def on_model(model: FittedModel) -> Iterator[str]:
         )
     if design.n_dropped:
         yield f"{design.n_dropped:,} row(s) with missing values were left out."
+    if names := missing_as_level(design.steps):
+        yield (
+            f"The encoder made a level of the missing values in {', '.join(names)}, so those rows "
+            "were fitted as a group of their own. To leave them out, drop them first."
+        )
     if (coding := design.coding) is not None:
         for j, levels in coding.levels.items():
             if len(levels) == 1:
@@ -64,7 +105,11 @@ def on_fit(fit: Fit) -> Iterator[str]:
             if fit.solution.spans_constant
             else "There is no intercept, so R² and F are uncentred: they compare with y = 0."
         )
-    if fit.solution.rank < fit.layout.n_parameters and fit.solution.aliases.is_dust.any():
+    if fit.solution.rank == fit.layout.n_parameters:
+        return
+    if fit.departs_from_sweep and not fit.settings.positive:
+        yield "Coefficients that the data do not identify have no standard error."
+    if fit.solution.aliases.is_dust.any():
         yield (
             "Columns that are only rounding are tiny beside the others, and have no clear "
             "effect. If they are real, rescale them or pass tol=0."
@@ -90,24 +135,37 @@ def on_inference(
         )
         if fit.parts:
             yield "The overall F tests the listed coefficients, given the absorbed factors."
-        if note := on_full_leverage(fit, covariance, cov_type):
+        if note := on_unknown_variance(fit, covariance, cov_type):
             yield note
-        elif (fit.solution.rank if fit.parts else statistics["df_model"]) > covariance.df:
+        too_few = (fit.solution.rank if fit.parts else statistics["df_model"]) > covariance.df
+        if too_few:
             yield (
                 f"There are too few clusters to test more than {covariance.df:g} "
-                "restrictions at once. The overall F is NaN; the t tests are unaffected."
+                "restrictions at once, so the overall F is NaN."
             )
-        elif np.isnan([statistics["f"], *std_errors[~fit.solution.aliases.involved]]).any():
+        solution = fit.solution
+        is_explained = covariance.rests_on_unknown(solution.inverse_root.T)
+        is_explained |= np.isnan(fit.estimates.std_errors[0, solution.kept])
+        lacks_error = (np.isnan(std_errors[solution.kept]) & ~is_explained).any()
+        if lacks_error or (
+            np.isnan(statistics["f"]) and not (note or too_few) and statistics["df_model"]
+        ):
             yield "Where this covariance has no positive variance, results are NaN."
 
 
-def on_full_leverage(fit: Fit, covariance: Covariance, cov_type: str) -> str | None:
+def on_unknown_variance(fit: Fit, covariance: Covariance, cov_type: str) -> str | None:
     unknown = covariance.unknown
     if unknown is None or not len(unknown):
         return None
     count = covariance.rests_on_unknown(fit.solution.inverse_root.T).sum()
     if fit.parts and not count:  # singletons are routine, and bear only on their own effects
         return None
+    if "cluster" in cov_type:
+        return (
+            f"{count:,} coefficient(s) rest on one cluster, as when a single cluster is treated or "
+            "has its own level. The residuals say nothing of that cluster's variance, so they have "
+            "no standard error."
+        )
     return (
         f"{len(unknown):,} row(s) have leverage 1: their residual is 0 whatever their "
         f"variance. The {count:,} coefficient(s) that depend on them have no {cov_type} "

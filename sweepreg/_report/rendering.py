@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from sweepreg._numerics import Indices
 from sweepreg._numerics.tolerances import RESOLVED
 
 ALIAS_HEADINGS = {
@@ -56,28 +57,43 @@ class Aliases(NamedTuple):
         return self.kind == "intrinsic" and len(self.names) > 5
 
 
+class Collapsed(NamedTuple):
+    """A term that is shown as one row, with its test."""
+
+    name: str
+    rows: Indices
+    df: int
+    sum_sq: float
+    f: float
+    p_value: float
+
+
 class Page(NamedTuple):
     cov_type: str
     level: float
+    context: list[str]
     statistics: dict[str, float]
     coefficients: pd.DataFrame
+    collapsed: list[Collapsed]
     aliased_have_estimates: bool
     aliases: list[Aliases]
     notes: list[str]
-    absorbed: dict[str, int]
-    """Each absorbed factor's number of levels."""
 
 
 def as_text(page: Page) -> str:
     lines = [_title(page), "=" * _WIDTH]
+    for line in page.context:
+        lines += textwrap.wrap(_printable(line), _WIDTH, subsequent_indent="  ")
+    lines.append("-" * _WIDTH)
     figures = [(_ascii(label), value) for label, value in _figures(page)]
-    cells = [f"{label} {value.rjust(23 - len(label))}" for label, value in figures]
-    for across in zip(cells[:4], cells[4:8], cells[8:], strict=True):
-        spare = _WIDTH - sum(map(len, across))
-        lines.append((" " * max(spare // 2, 1)).join(across))
-
-    for line in _context(page):
-        lines += textwrap.wrap(_printable(_ascii(line)), _WIDTH, subsequent_indent="  ")
+    columns = []
+    for start in range(0, len(figures), 4):
+        own = figures[start : start + 4]
+        width = max(24, *(len(label) + len(value) + 1 for label, value in own))
+        columns.append([label + value.rjust(width - len(label)) for label, value in own])
+    gap = " " * max((_WIDTH - sum(len(column[0]) for column in columns[:3])) // 2, 1)
+    lines += map(gap.join, zip(*columns[:3], strict=True))
+    lines += [cell for column in columns[3:] for cell in column]
 
     header, *rows = _table(page)
     widths = [max(len(row[j]) for row in (header, *rows)) + 1 for j in range(1, len(header))]
@@ -110,17 +126,18 @@ def as_html(page: Page) -> str:
     header, *rows = _table(page)
     figures = "".join(f"<div>{_tag('dt', k)}{_tag('dd', v)}</div>" for k, v in _figures(page))
     body = "".join(
-        ('<tr class="aliased">' if aliased else "<tr>")
+        ('<tr class="aliased">' if values[0] == "aliased " else "<tr>")
         + _tag("th", name)
         + "".join(_tag("td", value) for value in values)
         + "</tr>"
-        for (name, *values), aliased in zip(rows, page.coefficients.aliased, strict=False)
+        for name, *values in rows
     )
     parts = [
         # These two classes keep a notebook from reading dollar signs as mathematics.
         f'<div class="sweepreg tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>',
-        f"{_tag('strong', _title(page))}<dl>{figures}</dl>",
-        *(_tag("p", line) for line in _context(page)),
+        _tag("strong", _title(page)),
+        *(_tag("div", line) for line in page.context),
+        f"<dl>{figures}</dl>",
         f'<div class="rows"><table><thead><tr>{"".join(_tag("th", cell) for cell in header)}</tr>',
         f"</thead><tbody>{body}</tbody></table></div>",
         *(_tag("p", note) for note in _table_notes(page)),
@@ -135,12 +152,6 @@ def as_html(page: Page) -> str:
 
 def _title(page: Page) -> str:
     return f"Least squares, with {page.cov_type} standard errors"
-
-
-def _context(page: Page) -> Iterator[str]:
-    if page.absorbed:
-        factors = ", ".join(f"{name} ({count:,} levels)" for name, count in page.absorbed.items())
-        yield f"Absorbed: {factors}. Within R² {_number(page.statistics['within_r2'], '.4f')}."
 
 
 def _figures(page: Page) -> list[tuple[str, str]]:
@@ -158,14 +169,21 @@ def _figures(page: Page) -> list[tuple[str, str]]:
         ("AIC", _number(s["aic"], ".6g")),
         ("BIC", _number(s["bic"], ".6g")),
         ("Condition no.", _number(s["condition_number"], ".4g")),
+        *([("Within R²", _number(s["within_r2"], ".4f"))] if "within_r2" in s else []),
     ]
 
 
 def _table(page: Page) -> list[list[str]]:
     tail = 50 * (1 - page.level)
     table = [["", "estimate", "std error", "t", "p", f"{tail:.4g}%", f"{100 - tail:.4g}%", "VIF"]]
-    shown = page.coefficients[:_MOST_ROWS]
-    for name, row in zip(shown.index, shown.to_dict("records"), strict=True):
+    collapsed = {term.rows[0]: term for term in page.collapsed}
+    listed = _listed(page)[:_MOST_ROWS]
+    shown = page.coefficients.iloc[listed]
+    for position, name, row in zip(listed, shown.index, shown.to_dict("records"), strict=True):
+        if term := collapsed.get(position):
+            f = f"F {_number(term.f, '.2f' if term.f < 1e3 else '.0f')}"
+            table.append([term.name, f"{term.df:,} df ", "", f, _p_value(term.p_value), "", "", ""])
+            continue
         if row["aliased"] and not page.aliased_have_estimates:
             table.append([name, "aliased ", *[""] * 6])
             continue
@@ -174,7 +192,10 @@ def _table(page: Page) -> list[list[str]]:
                 name,
                 _estimate(row["estimate"]) + (" " if row["identified"] else "~"),
                 _estimate(row["std_error"]),
-                _number(row["t"], ".2f" if abs(row["t"]) < 1e3 else ".0e"),
+                _number(
+                    row["t"],
+                    ".2f" if abs(row["t"]) < 1e3 else ".0f" if abs(row["t"]) < 1e5 else ".0e",
+                ),
                 _p_value(row["p_value"]),
                 _estimate(row["ci_low"]),
                 _estimate(row["ci_high"]),
@@ -184,13 +205,23 @@ def _table(page: Page) -> list[list[str]]:
     return table
 
 
+def _listed(page: Page) -> Indices:
+    """Return the coefficients that have a row. A collapsed term takes that of its first."""
+    hidden = [row for term in page.collapsed for row in term.rows[1:]]
+    return np.delete(np.arange(len(page.coefficients)), hidden)
+
+
 def _table_notes(page: Page) -> Iterator[str]:
-    if (hidden := len(page.coefficients) - _MOST_ROWS) > 0:
+    listed = _listed(page)
+    if page.collapsed:
+        yield "A term of many levels is one row, with its type II test. See .coefficients for all."
+    if (hidden := len(listed) - _MOST_ROWS) > 0:
         yield f"{hidden:,} more rows are in .coefficients."
-    if not page.coefficients.identified.all():
+    shown = page.coefficients.iloc[np.setdiff1d(listed, [term.rows[0] for term in page.collapsed])]
+    if not shown.identified.all():
         if page.aliased_have_estimates:
             yield "~ The data do not identify this coefficient: other values fit as well."
-        elif not (page.coefficients.identified | page.coefficients.aliased).all():
+        elif not (shown.identified | shown.aliased).all():
             yield "~ This coefficient and its test depend on which aliased column was dropped."
 
 

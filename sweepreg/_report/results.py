@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress, starmap
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from sweepreg._design import ColumnFinder, Numeric, check_choice, read_weights, row_labels
+from sweepreg._design import Numeric, check_choice, read_weights, row_labels
 from sweepreg._inference import (
     Covariance,
     Dependence,
+    FTest,
     absorbed,
     collinearity,
     fitted_with_variances,
     hypotheses,
+    multiplicity,
 )
 from sweepreg._model import (
     Fit,
@@ -31,20 +31,25 @@ from sweepreg._model import (
     read_inputs,
     two_sided,
 )
-from sweepreg._numerics import Array, Indices, ratio
+from sweepreg._numerics import Array, ratio
 from sweepreg._reduce import refuse_if_too_large
 from sweepreg._report import notes, rendering
+from sweepreg._report.means_plot import plot_means
+from sweepreg._report.paper import MaketablesPlugin
+from sweepreg._report.restrictions import read_restrictions
+from sweepreg._report.terms import Terms
 from sweepreg._solve import residual_df
 
 _MOST_EQUATIONS_SHOWN = 50
+_MOST_LEVELS_SHOWN = 20
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Summary:
+class Summary(MaketablesPlugin):
     """The results of a fit, under one covariance. Made by :func:`summary`.
 
     It prints as a table, and renders as HTML in a notebook. Each table is a new object, so
-    changing one does not change the summary.
+    changing one does not change the summary. ``maketables.ETable`` takes a list of summaries.
     """
 
     _model: FittedModel
@@ -55,19 +60,22 @@ class Summary:
     """The covariance that the tests and intervals follow."""
     level: float
     """The coverage of the intervals."""
+    _clusters: Mapping[str, int] = field(default_factory=dict)
+    """Each clustering's number of clusters."""
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        """By name: ``estimate, std_error, t, p_value, ci_low, ci_high, vif, aliased``.
+        """By name: ``estimate, std_error, t, p_value, ci_low, ci_high, vif, aliased, identified``.
 
         The first row is ``intercept``, or ``(intercept)`` if a feature has that name.
         """
         estimates = self._fit.estimates.parameters[self._target]
         t = ratio(estimates, self._std_errors)
-        margins = self._critical_t * self._std_errors
+        margins = self._covariance.critical_t(self.level) * self._std_errors
         inflation = collinearity.variance_inflation(self._fit.solution)
+        identified = ~self._fit.solution.aliases.involved
         if self._fit.departs_from_sweep:
-            inflation[~self.identified.to_numpy()] = np.nan
+            inflation[~identified] = np.nan
         columns = {
             "estimate": estimates,
             "std_error": self._std_errors,
@@ -77,6 +85,7 @@ class Summary:
             "ci_high": estimates + margins,
             "vif": inflation,
             "aliased": self._fit.estimates.aliased,
+            "identified": identified,
         }
         return pd.DataFrame(columns, index=self._names)
 
@@ -136,16 +145,20 @@ class Summary:
         on_inference = notes.on_inference(
             self._fit, self._covariance, self.cov_type, self._statistics, self._std_errors
         )
-        return [*self._notes, *notes.on_fit(self._fit), *on_inference]
+        on_cells = notes.on_empty_cells(self._model, self._aliases)
+        return [*self._notes, *notes.on_fit(self._fit), *on_cells, *on_inference]
 
     def anova(self, kind: str = "sequential") -> pd.DataFrame:
         """Test each term.
 
         Parameters
         ----------
-        kind : {"sequential", "drop_one"}, default="sequential"
-            Test each term against those before it, or against all others. Dropping a term
-            lets aliased columns back in, so it has only the degrees of freedom that it adds.
+        kind : {"sequential", "drop_one", "marginal"}, default="sequential"
+            Types I, II and III. ``"sequential"`` tests a term against those before it.
+            ``"drop_one"`` tests it against all that do not contain it, and lets aliased columns
+            back in, so it has only the degrees of freedom that it adds. ``"marginal"`` tests its
+            effect averaged over its interactions, with levels weighed equally and numbers at their
+            means. Neither of the last two depends on a baseline.
 
         Returns
         -------
@@ -153,31 +166,33 @@ class Summary:
             By absorbed factor, by term, and then ``residual``: ``df, sum_sq, f, p_value``. Under a
             robust covariance F is a Wald test, and the name of the columns' axis says so.
         """
-        check_choice("kind", kind, ("sequential", "drop_one"))
+        check_choice("kind", kind, ("sequential", "drop_one", "marginal"))
         self._fit.require_least_squares("Analysis of variance")
         terms = self._terms
-        tests = self._tester.sequential if kind == "sequential" else self._tester.drop_one
+        labels = terms.parameters
+        if kind == "drop_one":
+            tests = [terms.type_2([label]) for label in labels]
+        else:
+            tests = terms.sequential() if kind == "sequential" else terms.type_3()
+        factors = terms.absorbed_factors(sequential=kind == "sequential")
         estimates = self._fit.estimates
-        residual = hypotheses.FTest(estimates.df_resid[0], estimates.rss[self._target])
-        factors = [_unused(name, terms) for name in self._absorbed_levels]
-        sums = (
-            absorbed.factor_sums(self._fit, self._target, kind == "sequential") if factors else ()
-        )
-        rows = [*starmap(self._tester.of_sums, sums), *tests(list(terms.values())), residual]
-        table = pd.DataFrame(rows)
-        table.index = pd.Index([*factors, *terms, _unused("residual", terms)], tupleize_cols=False)
+        residual = FTest(estimates.df_resid[0], estimates.rss[self._target])
+        table = pd.DataFrame([*factors.values(), *tests, residual])
+        index = [*(_unused(name, labels) for name in factors), *labels, _unused("residual", labels)]
+        table.index = pd.Index(index, tupleize_cols=False)
         if self._covariance.matrix is not None:
-            table.columns.name = f"classical sum_sq; {self.cov_type} f"
+            table.columns.name = f"{self.cov_type} f"
         return table
 
     def test(self, L: Any, value: Any = 0) -> pd.Series[float]:
-        """Test the hypothesis ``L @ coefficients == value``.
+        """Test a linear hypothesis, ``L @ coefficients == value``, or that some terms are 0.
 
         Parameters
         ----------
-        L : mapping, list of mappings, or array-like of shape (n_restrictions, n_coefficients)
-            A mapping goes from a coefficient's name to its weight. The columns of an array are
-            the rows of `coefficients`, with the intercept first.
+        L : str, mapping, a list of either, or array-like of shape (n_restrictions, n_coefficients)
+            Text is equations such as ``"a = 2*b, city[Paris] = 0"``, or else the name of a term,
+            which is tested as by ``anova("drop_one")``. A mapping goes from a coefficient's name
+            to its weight. The columns of an array are the rows of `coefficients`.
         value : float or array-like of shape (n_restrictions,), default=0
             The right-hand side.
 
@@ -193,26 +208,71 @@ class Summary:
             If the hypothesis is not estimable.
         """
         self._fit.require_least_squares("The F test")
-        weights = self._restrictions(L)
-        values = np.asarray(value, dtype=np.float64).ravel()
-        if len(values) not in (1, len(weights)) or not np.isfinite([*values, weights.sum()]).all():
-            raise ValueError(f"L and value must be finite, with 1 or {len(weights)} values.")
+        if not np.any(value) and (test := self._test_of_terms(L)) is not None:
+            return self._test_result(test)
+        weights, values = read_restrictions(L, value, self._names)
         if not (is_estimable := hypotheses.estimable(self._fit.solution, weights)).all():
             raise ValueError(
                 f"Restriction {is_estimable.argmin()} is not estimable: its value depends on which "
                 "aliased column was dropped. It must respect the equations in .aliases, as a "
                 "difference between two levels of a variable does."
             )
-        values = np.broadcast_to(values, len(weights))
         chosen = hypotheses.independent_restrictions(weights, values)
-        test = self._tester.linear(weights[chosen], values[chosen])
-        df_resid = self._covariance.df
-        result = {"f": test.f, "df": test.df, "df_resid": df_resid, "p_value": test.p_value}
-        if len(weights) == 1:
-            direction, estimate = self._tester.evaluate(weights)
-            result["estimate"] = estimate[0]
-            result["std_error"] = self._covariance.variances(direction)[0] ** 0.5
-        return pd.Series(result, dtype=float)
+        tester = self._terms.tester
+        test = tester.linear(weights[chosen], values[chosen])
+        if len(weights) > 1:
+            return self._test_result(test)
+        direction, estimate = tester.evaluate(weights)
+        std_error = self._covariance.variances(direction)[0] ** 0.5
+        return self._test_result(test, estimate=estimate[0], std_error=std_error)
+
+    def means(self, variable: str, by: Any = None) -> pd.DataFrame:
+        """Estimate a factor's marginal means, also called least-squares means.
+
+        They are predictions averaged equally over the other factors' levels, with each input
+        number at its mean.
+
+        Parameters
+        ----------
+        variable : str
+            A factor or a boolean of a model that was fitted on a table.
+        by : str or list of str, default=None
+            Other factors, at each of whose levels the means are given.
+
+        Returns
+        -------
+        DataFrame
+            By level of `by`, and then of `variable`: ``mean, std_error, low, high, estimable``.
+            A mean that needs an empty cell is NaN, with a warning.
+        """
+        return self._terms.means(variable, by)
+
+    def pairs(self, variable: str, by: Any = None, adjust: str | None = "tukey") -> pd.DataFrame:
+        """Compare every two marginal means.
+
+        Parameters
+        ----------
+        variable, by
+            As for :meth:`means`. Each level of `by` has a family of comparisons of its own.
+        adjust : {"tukey", "holm"} or None, default="tukey"
+            How the p-values and intervals allow for the number of pairs. Holm's p-values go with
+            Bonferroni's intervals.
+
+        Returns
+        -------
+        DataFrame
+            By pair, such as ``"high - low"``: ``estimate, std_error, t, p_value, low, high``.
+        """
+        if adjust is not None:
+            check_choice("adjust", adjust, multiplicity.ADJUSTMENTS)
+        return self._terms.pairs(variable, by, adjust)
+
+    def plot_means(self, variable: str, by: Any = None, *, ax: Any = None) -> Any:
+        """Plot :meth:`means` with their intervals, a line for each level of `by`.
+
+        Draws on the matplotlib Axes `ax`, or by default on a new figure, and returns the Axes.
+        """
+        return plot_means(self.means(variable, by), self._response, self.level, ax)
 
     def predict(
         self, X: Any, interval: str = "prediction", sample_weight: Any = None
@@ -255,7 +315,7 @@ class Summary:
             fallback = fitted_values(fit, features, fit.predicting)
             predictions[~obeyed] = fallback[~obeyed, self._target]
         variances[~obeyed] = np.nan
-        margins = self._critical_t * np.sqrt(variances + noise)
+        margins = self._covariance.critical_t(self.level) * np.sqrt(variances + noise)
         columns = {
             "prediction": predictions,
             "std_error": np.sqrt(variances),
@@ -276,19 +336,18 @@ class Summary:
     def _fit(self) -> Fit:
         return self._model.fit
 
-    @property
-    def _terms(self) -> dict[Hashable, Indices]:
-        """Each term's parameters."""
-        first = self._fit.layout.features.start
-        return {term: columns + first for term, columns in self._model.design.terms.items()}
+    @cached_property
+    def _terms(self) -> Terms:
+        return Terms(self._model, self._target, self._covariance, self.level)
 
     @property
-    def _tester(self) -> hypotheses.Tester:
-        return hypotheses.Tester(self._fit, self._target, self._covariance)
-
-    @property
-    def _critical_t(self) -> float:
-        return -float(special.stdtrit(self._covariance.df, (1 - self.level) / 2))
+    def _response(self) -> str:
+        design = self._model.design
+        if design.target_names is not None:
+            name = design.target_names[self._target]
+        else:
+            name = "y" if self._fit.layout.n_targets == 1 else f"y[{self._target}]"
+        return f"{name} (transformed)" if design.target_steps else name
 
     @cached_property
     def _names(self) -> list[str]:
@@ -306,14 +365,9 @@ class Summary:
 
     @cached_property
     def _aliases(self) -> list[Dependence]:
-        design = self._model.design
-        if not design.knows_terms:
-            return collinearity.alias_equations(self._fit.solution, None)
-        terms = list(self._terms.values())
-        margins = None
-        if design.contains is not None:
-            margins = [np.concatenate([[], *compress(terms, row)]) for row in design.contains]
-        found = collinearity.alias_equations(self._fit.solution, terms, margins)
+        terms = self._terms
+        known = list(terms.parameters.values()) if self._model.design.knows_terms else None
+        found = collinearity.alias_equations(self._fit.solution, known, terms.margins())
         return absorbed.with_factors(self._fit, found) if self._fit.parts else found
 
     @property
@@ -336,7 +390,7 @@ class Summary:
                 int(np.count_nonzero(coefs)) + fit.layout.intercept + fit.absorbed_rank, fit.n
             )
         null_rank = int(bool(fit.parts) or fit.solution.spans_constant)
-        test = self._tester.overall()
+        test = self._terms.tester.overall()
         log_likelihood, aic, bic = map(float, fit.information_criteria(rss, np.array(rank)))
         within = {}
         if fit.parts:
@@ -382,28 +436,26 @@ class Summary:
             )
         return self._covariance.sigma2
 
-    def _restrictions(self, L: Any) -> Array:
-        if isinstance(L, pd.DataFrame):
-            L = L.to_dict("records")
-        rows = [L] if isinstance(L, Mapping | pd.Series) else list(L)
-        if rows and all(isinstance(row, Mapping | pd.Series) for row in rows):
-            weights = np.zeros((len(rows), len(self._names)))
-            find = ColumnFinder(self._names, len(self._names), "L")
-            for out, row in zip(weights, rows, strict=True):
-                out[find(row.keys())] = [row[name] for name in row.keys()]  # noqa: SIM118
-            return weights
-        if any(isinstance(row, str) for row in rows):
-            raise TypeError(
-                "L takes weights, not text: {'a': 1, 'b': -1} tests a = b, and "
-                "[{'a': 1}, {'b': 1}] tests that both are 0."
-            )
-        weights = np.atleast_2d(np.asarray(L, dtype=np.float64))
-        if weights.ndim != 2 or weights.shape[1] != len(self._names):
-            raise ValueError(
-                f"L must have a column for each of the {len(self._names)} coefficients, any "
-                f"intercept first, but has shape {weights.shape}."
-            )
-        return weights
+    def _test_of_terms(self, L: Any) -> FTest | None:
+        """Return None unless L names terms that are more than coefficients."""
+        names = [L] if isinstance(L, str) else L
+        if not (isinstance(names, list | tuple) and all(isinstance(n, str) for n in names)):
+            return None
+        terms = self._terms
+        if len(names) == 1 and names[0] in self._absorbed_levels.keys() - terms.parameters.keys():
+            return terms.absorbed_factors(sequential=False)[names[0]]
+        if not names or not terms.parameters.keys() >= set(names):
+            return None
+        contains = self._model.design.contains
+        is_contained = (
+            contains is not None and contains[:, [t in names for t in terms.parameters]].any()
+        )
+        return terms.type_2(names) if is_contained or not set(names) <= set(self._names) else None
+
+    def _test_result(self, test: FTest, **more: float) -> pd.Series[float]:
+        df_resid = self._covariance.df
+        result = {"f": test.f, "df": test.df, "df_resid": df_resid, "p_value": test.p_value}
+        return pd.Series(result | more, dtype=float)
 
     def _equations(self, found: list[Dependence]) -> pd.DataFrame:
         names = self._model.design.column_names
@@ -427,13 +479,33 @@ class Summary:
         return rendering.Page(
             self.cov_type,
             self.level,
+            list(self._context()),
             self._statistics,
-            self.coefficients.assign(identified=self.identified),
+            self.coefficients,
+            self._collapsed(),
             self._fit.departs_from_sweep,
             sections,
             self.notes,
-            self._absorbed_levels,
         )
+
+    def _context(self) -> Iterator[str]:
+        yield f"Response: {self._response}"
+        yield from notes.context(self._model, self._clusters, self._absorbed_levels)
+
+    def _collapsed(self) -> list[rendering.Collapsed]:
+        """Return the factors that have too many levels to list, with their tests."""
+        coding = self._model.design.coding
+        numbers = set()
+        if coding is not None:
+            pairs = zip(coding.term_names, coding.terms, strict=True)
+            numbers = {
+                name for name, term in pairs if coding.levels.keys().isdisjoint(term.variables)
+            }
+        return [
+            rendering.Collapsed(str(label), rows, *self._terms.type_2([label]))
+            for label, rows in self._terms.parameters.items()
+            if len(rows) > _MOST_LEVELS_SHOWN and label not in numbers
+        ]
 
 
 def _unused(label: str, taken: Any) -> str:

@@ -5,13 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
 
-from sweepreg._design import FeatureGroups, check_choice, cluster_codes
+from sweepreg._design import FeatureGroups, check_choice, cluster_codes, row_labels
 from sweepreg._inference import Covariance, covariance, row_statistics
 from sweepreg._model import Fit, model_of
 from sweepreg._numerics import Indices
 from sweepreg._reduce import Rows
-from sweepreg._report.notes import on_full_leverage, on_model, on_nested_factors
+from sweepreg._report.notes import on_model, on_nested_factors, on_unknown_variance
 from sweepreg._report.results import Summary
 from sweepreg._warning import warn
 
@@ -40,11 +42,12 @@ def summary(
     cov : {"classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, default="classical"
         The covariance that all tests and intervals follow. ``"cluster"`` has the correction
         G/(G-1)·(n-1)/(n-k), and t on G-1 degrees of freedom; with absorbed factors, n, k and G
-        are counted as fixest does. ``"HAC"`` has Bartlett weights,
-        no prewhitening and no small-sample correction, and takes the rows to be in time order.
+        are counted as fixest does. ``"HAC"`` has Bartlett weights, no prewhitening and no
+        small-sample correction. It takes the rows to be in time order, and refuses dated rows
+        that are not.
     clusters : array-like of shape (n_samples,) or (n_samples, 2), default=None
-        Labels for ``cov="cluster"``, or the names of one or two columns of X. Two-way
-        clustering takes its degrees of freedom from the smaller G.
+        Labels for ``cov="cluster"``, or the names of one or two columns of X (``"a:b"`` is a
+        combination). Two-way clustering takes its degrees of freedom from the smaller G.
     lags : int, default=None
         The last lag with any weight, for ``cov="HAC"``.
     level : float, default=0.95
@@ -80,6 +83,7 @@ def summary(
     fitted = replace(fitted, design=design)
     notes = list(on_model(fitted))
 
+    counts = {}
     has_rows = X is not None and fitted.has_targets(y)
     if cov == "classical":
         covariances = covariance.classical(fit)
@@ -98,14 +102,34 @@ def summary(
         if cov == "cluster" and nw.dependencies.is_pyarrow_table(X):
             X = X.combine_chunks()  # or Arrow would join them anew for each block of scattered rows
         rows = fitted.rows(X, y, sample_weight)
-        codes = cluster_codes(clusters, X, rows) if cov == "cluster" else []
+        if cov == "HAC":
+            _require_time_order(row_labels(X, y, rows.positions))
+        labels = cluster_codes(clusters, X, rows) if cov == "cluster" else {}
+        codes = list(labels.values())
         covariances, cov = _robust(fit, rows, cov, codes, lags)
         notes += on_nested_factors(design, rows, codes) if codes else []
+        counts = {name: _count_clusters(each, rows) for name, each in labels.items()}
 
-    summaries = [Summary(fitted, notes, k, one, cov, level) for k, one in enumerate(covariances)]
-    if note := on_full_leverage(fit, covariances[0], cov):
+    summaries = [
+        Summary(fitted, notes, k, one, cov, level, counts) for k, one in enumerate(covariances)
+    ]
+    if note := on_unknown_variance(fit, covariances[0], cov):
         warn(note)
     return summaries if len(summaries) > 1 else summaries[0]
+
+
+def _require_time_order(index: Any) -> None:
+    is_dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex)
+    if is_dated and not (index.is_monotonic_increasing or index.is_monotonic_decreasing):
+        raise ValueError(
+            "cov='HAC' takes the rows to be in time order, but their dates are not. Sort them, as "
+            "with X.sort_index() and y.sort_index(). For a panel, use cov='cluster'."
+        )
+
+
+def _count_clusters(codes: Indices, rows: Rows) -> int:
+    counted = codes if rows.weights is None else codes[rows.weights > 0]
+    return int(np.count_nonzero(np.bincount(counted)))
 
 
 def _robust(

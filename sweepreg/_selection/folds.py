@@ -17,6 +17,7 @@ from sweepreg._numerics import EPSILON, Array, Indices
 from sweepreg._numerics.tolerances import ERROR_BUDGET
 from sweepreg._reduce import Rows, row_blocks
 from sweepreg._solve import NoiseLevels, Tableau, solve_rows, vectors_of
+from sweepreg._warning import warn
 
 SCORINGS = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 
@@ -82,6 +83,13 @@ class Folds:
         if not scales:
             raise ValueError("cv gave no test fold with a row of positive weight.")
         self._scales = np.array(scales)
+        if scoring == "r2" and not self._scales.all() and self._scales.any():
+            constant = ", ".join(str(fold + 1) for fold in np.flatnonzero(self._scales == 0))
+            warn(
+                f"y is constant in test fold(s) {constant} of {len(scales)}, which so have no R² "
+                "and cannot guide the selection. If the rows are sorted by y, pass "
+                "cv=KFold(shuffle=True), or use scoring='neg_mean_squared_error'."
+            )
         self._batch_size = max(_BATCH_CELLS // (3 * self._vectors.size + 1), _SMALLEST_BATCH)
         self.fit_in_one_batch = len(self._splits) < self._batch_size
 

@@ -338,7 +338,7 @@ def test_a_robust_variance_of_zero_is_not_shown_as_rounding(seed):
 def test_a_hypothesis_in_the_wrong_form_gets_a_hint(rng):
     X, y, _ = problems.plain(rng, 30)
     report = summarised(pd.DataFrame(X).add_prefix("scaled__x"), y)
-    with pytest.raises(TypeError, match="weights, not text"):
+    with pytest.raises(ValueError, match=r"neither a coefficient nor a term.*scaled__x0"):
         report.test("x0 = x1")
     with pytest.raises(ValueError, match="Did you mean 'scaled__x1'"):
         report.test({"x1": 1})

@@ -1,0 +1,146 @@
+"""What rests on one cluster: combinations of the columns that are zero outside it.
+
+The residuals are orthogonal to such a combination, so its score is zero in every cluster, and the
+sandwich leaves its variance out. A row of leverage 1 is the case of a cluster of one.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sweepreg._design import Absorption
+from sweepreg._inference.observations import blocks_of
+from sweepreg._model import Fit, WithinRows
+from sweepreg._numerics import Array, Indices, pivoted_cholesky, row_squares, solve_lower
+from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLVED
+from sweepreg._reduce import Rows, dense
+from sweepreg._solve import solve_rows
+
+_N_SAMPLES = 2
+
+
+def lone_directions(fit: Fit, rows: Rows, codes: Indices) -> Array:
+    """Return random such combinations, in coordinates. What has a part in any has one in these.
+
+    They are what is orthogonal to the clusters' scores whatever the target is. So random targets
+    are tried until a check shows that they have been enough.
+    """
+    probe = _Probe(fit, rows, codes)
+    rank = fit.solution.rank
+    scores = np.empty((0, rank))
+    wanted = rank + rank // 4 + 8
+    while True:
+        scores = np.vstack([scores, probe.scores(wanted - len(scores))])
+        combinations = probe.orthogonal_to(scores)
+        if not combinations.size or probe.are_lone(combinations) or probe.n_targets > 2 * rank:
+            break
+        wanted *= 2
+    coordinates = solve_lower(
+        fit.solution.factorization.whitener(), combinations, transposed=True
+    ).T
+    return np.asarray(coordinates / np.sqrt(row_squares(coordinates))[:, None])
+
+
+class _Probe:
+    """Works on the kept columns in the basis, with each row times the root of its weight."""
+
+    def __init__(self, fit: Fit, rows: Rows, codes: Indices) -> None:
+        self._fit = fit
+        self._rows = rows
+        self._codes = np.maximum(codes, 0)  # a row with no label has no weight
+        self._n_clusters = int(codes.max()) + 1
+        self._kept = fit.solution.factorization.kept
+        self._random = np.random.default_rng(0)
+        self.n_targets = 0
+
+    def scores(self, count: int) -> Array:
+        """Return at least `count` scores. Where clusters are many, some are added up."""
+        n_buckets = min(self._n_clusters, count)
+        n_targets = -(-count // max(n_buckets - 1, 1))
+        self.n_targets += n_targets
+        seeds = self._random.integers(2**32)
+        buckets = [self._random.permutation(self._n_clusters) % n_buckets for _ in range(n_targets)]
+
+        def targets(index: slice, _: Any) -> Array:
+            random = np.random.default_rng([seeds, index.start])
+            return random.uniform(-1, 1, (index.stop - index.start, n_targets))
+
+        scores = np.zeros((n_targets, n_buckets, len(self._kept)))
+        for index, design, residuals in self._residuals(targets):
+            pointers = np.arange(len(residuals) + 1)
+            for total, bucket, own in zip(scores, buckets, residuals.T, strict=True):
+                arrays = (own, bucket[self._codes[index]], pointers)
+                total += dense(sparse.csc_array(arrays, (n_buckets, len(own))).tocsr() @ design)
+        return scores.reshape(-1, len(self._kept))
+
+    def orthogonal_to(self, scores: Array) -> Array:
+        """Return random combinations that are, as columns. There may be none."""
+        norms = np.sqrt(self._fit.solution.factorization.gram.products.diagonal()[self._kept])
+        scaled = scores / (norms * self.n_targets**0.5)
+        order, lower = pivoted_cholesky(scaled.T @ scaled, RESOLVED)
+        if len(order) == len(norms):
+            return np.empty((len(norms), 0))
+        combinations = self._random.standard_normal((len(norms), _N_SAMPLES))
+        for _ in range(3 if len(order) else 0):  # refinement wins back what squaring lost
+            excess = (scaled.T @ (scaled @ combinations))[order]
+            combinations[order] -= solve_lower(lower, solve_lower(lower, excess), transposed=True)
+        return np.asarray(combinations / norms[:, None])
+
+    def are_lone(self, combinations: Array) -> bool:
+        """Tell whether the columns still span them once each cluster has a multiple of its own."""
+        multiples = self._random.standard_normal(self._n_clusters)
+        totals = np.zeros(2)
+
+        def targets(index: slice, design: Any) -> Array:
+            return np.asarray(design @ combinations * multiples[self._codes[index], None])
+
+        for index, design, residuals in self._residuals(targets):
+            totals += [np.sum(residuals**2), np.sum(targets(index, design) ** 2)]
+        return bool(totals[0] <= (CLEAR_CUT**2 * RESOLVED) ** 2 * totals[1])
+
+    def _residuals(self, targets: Any) -> Iterator[tuple[slice, Any, Array]]:
+        whitener = self._fit.solution.factorization.whitener()
+        products = sum(design.T @ targets(index, design) for index, design in self._blocks())
+        coefs = whitener.T @ (whitener @ products)
+        for index, design in self._blocks():
+            yield index, design, targets(index, design) - design @ coefs
+
+    def _blocks(self) -> Iterator[tuple[slice, Any]]:
+        rows = self._rows
+        for index in blocks_of(len(rows), self._fit, rows):
+            design = self._fit.solution.rebase(rows, index)[0][:, self._kept]
+            roots = rows.root_weights(index)
+            yield index, design if roots is None else sparse.diags_array(roots) @ design
+
+
+def lone_within(fit: Fit, rows: WithinRows, codes: Indices, shares: Array) -> Array:
+    """Do the same beside absorbed factors, whose dummies may be part of a combination.
+
+    Such a combination is aliased in the other clusters. That is worth a look only where one
+    cluster holds most of some direction, and so has at least that sum of leverages in `shares`.
+    """
+    solution = fit.solution
+    found = [np.empty((0, solution.rank))]
+    counted = rows.counted()
+    for cluster in np.flatnonzero(shares >= 0.5):
+        is_inside = codes[counted] == cluster
+        inside = counted[is_inside]
+        gram = np.zeros((solution.rank, solution.rank))
+        for index in blocks_of(len(inside), fit, rows):
+            axes = rows.weigh(solution.locate(rows, inside[index])[0], inside[index])
+            gram += axes.T @ axes
+        if np.linalg.eigvalsh(gram)[-1] < 0.5:
+            continue
+        others = counted[~is_inside]
+        rest = rows.select(solution.kept).take(others)
+        groups = rows.groups.take(others, rest.weights)
+        left = Absorption.of(rest, {}, groups).residuals(rest, groups)
+        moments = rows.absorption.moments.take(rows.layout.columns_with(solution.kept))
+        aliases = solve_rows(replace(left, unabsorbed=moments), fit.settings.tol).aliases
+        axes = solution.coordinates[:, solution.kept]
+        lone = axes[:, aliases.aliased].T - aliases.coefs @ axes[:, aliases.kept].T
+        found.append(lone / np.sqrt(row_squares(lone))[:, None])
+    return np.concatenate(found)

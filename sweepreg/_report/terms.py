@@ -1,0 +1,186 @@
+"""Questions about terms: their tests, their marginal means, and comparisons of those."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress, starmap
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sweepreg._design import Grid, as_list
+from sweepreg._inference import Covariance, FTest, absorbed, hypotheses, multiplicity
+from sweepreg._model import FittedModel
+from sweepreg._numerics import Array, Indices, Mask, ratio
+from sweepreg._reduce import refuse_if_too_large, row_blocks
+from sweepreg._warning import warn
+
+_EMPTY_CELL = (
+    "average over a combination of levels that the data do not have, such as an empty cell (see "
+    ".aliases), and so are NaN."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """Of one target, under one covariance."""
+
+    model: FittedModel
+    target: int
+    covariance: Covariance
+    level: float
+
+    @cached_property
+    def tester(self) -> hypotheses.Tester:
+        return hypotheses.Tester(self.model.fit, self.target, self.covariance)
+
+    @cached_property
+    def parameters(self) -> dict[Hashable, Indices]:
+        first = self.model.fit.layout.features.start
+        return {term: columns + first for term, columns in self.model.design.terms.items()}
+
+    def margins(self) -> list[Indices] | None:
+        """For each term, the parameters of those that it contains."""
+        contains = self.model.design.contains
+        return None if contains is None else [self._parameters_of(row) for row in contains]
+
+    def sequential(self) -> list[FTest]:
+        return list(self.tester.sequential(list(self.parameters.values())))
+
+    def type_2(self, labels: Sequence[Hashable]) -> FTest:
+        """Test some terms together, without the interactions that contain them."""
+        chosen = np.array([label in labels for label in self.parameters], dtype=bool)
+        above = np.zeros(len(chosen), dtype=bool)
+        if (contains := self.model.design.contains) is not None:
+            above = contains[:, chosen].any(axis=1) & ~chosen
+        return self.tester.drop(self._parameters_of(chosen), self._parameters_of(above))
+
+    def type_3(self) -> list[FTest]:
+        design = self.model.design
+        if design.steps and design.coding is None:
+            self._require_table("Type III tests")
+        tests = []
+        undefined = []
+        for i, label in enumerate(self.parameters):
+            if design.contains is None or not design.contains[:, i].any():
+                tests.append(self.type_2([label]))
+                continue
+            own = [t for t, group in enumerate(design.labels or design.own_terms) if group == label]
+            own = [t for t in own if design.coding is not None and design.coding.terms[t].width]
+            weights = self._on_parameters(np.vstack([self._grid.effect(t) for t in own]))
+            zeros = np.zeros(len(weights))
+            chosen = hypotheses.independent_restrictions(weights, zeros)
+            if hypotheses.estimable(self.model.fit.solution, weights).all():
+                tests.append(self.tester.linear(weights[chosen], zeros[chosen]))
+            else:
+                tests.append(FTest(len(chosen), np.nan))
+                undefined.append(str(label))
+        if undefined:
+            warn(f"The type III tests of {', '.join(undefined)} {_EMPTY_CELL} Type II is defined.")
+        return tests
+
+    def absorbed_factors(self, sequential: bool) -> dict[str, FTest]:
+        fit = self.model.fit
+        if fit.absorption is None:
+            return {}
+        names = list(fit.absorption.effects.groupings)
+        above = [self.model.design.columns_containing(name) for name in names]
+        sums = absorbed.factor_sums(fit, self.target, None if sequential else above)
+        return dict(zip(names, starmap(self.tester.of_sums, sums), strict=True))
+
+    def means(self, variable: str, by: Any) -> pd.DataFrame:
+        if self.model.fit.parts:
+            raise ValueError(
+                "A marginal mean would need the uncertainty of the absorbed effects. Compare "
+                "levels with pairs, or fit the factors as ordinary terms."
+            )
+        weights, index = self._cells(variable, by)
+        directions, estimates = self.tester.evaluate(weights)
+        estimable = hypotheses.estimable(self.model.fit.solution, weights)
+        means = np.where(estimable, estimates, np.nan)
+        errors = np.where(estimable, np.sqrt(self.covariance.variances(directions)), np.nan)
+        margins = self.covariance.critical_t(self.level) * errors
+        _warn_if_undefined("marginal means", estimable)
+        columns = {
+            "mean": means,
+            "std_error": errors,
+            "low": means - margins,
+            "high": means + margins,
+        }
+        return pd.DataFrame(columns | {"estimable": estimable}, index=index)
+
+    def pairs(self, variable: str, by: Any, adjust: str | None) -> pd.DataFrame:
+        weights, cells = self._cells(variable, by)
+        levels = cells.get_level_values(-1).unique().tolist()
+        count = len(levels) * (len(levels) - 1) // 2
+        refuse_if_too_large(weights.shape[1], count * weights.shape[1], "There are too many pairs.")
+        first, second = np.triu_indices(len(levels), 1)
+        families = np.split(weights, len(weights) // len(levels))
+        table = pd.concat([self._family(each, first, second, adjust) for each in families])
+        _warn_if_undefined("comparisons", table.estimate.notna().to_numpy())
+        labels = [f"{levels[i]} - {levels[j]}" for i, j in zip(first, second, strict=True)]
+        outer = [cells.get_level_values(k).unique() for k in range(cells.nlevels - 1)]
+        return table.set_axis(_product([*outer, labels], cells.names))
+
+    def _family(self, weights: Array, first: Indices, second: Indices, adjust: Any) -> pd.DataFrame:
+        """A difference may be estimable though its two means are not."""
+        estimates = np.empty(len(first))
+        variances = np.empty(len(first))
+        for index in row_blocks(len(first), weights.shape[1], fewest_rows=256):
+            differences = weights[first[index]] - weights[second[index]]
+            directions, estimates[index] = self.tester.evaluate(differences)
+            variances[index] = self.covariance.variances(directions)
+            undefined = ~hypotheses.estimable(self.model.fit.solution, differences)
+            estimates[index][undefined] = variances[index][undefined] = np.nan
+        errors = np.sqrt(variances)
+        t = ratio(estimates, errors)
+        p, critical = multiplicity.adjusted(t, self.covariance.df, self.level, adjust)
+        columns = {"estimate": estimates, "std_error": errors, "t": t, "p_value": p}
+        margins = critical * errors
+        return pd.DataFrame(columns | {"low": estimates - margins, "high": estimates + margins})
+
+    def _cells(self, variable: str, by: Any) -> tuple[Array, pd.Index[Any]]:
+        self._require_table("Marginal means")
+        self.model.fit.require_least_squares("Inference on marginal means")
+        names = [*([] if by is None else as_list(by)), variable]
+        chosen = [self._grid.find(name, self.model.design.variables) for name in names]
+        if len(set(chosen)) < len(chosen):
+            raise ValueError(f"variable and by must name different factors, but are {names}.")
+        index = _product([self._grid.levels(j) or [] for j in chosen], names)
+        return self._on_parameters(self._grid.means(chosen)), index
+
+    def _require_table(self, purpose: str) -> None:
+        if self.model.design.coding is None:
+            raise ValueError(
+                f"{purpose} need the factors' levels, and this model saw only numbers. Fit it on "
+                "the table itself, with no encoder, and write any interactions in a formula."
+            )
+
+    @cached_property
+    def _grid(self) -> Grid:
+        coding = self.model.design.coding
+        assert coding is not None
+        return Grid(coding, self.model.fit.settings.weight_type == "frequency")
+
+    def _on_parameters(self, functions: Array) -> Array:
+        support = self.model.design.support
+        features = functions[:, 1:] if support is None else functions[:, 1 + support]
+        return np.hstack([functions[:, : self.model.fit.layout.features.start], features])
+
+    def _parameters_of(self, terms: Mask) -> Indices:
+        return np.concatenate([np.arange(0), *compress(self.parameters.values(), terms)])
+
+
+def _product(levels: Sequence[Iterable[Any]], names: Any) -> pd.Index[Any]:
+    if len(levels) == 1:
+        index: pd.Index[Any] = pd.Index(list(levels[0]), name=names[0])
+        return index
+    return pd.MultiIndex.from_product([list(each) for each in levels], names=list(names))
+
+
+def _warn_if_undefined(what: str, estimable: Mask) -> None:
+    if not estimable.all():
+        warn(f"{np.count_nonzero(~estimable):,} of the {what} {_EMPTY_CELL}")
