@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
-from sweepreg import DiagnosticsDisplay, SweepOLSRegressor, summary
+from sweepreg import AddedVariableDisplay, DiagnosticsDisplay, SweepOLSRegressor, summary
 
 rng = np.random.default_rng(0)
 minutes = rng.uniform(20, 70, 20).round(1)
@@ -32,18 +32,24 @@ print(model.summary())
 print("\n3. Look for a pattern in the two residual plots: there should be none.")
 DiagnosticsDisplay.from_estimator(model, trips, kind=["observed", "residuals"])
 
-print("\n4. Add the payment method. It is text, so it is a factor, with card as the baseline.\n")
+print("\n4. Would another feature help? If so, its added-variable plot has a clear slope.")
+_, axes = plt.subplots(1, 2, figsize=(8.8, 3.6), layout="constrained")
+for feature, ax in zip(["minutes", "method"], axes, strict=True):
+    added = AddedVariableDisplay.from_estimator(model, trips, feature=feature, ax=ax)
+    print(f"   {added.feature_name}: slope {added.slope:.2f}, p = {added.p_value:.2f}")
+
+print("\n5. Add the method anyway. It is text, so it is a factor, with card as the baseline.\n")
 as_factor = SweepOLSRegressor(formula="payment ~ miles + method").fit(trips)
 print(as_factor.summary())
 
-print("\n5. Make a column for each method instead. They sum to 1: the dummy trap.\n")
+print("\n6. Make a column for each method instead. They sum to 1: the dummy trap.\n")
 trips = trips.assign(card=trips.method == "card", cash=trips.method == "cash")
 trapped = SweepOLSRegressor(formula="payment ~ miles + card + cash").fit(trips)
 print(summary(trapped, feature_groups={"method": ["card", "cash"]}))
 
 swapped = SweepOLSRegressor(formula="payment ~ miles + cash + card").fit(trips)
 gap = np.ptp([each.predict(trips) for each in (as_factor, trapped, swapped)], axis=0).max()
-print(f"\n6. With the columns reordered, {swapped.aliased_features_[0]} is aliased instead.")
+print(f"\n7. With the columns reordered, {swapped.aliased_features_[0]} is aliased instead.")
 print(f"The coefficients change, but the three models' fitted values agree to ${gap:.10f}.")
 
 plt.show()

@@ -10,6 +10,7 @@ from sweepreg._design.encoders import missing_as_level, unseen_levels
 from sweepreg._design.expressions import Expression
 from sweepreg._design.factors import Levels
 from sweepreg._design.formula import Formula
+from sweepreg._design.frames import Frame
 from sweepreg._design.grid import Grid
 from sweepreg._design.groupings import Grouping
 from sweepreg._design.lineage import design_after, selects_by_target
@@ -17,5 +18,10 @@ from sweepreg._design.routes import map_lazily, r2_score, reduce_data, take_colu
 from sweepreg._design.samples import Request, Sample, read_again, read_training
 from sweepreg._design.tables import Numeric, is_dask, is_frame, refuse_dask, row_labels
 from sweepreg._design.terms import FeatureGroups
-from sweepreg._design.training import read_targets, read_weights, zero_weights_error
+from sweepreg._design.training import (
+    read_targets,
+    read_weights,
+    warn_if_reordered,
+    zero_weights_error,
+)
 from sweepreg._design.variables import Variables

@@ -5,6 +5,7 @@ import sys
 from tests.benchmarks import (
     absorbing,
     accuracy,
+    checking,
     fitting,
     pipelines,
     scaling,
@@ -24,6 +25,7 @@ TABLES = [
     absorbing.absorbing,
     using.everyday_calls,
     using.inference,
+    checking.checking,
     selecting.selection,
     scaling.dask_cluster,
 ]

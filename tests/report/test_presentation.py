@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.text import Text
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -72,12 +73,30 @@ def test_plots_show_the_right_points_and_leave_labels_as_text(awkward):
         "qq": (quantiles, table.standardized),
         "scale_location": (table.fitted, table.standardized.abs() ** 0.5),
         "leverage": (table.leverage, table.standardized),
+        "cooks_distance": (range(40), table.cooks_distance),
     }
     for kind, points in expected.items():
         assert_allclose(display.axes_[kind].collections[0].get_offsets().data.T, points)
     assert table.cooks_distance.idxmax() in [
         text.get_text() for text in display.axes_["leverage"].texts
     ]
+
+
+@pytest.mark.parametrize("n", [12, 150, 3000])
+def test_labels_cover_no_point_and_no_other_label(n):
+    X, y, _ = problems.plain(np.random.default_rng(0), n)
+    y = pd.Series(y, [f"the row named {i}" for i in range(n)])
+    display = DiagnosticsDisplay.from_estimator(SweepOLSRegressor().fit(X, y), X, y)
+    display.figure_.draw_without_rendering()
+    assert len(display.axes_) == 6
+    for ax in display.axes_.values():
+        dots = ax.transData.transform(ax.collections[0].get_offsets())
+        # An annotation's own extent takes in the line to its point.
+        boxes = [Text.get_window_extent(text) for text in ax.texts]
+        assert boxes
+        for i, box in enumerate(boxes):
+            assert not box.padded(2).count_contains(dots)
+            assert not box.count_overlaps(boxes[:i])
 
 
 def test_many_rows_are_thinned_with_no_outlier_hidden():

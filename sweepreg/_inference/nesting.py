@@ -1,0 +1,220 @@
+"""Whether one model lies within another, judged without their rows.
+
+Names say which columns of the larger model should make up each part of the smaller. Numbers then
+decide: entered in the same order, each part must add the same rank and the same sum of squares in
+both. That holds under any coding or scaling of a part, and fails for other data of the same name.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import chain, product
+from typing import TypeAlias
+
+import numpy as np
+
+from sweepreg._design import Coding, Design, keeping
+from sweepreg._inference.auxiliary import spans_constant
+from sweepreg._model import FittedModel
+from sweepreg._numerics import EPSILON, Array, Indices, ratio, row_squares
+from sweepreg._numerics.tolerances import AGREEMENT, DOUBTFUL, ERROR_BUDGET, SAME_ROWS
+from sweepreg._reduce import Rows
+from sweepreg._solve import Solution, WideSolution, solve_products, solve_rows
+
+Part: TypeAlias = frozenset[tuple[str, int]]
+"""A product of variables, each with its degree or column. A whole factor has 0."""
+Column: TypeAlias = list[int]
+"""The features that add up to it."""
+Parts: TypeAlias = dict[Part, list[Column]]
+
+_POLYNOMIAL = re.compile(r"(?:poly|scale|center)\(([^,]+)(?:,.*)?\)")
+_POWER = re.compile(r"I\((.+)(?:\*\*|\^)(\d+)\)")
+
+
+def lies_within(small: FittedModel, large: FittedModel, target: int) -> bool:
+    if small.fit.rank > large.fit.rank:
+        return False
+    has_constant = spans_constant(small.fit)
+    if has_constant != spans_constant(large.fit) and (has_constant or large.fit.parts):
+        return False
+    offered = _offered(large.design)
+    needed = _needed(small, large, offered, target)
+    ours = _absorbed(small)
+    theirs = _absorbed(large)
+    if not {*needed, *ours} <= {*offered, *theirs}:
+        return False
+
+    # Factors that either model absorbs come first, with the constant.
+    base = [part for part in [*ours, *needed] if part in ours or part in theirs]
+    order = sorted((part for part in needed if part not in base), key=_degree)
+
+    def steps(parts: Parts, absorbed: list[Part]) -> list[list[Column]]:
+        first = [column for part in base if part not in absorbed for column in parts[part]]
+        return [first, *(parts[part] for part in order)]
+
+    shared = [f for f, part in enumerate(theirs) if part in base]
+    solution = small.fit.solution
+    ranks, norms = _sequence(solution, steps(needed, ours), has_constant and not ours, target)
+    ranks[0] += small.fit.absorbed_rank
+    other, absorbed_rank = _absorbing_only(large, shared)
+    other_ranks, other_norms = _sequence(
+        other, steps(offered, theirs), has_constant and not theirs, target
+    )
+    other_ranks[0] += absorbed_rank
+    # In a nearly perfect fit, y's rounding must not excuse what a wrong column would show.
+    residual = solution.rss[target] ** 0.5
+    slack = AGREEMENT * (norms + residual) + min(ERROR_BUDGET * norms[0], SAME_ROWS * residual)
+    return bool((ranks == other_ranks).all() and (np.abs(norms - other_norms) <= slack).all())
+
+
+def _sequence(
+    solution: Solution, steps: list[list[Column]], has_constant: bool, target: int
+) -> tuple[Indices, Array]:
+    """Return the rank and the norm that each step adds. For the first, the norm is what is left."""
+    layout = solution.layout
+    root = solution.coordinates
+    constant = root[:, layout.constant]
+    if not has_constant:
+        root = root + np.outer(constant, solution.moments.shift)
+    features = root.T[layout.features]
+    columns = [constant] * has_constant
+    for summed in chain(*steps):
+        columns.append(features[summed].sum(axis=0) if len(summed) > 1 else features[summed[0]])
+    owners = np.array([0] * has_constant + [i for i, step in enumerate(steps) for _ in step], int)
+    # The coordinates stand in for the rows, with one more for the target's residual.
+    X = np.zeros((len(root) + 1, len(columns)))
+    X[:-1] = np.transpose(columns)
+    y = np.append(root[:, layout.n_design + target], solution.rss[target] ** 0.5)
+    kept, effects, rss = _sweep(X, y)
+    squares = np.bincount(owners[kept], effects**2, len(steps))
+    norms = np.sqrt(np.append(squares[1:].sum() + rss, squares[1:]))
+    return np.bincount(owners[kept], minlength=len(steps)), norms
+
+
+def _sweep(X: Array, y: Array) -> tuple[Indices, Array, float]:
+    """Return the columns that are not aliased, y's coordinates on them, and its RSS."""
+    count = X.shape[1]
+    is_triangle = count < len(X) and not np.tril(X, -1).any()
+    if is_triangle and (X.diagonal() ** 2 > DOUBTFUL * row_squares(X.T)).all():
+        # The fit swept these very columns first, and in this order.
+        return np.arange(count), y[:count], float(row_squares(y[count:]))
+    solution = solve_rows(Rows(X, y[:, None], None, False, np.full(count, EPSILON)), DOUBTFUL)
+    return solution.kept, solution.coordinates[:, -1], solution.rss[0]
+
+
+def _absorbing_only(model: FittedModel, factors: list[int]) -> tuple[Solution, int]:
+    """Return the solution with only these of its absorbed factors, and their rank."""
+    fit = model.fit
+    if fit.absorption is None or len(factors) == len(fit.absorption.effects.groupings):
+        return fit.solution, fit.absorbed_rank
+    products = fit.all_products() if isinstance(fit.solution, WideSolution) else None
+    products, fewer = keeping(products or fit.solution.products, fit.absorption.effects, factors)
+    return solve_products(products, fit.settings.tol, fewer.moments), fewer.rank
+
+
+def _needed(small: FittedModel, large: FittedModel, offered: Parts, target: int) -> Parts:
+    """Split the smaller model into parts. One whose columns are all aliased is not needed."""
+    design = small.design
+    is_kept = ~small.fit.estimates.aliased[small.fit.layout.features]
+    needed: Parts = defaultdict(list)
+    if design.coding is not None:
+        for part, column in _coded_columns(design, design.coding, margins=False):
+            needed[part].append(column)
+        return {part: own for part, own in needed.items() if is_kept[np.concatenate(own)].any()}
+    names = _likely_names(small, large, target)
+    for term, columns in design.terms.items():
+        named = [(j, _number(names[j])) for j in columns.tolist() if is_kept[j]]
+        # An encoder with another baseline has other names, but the same term.
+        by_name = all(part in offered for _, part in named)
+        for j, part in named:
+            needed[part if by_name else _factor(str(term))].append([j])
+    return needed
+
+
+def _offered(design: Design) -> Parts:
+    offered: Parts = defaultdict(list)
+    if design.coding is not None:
+        for part, column in _coded_columns(design, design.coding, margins=True):
+            offered[part].append(column)
+        return offered
+    for term, columns in design.terms.items():
+        for j in columns.tolist():
+            offered[_number(design.column_names[j])].append([j])
+            offered[_factor(str(term))].append([j])
+    return offered
+
+
+def _coded_columns(design: Design, coding: Coding, margins: bool) -> Iterator[tuple[Part, Column]]:
+    """Yield the columns and, if asked, their sums over factors that have one for every level."""
+    places = np.full(coding.n_columns, -1)
+    support = slice(None) if design.support is None else design.support
+    places[support] = np.arange(len(design.column_names))
+    names = coding.variables.names
+    for term in coding.terms:
+        grid = places[term.start : term.start + term.width].reshape(term.sizes, order="F")
+        if (grid < 0).any():
+            continue
+        choices = []
+        for j, contrast, size in zip(term.variables, term.contrasts, term.sizes, strict=True):
+            is_factor = j in coding.levels
+            own: list[tuple[int | slice, Part]] = [
+                (i, _factor(names[j]) if is_factor else _number(names[j], i)) for i in range(size)
+            ]
+            if margins and is_factor and not contrast:
+                own.append((slice(None), frozenset()))
+            choices.append(own)
+        for cell in product(*choices):
+            index, parts = zip(*cell, strict=True)
+            yield frozenset().union(*parts), np.ravel(grid[index]).tolist()
+
+
+def _likely_names(small: FittedModel, large: FittedModel, target: int) -> list[str]:
+    """An array's columns have only positions, so look for each by its correlation with y.
+
+    Whole numbers keep their positions, since their correlations can tie by chance.
+    """
+    names = small.design.column_names
+    is_named = all(m.design.given_names is not None for m in (small, large))
+    if is_named or not large.design.column_names:
+        return names
+    theirs = _correlations(large.fit.solution, target)
+    ours = _correlations(small.fit.solution, target)
+    nearest = np.abs(ours[:, None] - theirs).argmin(axis=1)
+    is_found = np.abs(ours - theirs[nearest]) <= SAME_ROWS * np.abs(ours)
+    is_found &= small.fit.solution.moments.epsilon[small.fit.layout.features] > 0
+    return list(np.where(is_found, np.take(large.design.column_names, nearest), names).tolist())
+
+
+def _correlations(solution: Solution, target: int) -> Array:
+    """Return each feature's with the target, times the target's spread."""
+    moments = solution.moments
+    y = solution.layout.n_design + target
+    products = solution.coordinates[:, y] @ solution.coordinates
+    products -= moments.sums * moments.sums[y] / moments.total_weight
+    scaled = ratio(products, moments.spreads(True))[solution.layout.features]
+    return np.where(np.isfinite(scaled), scaled, 0.0)
+
+
+@lru_cache(maxsize=1024)
+def _number(name: str, column: int = 0) -> Part:
+    """Name a power of a variable alike, however it is written."""
+    name = name.replace(" ", "").replace("`", "")
+    if match := _POWER.fullmatch(name):
+        return frozenset({(match[1], int(match[2]))})
+    match = _POLYNOMIAL.fullmatch(name)
+    return frozenset({(match[1] if match else name, column + 1)})
+
+
+@lru_cache(maxsize=1024)
+def _factor(name: str) -> Part:
+    return frozenset((each, 0) for each in name.split(":"))
+
+
+def _degree(part: Part) -> tuple[int, int]:
+    """Margins and lower powers come first, or the coding would change what a part adds."""
+    return len(part), sum(max(degree, 1) for _, degree in part)
+
+
+def _absorbed(model: FittedModel) -> list[Part]:
+    return [_factor(name) for name in model.fit.parts[0].groupings] if model.fit.parts else []
