@@ -48,11 +48,14 @@ def take_columns(X: Any, design: Design, positions: Indices, library: str = "def
         return X[:, own]
     factors = set() if design.coding is None else design.coding.variables.declared_columns()
     is_factor = [name in factors for name in names]
+    if library == "polars" and hasattr(X, "iloc") and not is_dask(X):
+        X = nw.from_native(X.iloc[:, own]).to_polars()
+        own = list(range(len(own)))
     if hasattr(X, "iloc"):
         part = X.iloc[:, own]
         if any(is_factor):
             part = part.astype(dict.fromkeys(compress(part.columns, is_factor), "category"))
-        return nw.from_native(part).to_polars() if library == "polars" and not is_dask(X) else part
+        return part
     table = as_frame(X)
     assert table is not None
     table = table[:, own]

@@ -9,21 +9,8 @@ from sweepreg._design import Absorption, keeping
 from sweepreg._inference.collinearity import Dependence
 from sweepreg._model import Fit, WithinRows
 from sweepreg._numerics import Array, Indices
-from sweepreg._reduce import Groups
+from sweepreg._reduce import Groups, is_nested
 from sweepreg._solve import WideSolution, solve_products
-
-# These usually show that a factor is not nested.
-_FIRST_ROWS = 10_000
-
-
-def is_nested(codes: Indices, clusters: Indices) -> bool:
-    """Tell whether every level lies within one cluster."""
-    if len(codes) > _FIRST_ROWS and not is_nested(codes[:_FIRST_ROWS], clusters[:_FIRST_ROWS]):
-        return False
-    codes = codes.astype(np.intp, copy=False)
-    owners = np.zeros(codes.max(initial=0) + 1, dtype=clusters.dtype)
-    owners[codes] = clusters
-    return bool((owners.take(codes) == clusters).all())
 
 
 def cluster_correction(fit: Fit, rows: WithinRows, labels: list[Indices]) -> tuple[float, int]:

@@ -10,6 +10,7 @@ import numpy as np
 from sweepreg._design import Absorption
 from sweepreg._numerics import Array, cached_property
 from sweepreg._reduce import Groups, Layout, Rows
+from sweepreg._solve import Solution
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,27 @@ def target_effects(absorption: Absorption, layout: Layout, parameters: Array) ->
         effects[span] -= effects[groups.n_levels + f]
     effects[groups.n_levels :] = 0.0
     return effects
+
+
+def shortest_with_effects(absorption: Absorption, solution: Solution, parameters: Array) -> Array:
+    """Move along the aliases to the least norm of coefficients and effects together.
+
+    So a feature that is constant within firms still speaks for a firm that training never saw.
+    """
+    layout = solution.layout
+    aliases = solution.aliases
+    moves = np.zeros((len(aliases.aliased), layout.n_features))
+    moves[:, aliases.kept] = -aliases.coefs
+    moves[np.arange(len(moves)), aliases.aliased] = 1.0
+    by_level = absorption.effects.by_level
+    centred = np.vstack(
+        [by_level[s] - by_level[s].mean(axis=0) for s in absorption.effects.groups.spans]
+    )
+    changes = np.vstack([moves.T, -centred[:, layout.features] @ moves.T])
+    values = np.vstack([parameters.T, _left(centred, layout, parameters)])
+    norms = np.linalg.norm(changes, axis=0)
+    steps = np.linalg.lstsq(changes / norms, -values, rcond=None)[0]
+    return np.asarray(parameters + steps.T / norms @ moves)
 
 
 def _left(values: Array, layout: Layout, parameters: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from sweepreg._design import Absorption, Batch, Effects, Sample, absorb, join
-from sweepreg._model.absorbed import intercepts, target_effects
+from sweepreg._model.absorbed import intercepts, shortest_with_effects, target_effects
 from sweepreg._numerics import Array, Mask, cached_property, given, mask_of, ratio, row_squares
 from sweepreg._numerics.tolerances import DOUBTFUL, ERROR_BUDGET
 from sweepreg._reduce import CrossProducts, Layout, Rows
@@ -130,7 +130,7 @@ class Fit:
     @property
     def rank(self) -> int:
         """That of the whole model, with its absorbed levels."""
-        return self.solution.rank + self.absorbed_rank
+        return min(self.solution.rank + self.absorbed_rank, self.solution.products.n_rows)
 
     def effects_of(self, parameters: Array) -> Array | None:
         """Return the absorbed levels' effects on each target that go with these parameters."""
@@ -187,6 +187,10 @@ class Fit:
         settings = self.settings
         is_swept = settings.on_alias == "auto" and not (self._is_min_norm or settings.positive)
         if is_swept and self.estimates.aliased.any():
+            if self.absorption is not None and not self.solution.marginal.any():
+                return shortest_with_effects(
+                    self.absorption, self.solution, self.estimates.parameters
+                )
             return minimum_norm_fit(self.solution)[0]
         return self.estimates.parameters
 

@@ -56,6 +56,7 @@ class FittedModel:
         aliases = self.fit.solution.aliases
         names = self.design.column_names
         factors = list(self.fit.parts[0].groupings) if self.fit.parts else []
+        factors = ["the absorbed factors"] if len(factors) > 1 else factors
         lines = [
             equation(column, coefs, aliases.kept, names, self.fit.layout, factors)
             for column, coefs in zip(aliases.aliased[:_MOST_EQUATIONS], aliases.coefs, strict=False)

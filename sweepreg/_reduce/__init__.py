@@ -4,7 +4,7 @@ from sweepreg._reduce.basis import Basis
 from sweepreg._reduce.blocks import DenseBlock, SparseBlock, block_type
 from sweepreg._reduce.codes import CodedTable
 from sweepreg._reduce.gram import Gram, diagonal, extended_gram, rounded
-from sweepreg._reduce.groups import Groups, LevelSums, sum_by_level, within
+from sweepreg._reduce.groups import Groups, LevelSums, is_nested, sum_by_level, within
 from sweepreg._reduce.moments import Moments, WeightSummary
 from sweepreg._reduce.passes import (
     reduce_exactly,

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import combinations
 from typing import Self
 
 import numpy as np
@@ -19,6 +20,8 @@ from sweepreg._reduce.rows import ColumnStore, Rows, Scratch, Table, copy_rows, 
 
 # Blocks are worked on a column at a time, which only long columns repay.
 _FEWEST_ROWS = 16_384
+# These usually show that a factor is not nested.
+_FIRST_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +81,18 @@ class Groups:
         levels = np.ascontiguousarray(self.levels[index])
         return csr_of_codes(levels, np.ones(levels.shape), self.n_levels + len(self.sizes))
 
+    @cached_property
+    def nestings(self) -> list[tuple[slice, Indices]]:
+        """For each factor that lies within another, finest first: its levels, and their owners."""
+        counted = slice(None) if self.weights is None or self.weights.all() else self.weights > 0
+        found = []
+        for fine, coarse in combinations(np.argsort(-np.array(self.sizes), kind="stable"), 2):
+            if is_nested(own := self.levels[counted, fine], owners := self.levels[counted, coarse]):
+                lookup = np.zeros(self.n_levels, dtype=np.intp)
+                lookup[own] = owners
+                found.append((self.spans[fine], lookup[self.spans[fine]]))
+        return found
+
     def distinct(self) -> Groups:
         """Return each combination of levels once, with its total weight: the *cells*."""
         if self.is_distinct:
@@ -101,6 +116,16 @@ class Groups:
         """Return the same rows by only these factors or, if none, all in one group."""
         codes = [self.codes(f) for f in factors] or [np.zeros(len(self), dtype=np.intp)]
         return Groups.of(codes, [self.sizes[f] for f in factors] or [1], self.weights)
+
+
+def is_nested(codes: Indices, clusters: Indices) -> bool:
+    """Tell whether every level lies within one cluster, or one level of a coarser factor."""
+    if len(codes) > _FIRST_ROWS and not is_nested(codes[:_FIRST_ROWS], clusters[:_FIRST_ROWS]):
+        return False
+    codes = codes.astype(np.intp, copy=False)
+    owners = np.zeros(codes.max(initial=0) + 1, dtype=clusters.dtype)
+    owners[codes] = clusters
+    return bool((owners.take(codes) == clusters).all())
 
 
 class WithinTable(ColumnStore):

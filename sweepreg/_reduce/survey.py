@@ -40,7 +40,8 @@ def _rounding(rows: Rows, sample: Array) -> Array:
     epsilon = np.zeros(layout.width)
     epsilon[layout.features] = rows.epsilon
     first = sample[0, layout.features]
-    if np.count_nonzero(np.rint(first) == first):
+    # What effects leave may be whole, as zeros are, and still carry the input's rounding.
+    if rows.unabsorbed is None and np.count_nonzero(np.rint(first) == first):
         features = np.flatnonzero(_all_whole(sample[:, layout.features], rows.epsilon))
         epsilon[layout.features][features] = 0.0
         # For float64 the sample settles it, since its rounding is far below what is doubtful.

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from sweepreg._design import Design, missing_as_level, selects_by_target
-from sweepreg._inference import Covariance, Dependence, absorbed
+from sweepreg._inference import Covariance, Dependence
 from sweepreg._model import Fit, FittedModel
 from sweepreg._numerics import Array, Indices
-from sweepreg._reduce import CodedTable, Rows
+from sweepreg._reduce import CodedTable, Rows, is_nested
 
 
 def context(
@@ -91,7 +91,7 @@ def on_nested_factors(design: Design, rows: Rows, clusters: list[Indices]) -> It
         if name not in factors:
             continue
         levels = rows.X.codes[counted, rows.X.strip_of[columns[0]]]
-        if len(columns) > 1 and any(absorbed.is_nested(levels, each[counted]) for each in clusters):
+        if len(columns) > 1 and any(is_nested(levels, each[counted]) for each in clusters):
             yield (
                 f"{name} is nested in the clusters, and its levels count in the small-sample "
                 f"correction. fixest leaves them out: for that convention, pass absorb=[{name!r}]."

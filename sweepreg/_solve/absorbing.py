@@ -121,13 +121,23 @@ class Absorber:
         used, starts, owners = np.unique(owners[order], return_index=True, return_inverse=True)
         starts = np.append(starts, len(order))
         for index in row_blocks(len(used), len(inverse), fewest_rows=64):
-            shares = self._table[used[index]] / self.totals[self._span][used[index], None]
+            shares = (
+                sparse.diags_array(1 / self.totals[self._span][used[index]])
+                @ self._table[used[index]]
+            )
             products = shares @ inverse
             own = slice(starts[index.start], starts[index.stop])
             local = owners[own] - index.start
             forms = np.asarray((shares * products).sum(axis=1))[local]
             across = products[local[:, None], places[order[own]]].sum(axis=1)
-            variances[rows[order[own]]] += forms - 2 * across
+            chosen = rows[order[own]]
+            terms = variances[chosen] + forms
+            variances[chosen] = terms - 2 * across
+            if len(lost := np.flatnonzero(EPSILON * terms > DOUBTFUL * variances[chosen])):
+                variances[chosen[lost]] = 1 / self.totals[self._span][used[index][local[lost]]]
+                variances[chosen[lost]] += self._squares(
+                    shares, local[lost], places[order[own]][lost]
+                )
         return variances
 
     def estimable(self, groups: Groups) -> Mask:
@@ -198,9 +208,29 @@ class Absorber:
             others[self._kept] = triangle.inverse.T @ whitened
             effects[self._others] = others
             means -= self._table @ others / totals[self._span]
+        # An industry takes the average of its firms, which an unseen firm in it then gets.
+        for span, owners in self.groups.nestings:
+            shares = self.totals[span] / self.totals[owners]
+            averages: Any = (
+                sparse.csr_array((shares, (owners, np.arange(len(owners))))) @ effects[span]
+            )
+            effects[span] -= averages[owners]
+            effects[: len(averages)] += averages
         for f, span in enumerate(self.groups.spans):
             effects[len(sums) + f] = self.totals[span] @ effects[span] / self.totals[span].sum()
         return effects
+
+    def _squares(self, shares: Any, owners: Indices, places: Array) -> Array:
+        """Return the same forms as sums of squares, which is slower and cancels nothing."""
+        triangle = self._triangle
+        squares = np.empty(len(owners))
+        for index in row_blocks(len(owners), len(self._others), fewest_rows=64):
+            centred = -dense(shares[owners[index]])
+            np.add.at(centred, (np.arange(len(centred))[:, None], places[index]), 1.0)
+            squares[index] = (centred[:, self._kept] @ triangle.inverse.T) ** 2 @ (
+                1 / triangle.pivots
+            )
+        return squares
 
     def _places(self, groups: Groups) -> Array:
         """Return the rows' levels in the other factors, by their places among the others."""
@@ -222,9 +252,7 @@ class Absorber:
         Any other row for which they do so is, all but surely, a combination of training rows.
         """
         groups = self.groups
-        aliased = np.delete(self._others, self._kept)
-        effects = np.zeros((groups.n_levels + len(groups.sizes), 2))
-        effects[aliased] = np.random.default_rng(0).standard_normal((len(aliased), 2))
+        effects = np.random.default_rng(0).standard_normal((groups.n_levels + len(groups.sizes), 2))
         targets = groups.indicators() @ effects
         rows = Rows(np.empty((len(groups), 0)), targets, groups.weights, False, np.empty(0))
         fitted, moments, _ = self.absorb(rows)

@@ -67,7 +67,7 @@ class Aliases:
     def _slack(self, part: slice) -> Array:
         """Return how far from each equation a row like the training rows may lie."""
         moments = self.moments
-        levels = self.noise.levels + 8 * EPSILON * moments.raw_norms
+        levels = self.noise.levels + 8 * EPSILON * moments.raw_norms + 16 * self.noise.absorbing
         terms = levels[self.aliased[part]] + np.abs(self.coefs[part]) @ levels[self.kept]
         # One row may hold the whole residual.
         worst = self.residuals[part] * moments.weights.n_rows**0.5

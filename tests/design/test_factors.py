@@ -371,7 +371,7 @@ def test_a_selector_chooses_whole_terms():
     for table in (X, pl.from_pandas(X), pa.Table.from_pandas(X)):
         assert "rooms[2]" in summary(clone(pipeline).fit(table, y)).coefficients.index
     assert "kind[flat]" in summary(pipeline).coefficients.index
-    assert isinstance(selector.set_output(transform="polars").transform(X), pl.DataFrame)
+    assert selector.set_output(transform="polars").transform(X)["rooms"].dtype == pl.Categorical
     refit = SweepOLSRegressor(formula=selector.formula_).fit(X, y)
     assert_allclose(selector.summary().coefficients.estimate[1:], refit.coef_)
 

@@ -245,6 +245,38 @@ def test_effects_and_unseen_levels():
     )
 
 
+@pytest.mark.filterwarnings("ignore::sweepreg.NotEstimableWarning")
+def test_an_unseen_firm_gets_its_industrys_effect():
+    table = panel().eval("y = y + 100 * (industry == 'A')")
+    old, new = table.query("firm < 60"), table.query("firm >= 60")
+    nested = SweepOLSRegressor(formula="y ~ a | firm + industry").fit(old)
+    assert nested.score(new) > 0.97
+    assert not nested.is_estimable(table.assign(industry="A").query("firm == 31")).any()
+
+    model = SweepOLSRegressor(formula="y ~ a + industry | firm").fit(old)
+    with_all_levels = SweepOLSRegressor(formula="y ~ a + industry + C(firm)").fit(old)
+    assert model.score(new) == pytest.approx(with_all_levels.score(new), abs=0.01)
+
+
+def test_a_stream_keeps_the_rounding_of_float32():
+    table = panel().eval("z = firm**0.5 + year / 7").astype({"z": np.float32})
+    model = SweepOLSRegressor(formula="y ~ z + a | firm + year")
+    for _, part in table.groupby("year"):
+        model.partial_fit(part, sample_weight=part.w**4)
+    assert model.aliased_features_.tolist() == ["z"]
+    assert model.is_estimable(table).all()
+
+
+def test_leverage_under_extreme_weights():
+    table = panel(1, 200, 25)
+    w = 10 ** np.random.default_rng(0).uniform(-5, 5, 200)
+    factors = ["firm", "year", "region", "shift"]
+    model = SweepOLSRegressor(formula="y ~ a", absorb=factors).fit(table, None, w)
+    explicit, expected = with_dummies(table, factors, "a")
+    theirs = influence(expected.fit(explicit, None, w), explicit, sample_weight=w).leverage
+    assert_allclose(influence(model, table, sample_weight=w).leverage, theirs, 1e-9)
+
+
 def test_several_targets_and_no_features():
     table = panel()
     model = SweepOLSRegressor(formula="y + b ~ a | firm + year").fit(table)
