@@ -2,7 +2,7 @@
 
 Moore and Krupat (1971) paired each subject with a partner of high or low status, and counted how
 often the subject gave way. Subjects were also grouped by their score for authoritarianism.
-Needs `pip install "sweepreg[examples]"`.
+Needs the `examples` extra.
 """
 
 import matplotlib.pyplot as plt

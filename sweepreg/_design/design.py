@@ -151,14 +151,14 @@ class Design:
     @property
     def variables(self) -> list[int]:
         """The coding's variables that the model uses."""
-        return self._variables_of(self._used_terms)
+        return self._variables_of(self.used_terms)
 
     @property
     def baselines(self) -> dict[str, str]:
         """The level of each factor that has no column of its own."""
         if (coding := self.coding) is None:
             return {}
-        terms = [coding.terms[t] for t in self._used_terms]
+        terms = [coding.terms[t] for t in self.used_terms]
         contrasted = {j for term in terms for j in compress(term.variables, term.contrasts)}
         return {coding.variables.names[j]: coding.levels[j].names[0] for j in sorted(contrasted)}
 
@@ -186,7 +186,7 @@ class Design:
         """Return the formula of the model's columns."""
         if self.coding is None:
             return write_formula([], [quoted(name) for name in self.column_names], intercept)
-        return self.coding.written(self._used_terms)
+        return self.coding.written(self.used_terms)
 
     def grouped(self, groups: FeatureGroups, names: Names = None) -> Design:
         """Return the design with these groups as terms. Other columns keep their terms."""
@@ -252,7 +252,7 @@ class Design:
         missing = missing_in_frame(frame, coding.variables.columns(used), self.options.drops)
         if (complete := complete_rows(missing)) is not None:
             frame = frame.take(np.flatnonzero(complete))
-        terms = [coding.terms[t] for t in self._used_terms]
+        terms = [coding.terms[t] for t in self.used_terms]
         numeric = encode(coding, coding.read(frame, used), frame.n_rows, terms)
         return numeric._replace(complete=complete, absorbed=coding.variables.absorbed(frame))
 
@@ -280,7 +280,8 @@ class Design:
         return np.arange(len(widths)).repeat(widths)
 
     @cached_property
-    def _used_terms(self) -> list[int]:
+    def used_terms(self) -> list[int]:
+        """The positions of the coding's terms that the model has."""
         if self.support is None:
             return list(range(len(self.own_terms)))
         return list(dict.fromkeys(self._owners[self.support].tolist()))

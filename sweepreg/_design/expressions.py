@@ -94,6 +94,15 @@ class Expression:
         calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
         return any(called(call) in TRANSFORMS for call in calls)
 
+    def as_ufunc(self) -> np.ufunc | None:
+        """Return the NumPy function, if this is one applied to one column."""
+        call = self.tree
+        if not (isinstance(call, ast.Call) and len(call.args) == 1 and not call.keywords):
+            return None
+        function = np.log if called(call) == "log" else FUNCTIONS.get(called(call))
+        is_plain = isinstance(call.args[0], ast.Name) and isinstance(function, np.ufunc)
+        return function if is_plain else None  # type: ignore[return-value]
+
     def numbers(self, frame: Frame, states: dict[str, list[float]]) -> Array:
         """Compute it on complete rows. What `states` lack is learnt from them."""
         if self.column is not None:

@@ -23,6 +23,8 @@ class Labels(NamedTuple):
     """The values that are declared to come first, in order. Others are sorted."""
     is_text: bool = False
     """Whether it came as text, and so may not be meant as a factor."""
+    are_names: bool = False
+    """Whether the values are our own names for others, such as dates."""
 
     @classmethod
     def of(cls, column: Any) -> Labels:
@@ -47,7 +49,8 @@ class Labels(NamedTuple):
         if distinct.dtype == object and len(set(values.tolist())) < len(values):  # 1 beside "1"
             merged, values = pd.factorize(values)
             codes = np.append(merged, -1)[codes]
-        return cls(codes, values)
+        is_own = values.dtype != object or pd.api.types.infer_dtype(distinct) in ("string", "empty")
+        return cls(codes, values, are_names=not is_own)
 
     def in_use(self) -> Labels:
         """Return only the values that some row holds, with no codes."""
@@ -71,6 +74,7 @@ class Levels:
     counts: Array
     weights: Array
     leading: Array
+    are_names: bool = False
 
     @classmethod
     def of(cls, labels: Labels, weights: Array | None) -> tuple[Levels, Indices]:
@@ -79,7 +83,9 @@ class Levels:
         counted = labels.codes if weights is None else labels.codes[weights > 0]
         counts = np.bincount(counted, minlength=n_values)
         totals = counts if weights is None else np.bincount(labels.codes, weights, n_values)
-        levels, order = cls(labels.values, counts, totals * 1.0, labels.leading)._arranged()
+        levels, order = cls(
+            labels.values, counts, totals * 1.0, labels.leading, labels.are_names
+        )._arranged()
         if len(order) == n_values and (order[1:] > order[:-1]).all():
             return levels, labels.codes
         positions = np.zeros(n_values, dtype=np.intp)
@@ -110,7 +116,7 @@ class Levels:
             places = both.positions(part.values)
             both.counts[places] += part.counts
             both.weights[places] += part.weights
-        return both._arranged()[0]
+        return replace(both, are_names=self.are_names or other.are_names)._arranged()[0]
 
     @cached_property
     def _index(self) -> pd.Index[Any]:

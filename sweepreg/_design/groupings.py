@@ -41,8 +41,11 @@ class Grouping:
             ]
             if any(each.dtype == object for each in values):
                 values = [as_text(each) for each in values]
+            are_names = any(part.variables[i].are_names for part in parts)
             leading = reduce(union, (part.variables[i].leading for part in parts))
-            columns.append(Labels.of(np.concatenate(values))._replace(leading=leading))
+            columns.append(
+                Labels.of(np.concatenate(values))._replace(leading=leading, are_names=are_names)
+            )
         joined, levels = cls.of(columns, None)
         return joined, np.split(levels, np.cumsum([len(part) for part in parts])[:-1])
 

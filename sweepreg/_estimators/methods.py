@@ -3,8 +3,8 @@
 from typing import Any
 
 from sweepreg._design import Design, r2_score
-from sweepreg._estimators.fitted import is_fitted
-from sweepreg._model import prediction
+from sweepreg._estimators.fitted import is_fitted, set_by_hand
+from sweepreg._model import export, prediction
 from sweepreg._numerics import Mask
 from sweepreg._report import Summary
 from sweepreg._report import summary as summary_of
@@ -27,6 +27,21 @@ def is_estimable(self: Any, X: Any) -> Mask:
     result has a boolean for each row.
     """
     return prediction.is_estimable(self._fitted_model(), X)
+
+
+def to_sklearn(self: Any) -> Any:
+    """Return plain scikit-learn objects that predict the same, unseen levels included.
+
+    That is a ``LinearRegression`` or, with factors or a formula, a ``Pipeline`` that encodes the
+    raw table first. It holds no cross-products, and loads without sweepreg.
+
+    Raises
+    ------
+    ValueError
+        If the formula has a term that the stock transformers cannot make, such as a spline.
+    """
+    model = self._fitted_model()
+    return export.to_sklearn(model, set_by_hand(self, model))
 
 
 def summary(self: Any, X: Any = None, y: Any = None, **options: Any) -> Summary | list[Summary]:

@@ -305,6 +305,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
     score = methods.score
     is_estimable = methods.is_estimable
     summary = methods.summary
+    to_sklearn = methods.to_sklearn
 
     def __sklearn_tags__(self) -> Tags:
         tags: Tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]

@@ -114,3 +114,4 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
 
     score = methods.score
     is_estimable = methods.is_estimable
+    to_sklearn = methods.to_sklearn

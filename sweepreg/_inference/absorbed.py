@@ -89,6 +89,9 @@ def with_factors(fit: Fit, found: list[Dependence]) -> list[Dependence]:
     codes = {name: cells.codes(f) for f, name in enumerate(effects.groupings)}
     levels = fit.solution.noise.levels
     unit = fit.solution.moments.total_weight**0.5
+    aliases = fit.solution.aliases
+    residuals = dict(zip(aliases.aliased.tolist(), aliases.residuals, strict=True))
+    spreads = _absorption(fit).moments.spreads(intercept=True)
     completed = []
     for one in found:
         columns = np.append(one.column, one.sources[one.coefs != 0])
@@ -101,7 +104,8 @@ def with_factors(fit: Fit, found: list[Dependence]) -> list[Dependence]:
         elif abs(constant := effects.shift[columns] @ multiples + values[0]) * unit > floor:
             sources = np.append(one.sources, fit.layout.constant)
             one = one._replace(coefs=np.append(one.coefs, constant), sources=sources)
-        completed.append(one)
+        share = residuals[one.column] / spreads[one.column] if spreads[one.column] else 0.0
+        completed.append(one._replace(share=share))
     return completed
 
 

@@ -30,14 +30,11 @@ def lone_directions(fit: Fit, rows: Rows, codes: Indices) -> Array:
     """
     probe = _Probe(fit, rows, codes)
     rank = fit.solution.rank
-    scores = np.empty((0, rank))
-    wanted = rank + rank // 4 + 8
     while True:
-        scores = np.vstack([scores, probe.scores(wanted - len(scores))])
-        combinations = probe.orthogonal_to(scores)
+        probe.add_scores(max(rank + rank // 4 + 8, sum(map(len, probe.scores)) // 2))
+        combinations = probe.orthogonal()
         if not combinations.size or probe.are_lone(combinations) or probe.n_targets > 2 * rank:
             break
-        wanted *= 2
     coordinates = solve_lower(
         fit.solution.factorization.whitener(), combinations, transposed=True
     ).T
@@ -54,10 +51,13 @@ class _Probe:
         self._n_clusters = int(codes.max()) + 1
         self._kept = fit.solution.factorization.kept
         self._random = np.random.default_rng(0)
+        self._norms = np.sqrt(fit.solution.factorization.gram.products.diagonal()[self._kept])
+        self._gram = np.zeros((len(self._kept), len(self._kept)))
+        self.scores: list[Array] = []
         self.n_targets = 0
 
-    def scores(self, count: int) -> Array:
-        """Return at least `count` scores. Where clusters are many, some are added up."""
+    def add_scores(self, count: int) -> None:
+        """Take at least `count` more scores. Where clusters are many, some are added up."""
         n_buckets = min(self._n_clusters, count)
         n_targets = -(-count // max(n_buckets - 1, 1))
         self.n_targets += n_targets
@@ -74,20 +74,22 @@ class _Probe:
             for total, bucket, own in zip(scores, buckets, residuals.T, strict=True):
                 arrays = (own, bucket[self._codes[index]], pointers)
                 total += dense(sparse.csc_array(arrays, (n_buckets, len(own))).tocsr() @ design)
-        return scores.reshape(-1, len(self._kept))
+        scaled = scores.reshape(-1, len(self._kept))
+        scaled /= self._norms
+        self.scores.append(scaled)
+        self._gram += scaled.T @ scaled
 
-    def orthogonal_to(self, scores: Array) -> Array:
-        """Return random combinations that are, as columns. There may be none."""
-        norms = np.sqrt(self._fit.solution.factorization.gram.products.diagonal()[self._kept])
-        scaled = scores / (norms * self.n_targets**0.5)
-        order, lower = pivoted_cholesky(scaled.T @ scaled, RESOLVED)
-        if len(order) == len(norms):
-            return np.empty((len(norms), 0))
-        combinations = self._random.standard_normal((len(norms), _N_SAMPLES))
+    def orthogonal(self) -> Array:
+        """Return random combinations, as columns, that are orthogonal to the scores. Or none."""
+        rank = len(self._kept)
+        order, lower = pivoted_cholesky(self._gram.copy(), RESOLVED * self.n_targets)
+        if len(order) == rank:
+            return np.empty((rank, 0))
+        combinations = self._random.standard_normal((rank, _N_SAMPLES))
         for _ in range(3 if len(order) else 0):  # refinement wins back what squaring lost
-            excess = (scaled.T @ (scaled @ combinations))[order]
+            excess = np.sum([own.T @ (own @ combinations) for own in self.scores], axis=0)[order]
             combinations[order] -= solve_lower(lower, solve_lower(lower, excess), transposed=True)
-        return np.asarray(combinations / norms[:, None])
+        return np.asarray(combinations / self._norms[:, None])
 
     def are_lone(self, combinations: Array) -> bool:
         """Tell whether the columns still span them once each cluster has a multiple of its own."""

@@ -1,6 +1,6 @@
 """The fitted model, its predictions and its saved form."""
 
-from sweepreg._model import prediction, saving
+from sweepreg._model import export, prediction, saving
 from sweepreg._model.absorbed import WithinRows
 from sweepreg._model.equations import equation
 from sweepreg._model.fit import Estimates, Fit, Settings, two_sided

@@ -38,7 +38,12 @@ def plot_means(table: pd.DataFrame, response: str, level: float, ax: Any) -> Any
     if table.index.nlevels > 1:
         names = [", ".join(map(str, line.index[0][:-1])) for line in lines]
         title = ", ".join(map(str, table.index.names[:-1]))
-        legend = ax.legend(handles, names, title=title, loc="upper left", bbox_to_anchor=(1, 1))
-        for text in (legend.get_title(), *legend.get_texts()):
-            text.set_parse_math(False)
+        # A legend would leave out a name that starts with an underscore.
+        legend = ax.legend(
+            handles, [" "] * len(names), title=" ", loc="upper left", bbox_to_anchor=(1, 1)
+        )
+        for text, name in zip(
+            (legend.get_title(), *legend.get_texts()), (title, *names), strict=True
+        ):
+            text.set(text=name, parse_math=False)
     return ax

@@ -208,6 +208,7 @@ def test_features_that_the_factors_explain_are_aliased(options, streamed):
         "mixed = a + effects of year",
         "one = 1",
     ]
+    assert "  both = effects of firm and year" in repr(report).splitlines()
     assert "constant within firm" in repr(report)
     assert report.identified["b"]
     expected = SweepOLSRegressor(formula="y ~ a + b | firm + year").fit(table)
