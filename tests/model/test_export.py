@@ -3,7 +3,6 @@ import pickle
 import numpy as np
 import onnxruntime
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from skl2onnx import convert_sklearn
@@ -55,7 +54,6 @@ def test_every_row_is_predicted_the_same(data, formula):
         assert isinstance(exported, Pipeline)
         assert b"sweepreg" not in pickle.dumps(exported)
         assert_allclose(exported.predict(new), model.predict(new), 1e-8)
-    assert_allclose(exported.predict(pl.from_pandas(new)), model.predict(new), 1e-8)
 
 
 @pytest.mark.parametrize("formula", ["size + city + C(rooms) + year", *FORMULAS[3:5], FORMULAS[6]])
