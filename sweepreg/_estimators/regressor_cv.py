@@ -10,6 +10,7 @@ from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.searching import SearchEstimator
 from sweepreg._model import prediction
 from sweepreg._numerics import Array
+from sweepreg._selection import Rules, criteria
 
 
 class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
@@ -104,7 +105,8 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         folds = self._folds(X, full.fit, sample, params | {"groups": groups})
         with self._search(full) as search:
             outcome = search.cross_validate(folds)
-        self._adopt_selection(outcome, full, sample, folds.score_name)
+        rules = Rules.of(search, criteria.BIC(full.fit), "folds")
+        self._adopt_selection(outcome, full, sample, rules, folds.score_name)
         return self
 
     def predict(self, X: Any) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ from sweepreg._model import Fit, FittedModel, Selection, fit_model, saving
 from sweepreg._numerics import Array, Indices, Mask
 from sweepreg._reduce import CrossProducts
 from sweepreg._report import plot_path
-from sweepreg._selection import METHODS, SCORINGS, Folds, Outcome, Search
+from sweepreg._selection import METHODS, SCORINGS, Folds, Outcome, Rules, Search, find_rivals
 from sweepreg._warning import warn
 
 
@@ -153,7 +154,12 @@ class SearchEstimator(BaseEstimator):
             yield bar.update
 
     def _adopt_selection(
-        self, outcome: Outcome, full: FittedModel, sample: Sample | None, score_name: str
+        self,
+        outcome: Outcome,
+        full: FittedModel,
+        sample: Sample | None,
+        rules: Rules,
+        score_name: str,
     ) -> None:
         """Fit the chosen terms, and make that the estimator's model."""
         if outcome.out_of_budget:
@@ -172,7 +178,8 @@ class SearchEstimator(BaseEstimator):
             fit = Fit.of_products(full.fit.all_products().select(support), full.fit.settings)
         else:
             fit = Fit.of_rows(sample.rows.select(support), full.fit.settings)
-        selection = Selection(_path_table(outcome, full.design, term_of), score_name)
+        rivals = partial(find_rivals, full.fit, fit, outcome.chosen.selected, rules)
+        selection = Selection(_path_table(outcome, full.design, term_of), score_name, rivals)
         fitted.adopt(self, FittedModel(replace(full.design, support=support), fit, selection))
         self.support_: Mask = full.design.inputs_behind(selected)
         self.terms_ = terms

@@ -13,7 +13,7 @@ from sweepreg._estimators.parameters import check_count
 from sweepreg._estimators.searching import SearchEstimator
 from sweepreg._model import Fit
 from sweepreg._numerics import Mask
-from sweepreg._selection import Criterion, Folds, Outcome, criteria, saturated_error
+from sweepreg._selection import Criterion, Folds, Outcome, Rules, criteria, saturated_error
 from sweepreg._warning import warn
 
 
@@ -177,7 +177,10 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
         with self._search(full) as search:
             size = self._size(len(search.fixed), int(search.fixed.sum()))
             outcome = self._enforce_size(search.select(criterion, size, folds), size)
-        self._adopt_selection(outcome, full, sample, criterion.name)
+        # The folds hold the rows, which must not be kept, so AIC stands in for them.
+        judge = criteria.AIC(full.fit) if needs_folds else criterion
+        rules = Rules.of(search, judge, "criterion" if size is None else "given")
+        self._adopt_selection(outcome, full, sample, rules, criterion.name)
         return self
 
     def __sklearn_tags__(self) -> Tags:
@@ -199,7 +202,7 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
                     "alpha must be the p-values to enter and to leave, with 0 < enter <= leave "
                     f"<= 1, but is {self.alpha!r}."
                 )
-            return criteria.PValue(fit, *alpha)
+            return criteria.PValue(fit, alpha[0], alpha[1], self.method)
         if self.criterion == "cp" and criteria.is_saturated(fit, fit.n):
             raise saturated_error("criterion='cp'", fit.n)
         kinds = {"bic": criteria.BIC, "aic": criteria.AIC, "cp": criteria.MallowsCp}

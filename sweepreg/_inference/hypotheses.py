@@ -12,6 +12,7 @@ import numpy as np
 from scipy import linalg, special
 
 from sweepreg._inference.covariance import Covariance
+from sweepreg._inference.selective import Adjustment
 from sweepreg._model import Fit
 from sweepreg._numerics import (
     Array,
@@ -38,9 +39,12 @@ class FTest(NamedTuple):
 
 
 class Tester:
-    """Tests on one target, under one covariance."""
+    """Tests on one target, under one covariance. `linear` and `drop` follow any `adjustment`."""
 
-    def __init__(self, fit: Fit, target: int, covariance: Covariance) -> None:
+    def __init__(
+        self, fit: Fit, target: int, covariance: Covariance, adjustment: Adjustment | None = None
+    ) -> None:
+        self._adjustment = adjustment
         self._fit = fit
         self._solution = fit.solution
         self._target = target
@@ -70,7 +74,11 @@ class Tester:
         """Test `weights @ parameters == values`, for rows that are estimable and independent."""
         directions, estimates = self.evaluate(weights)
         excess = self._without_rounding(estimates - values, directions)
-        return self._f_test(*_orthonormal(directions, excess))
+        test = self._f_test(*_orthonormal(directions, excess))
+        if self._adjustment is None:
+            return test
+        null = _orthonormal(directions, values)[1]
+        return self._adjusted(test, *_orthonormal(directions, estimates), null)
 
     def evaluate(self, weights: Array) -> tuple[Array, Array]:
         """Return the coordinates and the estimates of estimable linear functions."""
@@ -103,19 +111,29 @@ class Tester:
         """
         axes, effects = self._dropping(np.append(term, above))
         if not len(above) or not len(axes):
-            return self._f_test(axes, effects)
+            return self._adjusted(self._f_test(axes, effects), axes, effects)
         upper = self._dropping(above)[0] @ axes.T
         own = np.linalg.qr(upper.T, mode="complete")[0][:, len(upper) :].T
         classical = self._f_test(own @ axes, self._without_rounding(own @ effects))
         if self._covariance.matrix is None or not len(upper) or not classical.df:
-            return classical
+            return self._adjusted(classical, own @ axes, own @ effects)
         both = _wald_statistic(self._covariance, axes, effects)
         statistic = both - _wald_statistic(self._covariance, upper @ axes, upper @ effects)
         if np.isnan(statistic):  # the interactions cannot be tested, though the term may be
-            return classical
+            return self._adjusted(classical, own @ axes, own @ effects)
         f = max(statistic, 0.0) / classical.df
         p_value = float(special.fdtrc(classical.df, self._covariance.df, f))
-        return classical._replace(f=f, p_value=p_value)
+        if self._adjustment is not None:
+            shared = upper @ self._covariance.between(axes)
+            own = own - np.linalg.solve(shared @ upper.T, shared @ own.T).T @ upper
+        return self._adjusted(classical._replace(f=f, p_value=p_value), own @ axes, own @ effects)
+
+    def _adjusted(
+        self, test: FTest, axes: Array, effects: Array, null: Array | float = 0.0
+    ) -> FTest:
+        if self._adjustment is None or np.isnan(test.p_value):
+            return test
+        return test._replace(p_value=self._adjustment.p_value(axes, effects, null))
 
     def _dropping(self, columns: Indices) -> tuple[Array, Array]:
         """Return the axes that these parameters add to all others, and the effects along them."""

@@ -34,7 +34,8 @@ def from_format_1(attributes: State) -> State:
     design = _renamed(_renamed(schema, "n_features", "n_inputs"), "names", "given_names")
     selection = None
     if "support_" in attributes:
-        selection = {"path": attributes["path_"], "score_name": attributes.pop("_score_name")}
+        score_name = attributes.pop("_score_name")
+        selection = {"path": attributes["path_"], "score_name": score_name, "rivals": None}
         design["support"] = np.flatnonzero(attributes["support_"])
         if attributes["feature_groups"] is not None:
             owners = {j: term for term, columns in attributes["terms_"].items() for j in columns}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,17 +22,10 @@ from sweepreg._design import (
 from sweepreg._model.absorbed import WithinRows
 from sweepreg._model.equations import equation
 from sweepreg._model.fit import Fit, Settings
-from sweepreg._numerics import Array
+from sweepreg._model.selection import Selection
 from sweepreg._reduce import Layout, Rows
 
 _MOST_EQUATIONS = 10
-
-
-class Selection(NamedTuple):
-    """How a search came to the design's support."""
-
-    path: dict[str, Array]
-    score_name: str
 
 
 @dataclass(frozen=True, eq=False)

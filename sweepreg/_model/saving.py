@@ -13,8 +13,9 @@ import numpy as np
 from sweepreg._design import Absorption, Effects
 from sweepreg._model.fit import Estimates, Fit, Recorded, Settings
 from sweepreg._model.migrations import State, from_format_1
-from sweepreg._model.model import FittedModel, Selection
+from sweepreg._model.model import FittedModel
 from sweepreg._model.saved_design import load_design, load_grouping, save_design, save_grouping
+from sweepreg._model.selection import Rivals, Selection
 from sweepreg._numerics import DoubleDouble, given
 from sweepreg._reduce import Basis, CrossProducts, Gram, Groups, Layout, Moments, WeightSummary
 from sweepreg._solve import Absorber, Pivoting, WideProducts, restore
@@ -33,7 +34,7 @@ def get_state(estimator: Any) -> State:
         state["_model"] = {
             "design": save_design(model.design),
             "fit": _save_fit(model.fit, model.is_stream),
-            "selection": model.selection and model.selection._asdict(),
+            "selection": model.selection and _save_selection(model.selection),
             "is_stream": model.is_stream,
         }
     return state
@@ -52,10 +53,20 @@ def set_state(estimator: Any, state: State) -> None:
         attributes["_model"] = FittedModel(
             load_design(model["design"], type(estimator).__name__),
             _load_fit(model["fit"]),
-            model["selection"] and Selection(**model["selection"]),
+            model["selection"] and _load_selection(model["selection"]),
             model["is_stream"],
         )
     vars(estimator).update(attributes)
+
+
+def _save_selection(selection: Selection) -> State:
+    rivals = selection.rivals and selection.rivals._asdict()
+    return {"path": selection.path, "score_name": selection.score_name, "rivals": rivals}
+
+
+def _load_selection(state: State) -> Selection:
+    rivals = state["rivals"] and Rivals(**state["rivals"])
+    return Selection(state["path"], state["score_name"], partial(given, rivals))
 
 
 def _save_fit(fit: Fit, is_stream: bool) -> State:

@@ -2,8 +2,10 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -11,6 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from sweepreg._design import design_after
 from sweepreg._model.model import FittedModel
+from sweepreg._model.selection import Rivals, Selection
+from sweepreg._numerics import Array
+from sweepreg._numerics.tolerances import SAME_ROWS
 
 
 @runtime_checkable
@@ -47,4 +52,46 @@ def model_of(estimator: Any) -> FittedModel:
         design = design_after(copy.deepcopy(steps), model.design)
         model = replace(model, design=replace(design, target_steps=tuple(target_steps)))
     model.raise_if_unusable()
+    if steps and model.selection is None:
+        model = replace(model, selection=_selection_for(model, steps[-1]))
     return model
+
+
+def _selection_for(model: FittedModel, step: Any) -> Selection | None:
+    """Return the selection of our selector, if `model` is the very fit that it chose."""
+    while isinstance(step, FrozenEstimator | Pipeline):
+        step = step.estimator if isinstance(step, FrozenEstimator) else step[-1]
+    if not issubclass(type(step), HasModel):
+        return None
+    chosen: FittedModel = step._fitted_model()
+    if chosen.selection is None or (rotation := _rotation(chosen, model)) is None:
+        return None
+    return replace(chosen.selection, find_rivals=partial(_rotated, chosen.selection, rotation))
+
+
+def _rotation(chosen: FittedModel, model: FittedModel) -> Array | None:
+    """Return the matrix from the first fit's coordinates to the second's, if they are one fit."""
+    fits = (chosen.fit, model.fit)
+    shapes = {(fit.layout.intercept, fit.estimates.parameters.shape) for fit in fits}
+    if len(shapes) > 1 or model.fit.settings.positive:
+        return None
+    old, new = chosen.fit.solution, model.fit.solution
+    sums = [[each.n, each.rank, each.solution.rss[0]] for each in fits]
+    if not np.allclose(sums[0], sums[1], rtol=SAME_ROWS, atol=0):
+        return None
+    rotation = np.eye(old.rank)
+    first = old.layout.features.start
+    # A formula has its own order, while `transform` keeps that of the table.
+    places = {name: j for j, name in enumerate(model.design.column_names, first)}
+    order = np.array([*range(first), *(places.get(n, -1) for n in chosen.design.column_names)])
+    if (order >= 0).all() and (np.diff(order) < 0).any():
+        turned = new.coordinates[:, order[old.kept]] @ old.factorization.inverse_root().T
+        rotation[first:, first:] = turned[first:, first:]
+    before, after = (each.coordinates[:, each.layout.n_design] for each in (old, new))
+    mismatch = np.linalg.norm((rotation @ before - after)[first:])
+    return rotation if mismatch <= SAME_ROWS * old.total_squares[0] ** 0.5 else None
+
+
+def _rotated(selection: Selection, rotation: Array) -> Rivals | None:
+    rivals = selection.rivals
+    return rivals and rivals._replace(weights=rivals.weights @ rotation.T)

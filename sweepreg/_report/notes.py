@@ -47,19 +47,40 @@ def on_empty_cells(model: FittedModel, aliases: list[Dependence]) -> Iterator[st
             )
 
 
+def on_selection(model: FittedModel, option: str, is_adjusted: bool) -> Iterator[str]:
+    design = model.design
+    n_selections = sum(map(selects_by_target, design.steps)) + (design.support is not None)
+    if is_adjusted:
+        yield (
+            "The features were selected using y. The p-values and intervals are adjusted for that, "
+            "approximately, but not for any tuning of parameters. Estimates, standard errors, t, "
+            "the overall F, sequential ANOVA and predictions are not adjusted."
+        )
+        if n_selections > 1:
+            yield "Only the last selection is accounted for, and not the pipeline's earlier ones."
+    elif n_selections:
+        remedy = ""
+        if option == "adjust" and model.selection is None:
+            remedy = (
+                " They are adjusted only if the regressor fits the very model that a "
+                "SweepFeatureSelector chose in the step before it."
+            )
+        elif option == "adjust" and model.fit.estimates.sigma2[0] > 0:
+            remedy = " The search was saved by an earlier version: fit it again to adjust them."
+        yield (
+            "The features were selected using y. The p-values and intervals take no account "
+            "of the selection, and so overstate the evidence." + remedy
+        )
+
+
 def on_model(model: FittedModel) -> Iterator[str]:
-    """Yield the notes on how the columns were named, selected and ordered."""
+    """Yield the notes on how the columns were named and ordered."""
     design = model.design
     if design.steps and design.given_names is None and design.traced_names is None:
         yield (
             "The column names could not be recovered from the pipeline, so they are x0, x1, ... "
             "Give each step a get_feature_names_out (for a FunctionTransformer, "
             "feature_names_out='one-to-one')."
-        )
-    if model.selection is not None or any(map(selects_by_target, design.steps)):
-        yield (
-            "The features were selected using y. The p-values and intervals take no account "
-            "of the selection, and so overstate the evidence."
         )
     if design.n_dropped:
         yield f"{design.n_dropped:,} row(s) with missing values were left out."

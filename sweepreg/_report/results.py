@@ -12,6 +12,7 @@ import pandas as pd
 
 from sweepreg._design import Numeric, check_choice, read_weights, row_labels
 from sweepreg._inference import (
+    Adjustment,
     Covariance,
     Dependence,
     FTest,
@@ -62,6 +63,8 @@ class Summary(MaketablesPlugin):
     """The coverage of the intervals."""
     _clusters: Mapping[str, int] = field(default_factory=dict)
     """Each clustering's number of clusters."""
+    _adjustment: Adjustment | None = None
+    """For the selection of the terms."""
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -87,7 +90,7 @@ class Summary(MaketablesPlugin):
             "aliased": self._fit.estimates.aliased,
             "identified": identified,
         }
-        return pd.DataFrame(columns, index=self._names)
+        return pd.DataFrame(columns | self._adjusted_columns, index=self._names)
 
     @property
     def statistics(self) -> pd.Series[float]:
@@ -338,7 +341,7 @@ class Summary(MaketablesPlugin):
 
     @cached_property
     def _terms(self) -> Terms:
-        return Terms(self._model, self._target, self._covariance, self.level)
+        return Terms(self._model, self._target, self._covariance, self.level, self._adjustment)
 
     @property
     def _response(self) -> str:
@@ -362,6 +365,19 @@ class Summary(MaketablesPlugin):
             robust = np.sqrt(self._covariance.variances(solution.inverse_root.T))
             stderr[solution.kept] = np.where(np.isnan(stderr[solution.kept]), np.nan, robust)
         return stderr
+
+    @cached_property
+    def _adjusted_columns(self) -> dict[str, Array]:
+        if self._adjustment is None:
+            return {}
+        solution = self._fit.solution
+        estimates = self._fit.estimates.parameters[self._target]
+        tested = np.where(np.isnan(self._std_errors), np.nan, estimates)[solution.kept]
+        columns = np.full((3, len(estimates)), np.nan)
+        columns[:, solution.kept] = self._adjustment.functions(
+            solution.inverse_root.T, tested, self.level
+        )
+        return dict(zip(("p_value", "ci_low", "ci_high"), columns, strict=True))
 
     @cached_property
     def _aliases(self) -> list[Dependence]:

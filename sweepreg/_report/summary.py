@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from sweepreg._design import FeatureGroups, check_choice, cluster_codes, row_labels
-from sweepreg._inference import Covariance, covariance, row_statistics
+from sweepreg._inference import Adjustment, Covariance, covariance, row_statistics
 from sweepreg._model import Fit, model_of
 from sweepreg._numerics import Indices
 from sweepreg._reduce import Rows
-from sweepreg._report.notes import on_model, on_nested_factors, on_unknown_variance
+from sweepreg._report.notes import on_model, on_nested_factors, on_selection, on_unknown_variance
 from sweepreg._report.results import Summary
 from sweepreg._warning import warn
 
@@ -29,6 +29,7 @@ def summary(
     lags: int | None = None,
     level: float = 0.95,
     feature_groups: FeatureGroups = None,
+    selection: str = "adjust",
 ) -> Summary | list[Summary]:
     """Summarise a fitted model: coefficients, fit statistics, aliases, tests and intervals.
 
@@ -55,6 +56,10 @@ def summary(
     feature_groups : mapping or callable, default=None
         Terms named by hand: a mapping from term to columns (names or positions, as they reach
         the estimator), or a function from a column's name to its term.
+    selection : {"adjust", "ignore"}, default="adjust"
+        Whether p-values and intervals account for the choice of terms by one of our searches,
+        or by our selector just before the regressor in a pipeline. Estimates, standard errors,
+        t and F are the ordinary ones either way.
 
     Returns
     -------
@@ -72,6 +77,7 @@ def summary(
     [519.8, 68.5]
     """
     check_choice("cov", cov, ("classical", *covariance.LEVERAGE_POWERS, "cluster", "HAC"))
+    check_choice("selection", selection, ("adjust", "ignore"))
     for name, value, needs in (("clusters", clusters, "cluster"), ("lags", lags, "HAC")):
         if (value is None) == (cov == needs):
             raise ValueError(f"{name} and cov={needs!r} go together: pass both or neither.")
@@ -81,7 +87,10 @@ def summary(
     fit = fitted.fit
     design = fitted.design.grouped(feature_groups, fitted.design.own_terms)
     fitted = replace(fitted, design=design)
-    notes = list(on_model(fitted))
+    rivals = None
+    if selection == "adjust" and fitted.selection and fit.estimates.sigma2[0] > 0:
+        rivals = fitted.selection.rivals
+    notes = [*on_selection(fitted, selection, rivals is not None), *on_model(fitted)]
 
     counts = {}
     has_rows = X is not None and fitted.has_targets(y)
@@ -110,8 +119,10 @@ def summary(
         notes += on_nested_factors(design, rows, codes) if codes else []
         counts = {name: _count_clusters(each, rows) for name, each in labels.items()}
 
+    adjustment = None if rivals is None else Adjustment(fit, rivals, covariances[0])
     summaries = [
-        Summary(fitted, notes, k, one, cov, level, counts) for k, one in enumerate(covariances)
+        Summary(fitted, notes, k, one, cov, level, counts, adjustment)
+        for k, one in enumerate(covariances)
     ]
     if note := on_unknown_variance(fit, covariances[0], cov):
         warn(note)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from sweepreg._design import Grid, as_list
-from sweepreg._inference import Covariance, FTest, absorbed, hypotheses, multiplicity
+from sweepreg._inference import Adjustment, Covariance, FTest, absorbed, hypotheses, multiplicity
 from sweepreg._model import FittedModel
 from sweepreg._numerics import Array, Indices, Mask, ratio
 from sweepreg._reduce import refuse_if_too_large, row_blocks
@@ -32,10 +32,11 @@ class Terms:
     target: int
     covariance: Covariance
     level: float
+    adjustment: Adjustment | None = None
 
     @cached_property
     def tester(self) -> hypotheses.Tester:
-        return hypotheses.Tester(self.model.fit, self.target, self.covariance)
+        return hypotheses.Tester(self.model.fit, self.target, self.covariance, self.adjustment)
 
     @cached_property
     def parameters(self) -> dict[Hashable, Indices]:
@@ -110,6 +111,10 @@ class Terms:
             "low": means - margins,
             "high": means + margins,
         }
+        if self.adjustment is not None:
+            _, columns["low"], columns["high"] = self.adjustment.functions(
+                directions, means, self.level
+            )
         return pd.DataFrame(columns | {"estimable": estimable}, index=index)
 
     def pairs(self, variable: str, by: Any, adjust: str | None) -> pd.DataFrame:
@@ -140,7 +145,13 @@ class Terms:
         p, critical = multiplicity.adjusted(t, self.covariance.df, self.level, adjust)
         columns = {"estimate": estimates, "std_error": errors, "t": t, "p_value": p}
         margins = critical * errors
-        return pd.DataFrame(columns | {"low": estimates - margins, "high": estimates + margins})
+        columns |= {"low": estimates - margins, "high": estimates + margins}
+        if self.adjustment is not None:
+            directions = self.tester.evaluate(weights)[0]
+            columns["p_value"], columns["low"], columns["high"] = self.adjustment.functions(
+                directions[first] - directions[second], estimates, self.level, adjust
+            )
+        return pd.DataFrame(columns)
 
     def _cells(self, variable: str, by: Any) -> tuple[Array, pd.Index[Any]]:
         self._require_table("Marginal means")

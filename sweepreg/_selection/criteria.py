@@ -55,6 +55,14 @@ class Criterion:
             rss: Array = np.exp(loss - self._penalties[rank]) - self._surcharges[rank]
         return rss
 
+    def tying_rss(self, rss: float, rank: int, ranks: Array) -> Array:
+        """Return the RSS at which models of these ranks are as good as this one."""
+        return self.rss_with(self.loss_of(rss, rank), ranks)
+
+    def rss_without(self, rss: float, rank: int, df: int) -> Array:
+        """Return each RSS that this model, less a term, had to exceed for the term to be in."""
+        return self.tying_rss(rss, rank, np.array([rank - df]))
+
     def changes(self, current: ResidualSums, trials: ResidualSums, adding: bool) -> Array:
         """Return what each move costs: it is worth making if that is negative."""
         return self.loss(trials) - self.loss(current)
@@ -137,15 +145,20 @@ class PValue(AdjustedR2):
     name = "p-value"
     removes_first = True
 
-    def __init__(self, fit: Fit, to_enter: float, to_leave: float) -> None:
+    def __init__(self, fit: Fit, to_enter: float, to_leave: float, method: str) -> None:
         super().__init__(fit)
         self._log_to_enter, self._log_to_leave = np.log([to_enter, to_leave])
+        tests = {"forward": [to_enter], "backward": [to_leave]}
+        self._alphas = tests.get(method, [to_enter, to_leave])
         self.tie = TIE * self.n
 
     def changes(self, current: ResidualSums, trials: ResidualSums, adding: bool) -> Array:
         if adding:
             return np.asarray(self._log_p(current, trials) - self._log_to_enter)
         return np.asarray(self._log_to_leave - self._log_p(trials, current))
+
+    def rss_without(self, rss: float, rank: int, df: int) -> Array:
+        return ratio(rss, special.betaincinv(residual_df(self.n, rank) / 2, df / 2, self._alphas))
 
     def scores(self, path: ResidualSums) -> Array:
         rss = np.sort([path.rss[:, :-1], path.rss[:, 1:]], axis=0)

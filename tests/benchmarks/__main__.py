@@ -6,6 +6,7 @@ from tests.benchmarks import (
     absorbing,
     accuracy,
     checking,
+    coverage,
     fitting,
     pipelines,
     scaling,
@@ -27,6 +28,7 @@ TABLES = [
     using.inference,
     checking.checking,
     selecting.selection,
+    coverage.coverage,
     scaling.dask_cluster,
 ]
 

@@ -37,7 +37,9 @@ def test_a_model_of_each_format_opens_whole(kind, number):
     assert_allclose(output(saved, X), output(fresh, X), atol=1e-8)
     if (kind, number) == ("wide", 2):
         return  # test_privacy.py has what is left out
-    pd.testing.assert_frame_equal(saved.summary().coefficients, fresh.summary().coefficients)
+    selection = "ignore" if number == 1 else "adjust"  # format 1 kept too little of a search
+    tables = [model.summary(selection=selection).coefficients for model in (saved, fresh)]
+    pd.testing.assert_frame_equal(*tables)
     if isinstance(saved, SweepOLSRegressor):
         twice = [model.partial_fit(as_given(X), -2 * y).coef_ for model in (saved, fresh)]
         assert_allclose(*twice, 1e-8)
