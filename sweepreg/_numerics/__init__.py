@@ -2,6 +2,7 @@
 
 from sweepreg._numerics.arrays import (
     EPSILON,
+    PANEL_CELLS,
     Array,
     Indices,
     Mask,
@@ -12,6 +13,7 @@ from sweepreg._numerics.arrays import (
     ratio,
     reciprocal,
     row_squares,
+    thin_product,
 )
 from sweepreg._numerics.caching import cached_property, given
 from sweepreg._numerics.double_double import (

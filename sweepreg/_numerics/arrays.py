@@ -21,6 +21,15 @@ def row_squares(vectors: Array) -> Array:
     return squares
 
 
+def thin_product(matrix: Any, vectors: Array) -> Array:
+    """Multiply a dense or sparse matrix by columns. Two are quicker in turn than together."""
+    if vectors.shape[1] == 2:
+        return np.array([matrix @ vectors[:, 0], matrix @ vectors[:, 1]]).T
+    # Whatever reads the product is faster if its columns are contiguous.
+    product: Array = (vectors.T @ matrix.T).T if type(matrix) is np.ndarray else matrix @ vectors
+    return product
+
+
 def reciprocal(values: Array, where: Mask) -> Array:
     """Return 1 / values where asked, and 0 elsewhere."""
     inverse: Array = np.divide(1.0, values, out=np.zeros(values.shape), where=where)

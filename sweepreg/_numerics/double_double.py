@@ -39,7 +39,7 @@ class DoubleDouble:
     @classmethod
     def view_of(cls, values: Array) -> DoubleDouble:
         """Wrap float64 values that will only be read, at no cost in memory."""
-        return cls(values, np.broadcast_to(0.0, values.shape))
+        return cls(values, np.ndarray(values.shape, buffer=bytes(8), strides=[0] * values.ndim))
 
     def copy(self) -> DoubleDouble:
         return DoubleDouble(self.hi.copy(), self.lo.copy())
@@ -99,7 +99,7 @@ class Sliced:
         rest = values.hi if isinstance(values, DoubleDouble) else values
         self.whole = rest
         bits = slice_bits(rest.shape[axis])
-        largest = np.abs(rest).max(axis=axis, keepdims=True)
+        largest = np.maximum.reduce(np.abs(rest), axis, keepdims=True)
         # Adding this constant pushes every bit below the slice out of the significand.
         rounder = power_of_two_above(largest) * (1.5 * 2.0 ** (52 - bits))
         self.slices: list[Array] = []
@@ -134,8 +134,12 @@ def compensated_sum(first: Array, terms: Iterator[Array]) -> DoubleDouble:
 def product_terms(left: Sliced, right: Sliced) -> Iterator[Array]:
     """Yield terms that add up to the product, the largest first. All but the last are exact."""
     for level in range(len(left.slices)):
-        for i in range(level + 1):
-            yield left.slices[i] @ right.slices[level - i]
+        for i in range(level // 2 + 1):
+            term = left.slices[i] @ right.slices[level - i]
+            if i < level - i:
+                # Every slice but the first has one bit to spare, so this sum is exact too.
+                term += left.slices[level - i] @ right.slices[i]
+            yield term
     tail = left.rests[-1] @ right.whole
     for piece, rest in zip(left.slices, reversed(right.rests), strict=True):
         tail += piece @ rest

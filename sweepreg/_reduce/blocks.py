@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from sweepreg._numerics import Array, row_squares
+from sweepreg._numerics import Array, panels, row_squares, thin_product
 from sweepreg._reduce.basis import Basis
 from sweepreg._reduce.codes import CodedTable
 from sweepreg._reduce.gram import Gram
@@ -44,7 +44,7 @@ class DenseBlock:
 
     def inner(self, vectors: Array) -> Array:
         """Return the design's inner products with these columns."""
-        return self.values[:, : self._n_design].T @ vectors
+        return thin_product(self.values[:, : self._n_design].T, vectors)
 
 
 class SparseBlock:
@@ -57,8 +57,7 @@ class SparseBlock:
         self._layout = layout = rows.layout
         X = rows.features(index)
         is_apart = shift[layout.features] != 0
-        self._table = X if isinstance(X, CodedTable) else None
-        if self._table is not None:
+        if isinstance(X, CodedTable):
             is_apart[X.number_columns] = True
         self._features_apart = np.flatnonzero(is_apart)
         self._apart = layout.columns_with(self._features_apart)
@@ -66,8 +65,9 @@ class SparseBlock:
         held = X[:, self._features_apart] if is_apart.any() else np.empty((X.shape[0], 0))
         apart = replace(rows, X=held, Y=rows.Y[index])
         self._dense = rows.weigh(apart.block(slice(None), shift[self._apart], scratch), index)
-        self._sparse = X if self._table is None else X.strips()
+        self._sparse = X.strips() if isinstance(X, CodedTable) else X
         values = self._sparse.data.astype(np.float64, copy=False)
+        self._is_weighted = rows.weights is not None
         if (roots := rows.root_weights(index)) is not None:
             values = values * np.repeat(roots, np.diff(self._sparse.indptr))
         self._sparse.data = values
@@ -89,16 +89,20 @@ class SparseBlock:
         # The extra row is for the code that stands for no column.
         products = np.zeros((layout.n_design + 1, layout.width))
         cells = products.reshape(-1)[first * (layout.width + 1) :]
-        all_ones = bool((X.data == 1).all())
+        all_ones = not self._is_weighted and bool((X.data == 1).all())
         for columns, values in self._by_length(all_ones):
             _add_pairs(cells, layout.width, columns, values)
         products = products[:-1]
         square = products[:, : layout.n_design]
         square += square.T.copy()
         features = first + np.arange(layout.n_features)
-        squares = np.bincount(X.indices, None if all_ones else X.data**2, X.shape[1])
+        across = self.inner(self._dense)
+        if all_ones:  # which are their own squares
+            squares = across[features, self._apart.searchsorted(layout.constant)]
+        else:
+            squares = _transposed(X, X.data**2) @ np.ones(X.shape[0])
         products[features, features] += squares[: layout.n_features]
-        products[:, self._apart] = across = self.inner(self._dense)
+        products[:, self._apart] = across
         products[self._apart[:n_apart], : layout.n_design] = across[:, :n_apart].T
         return Gram(products, row_squares(self._dense[:, n_apart:].T))
 
@@ -116,21 +120,31 @@ class SparseBlock:
     def inner(self, vectors: Array) -> Array:
         layout = self._layout
         products = np.empty((layout.n_design, vectors.shape[1]))
-        products[layout.features] = (self._sparse.T @ vectors)[: layout.n_features]
+        transposed = _transposed(self._sparse, self._sparse.data)
+        products[layout.features] = thin_product(transposed, vectors)[: layout.n_features]
         products[self._apart[: self._n_apart]] = self._dense[:, : self._n_apart].T @ vectors
         return products
 
     def _by_length(self, all_ones: bool) -> Iterator[tuple[Array, Array | None]]:
         """Yield the columns and values of all rows with as many entries, as entries by rows."""
         X = self._sparse
-        if self._table is not None:
-            codes = self._table.codes
-            yield codes.T, None if all_ones else X.data.reshape(codes.shape).T.copy()
-            return
         lengths = np.diff(X.indptr)
+        if (lengths == lengths[0]).all():
+            shape = len(lengths), lengths[0]
+            yield X.indices.reshape(shape).T, None if all_ones else X.data.reshape(shape).T.copy()
+            return
         for length in np.flatnonzero(np.bincount(lengths)[2:]) + 2:
             entries = X.indptr[:-1][lengths == length] + np.arange(length)[:, None]
             yield X.indices.take(entries), None if all_ones else X.data.take(entries)
+
+
+def _transposed(matrix: sparse.csr_array, values: Array) -> sparse.csc_array:
+    """Return the transpose, with these entries. SciPy's own would copy a block that is a view."""
+    transposed = sparse.csc_array(matrix.shape[::-1])
+    transposed.data = values
+    transposed.indices = matrix.indices
+    transposed.indptr = matrix.indptr
+    return transposed
 
 
 def _add_pairs(cells: Array, width: int, columns: Array, values: Array | None) -> None:
@@ -139,10 +153,11 @@ def _add_pairs(cells: Array, width: int, columns: Array, values: Array | None) -
     SciPy's sparse product visits each pair four times.
     """
     columns = columns.astype(np.intp, order="C")
-    starts = columns * width
     for i in range(1, len(columns)):
-        terms = 1.0 if values is None else (values[:i] * values[i]).ravel()
-        np.add.at(cells, (starts[:i] + columns[i]).ravel(), terms)
+        starts = columns[i] * width
+        for earlier in panels(i, len(starts)):
+            terms = 1.0 if values is None else (values[earlier] * values[i]).ravel()
+            np.add.at(cells, (starts + columns[earlier]).ravel(), terms)
 
 
 def block_type(rows: Rows) -> type[DenseBlock | SparseBlock]:

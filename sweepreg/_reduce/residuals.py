@@ -3,11 +3,13 @@
 import numpy as np
 
 from sweepreg._numerics import (
+    PANEL_CELLS,
     Array,
     DoubleDouble,
     Indices,
     Sliced,
     compensated_sum,
+    mask_of,
     panels,
     power_of_two_above,
     product_terms,
@@ -31,7 +33,8 @@ class ExactResiduals:
         self._basis = basis
         used = np.asarray(basis.coefs.any(axis=0, where=depths[:, None] > 0))
         used[products.layout.constant] = True
-        self._sources = slice(len(used)) if used.mean() > 0.5 else np.flatnonzero(used)
+        are_most = 2 * np.count_nonzero(used) > len(used)
+        self._sources = slice(len(used)) if are_most else used.nonzero()[0]
         typical = moments.raw_norms / moments.total_weight**0.5
         self._scale = power_of_two_above(typical[self._sources])
         self._has_intercept = products.layout.intercept
@@ -40,27 +43,44 @@ class ExactResiduals:
         self._sliced = self._slice(0) if len(self._parts) == 1 else None
 
     def weighted(self, rows: Rows) -> Array:
-        blocks = row_blocks(
-            len(rows), rows.layout.width + 2 * len(self.positions), len(self.positions) // 4
-        )
-        parts = [rows.weigh(self.rounded(rows.block(index)), index) for index in blocks]
+        sources = self._sources
+        own = self.columns
+        layout = rows.layout
+        if not isinstance(sources, slice) and len(rows) * layout.width > PANEL_CELLS:
+            # An alias's equation has few terms, and the other columns need not be copied.
+            is_read = mask_of(np.concatenate([sources, own]), layout.width)
+            features = is_read[layout.features].nonzero()[0]
+            read = layout.columns_with(features)
+            sources = read.searchsorted(sources)
+            own = read.searchsorted(own)
+            rows = rows.select(features)
+        parts = []
+        for index in row_blocks(len(rows), rows.layout.width + 2 * len(own), len(own) // 4):
+            block = rows.block(index)
+            parts.append(rows.weigh(self._rounded(block[:, sources], block[:, own]), index))
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
     def rounded(self, block: Array) -> Array:
         """Return the residuals of an unshifted block, rounded only at the end."""
+        return self._rounded(block[:, self._sources], block[:, self.columns])
+
+    def extended(self, block: Array) -> DoubleDouble:
+        return self._extended(block[:, self._sources], block[:, self.columns])
+
+    def _rounded(self, sources: Array, residuals: Array) -> Array:
+        """`residuals` starts as a copy of the columns that are replaced."""
         if self._depth > 1:
-            return self.extended(block).hi
+            return self._extended(sources, residuals).hi
         # With one slice, what plain additions round off is no more than the tail does.
-        values = Sliced(block[:, self._sources] / self._scale, -1, self._depth)
-        residuals = block[:, self.columns]
+        values = Sliced(sources / self._scale, -1, self._depth)
         for number, part in enumerate(self._parts):
             for term in product_terms(values, self._sliced or self._slice(number)):
                 residuals[:, part] += term
         return residuals
 
-    def extended(self, block: Array) -> DoubleDouble:
-        values = Sliced(block[:, self._sources] / self._scale, -1, self._depth)
-        residuals = DoubleDouble(block[:, self.columns])
+    def _extended(self, sources: Array, own: Array) -> DoubleDouble:
+        values = Sliced(sources / self._scale, -1, self._depth)
+        residuals = DoubleDouble(own)
         for number, part in enumerate(self._parts):
             terms = product_terms(values, self._sliced or self._slice(number))
             residuals[:, part] = compensated_sum(residuals.hi[:, part], terms)

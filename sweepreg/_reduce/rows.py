@@ -173,12 +173,18 @@ class Rows:
         """Copy some rows into a float64 array, less `shift` and unweighted."""
         layout = self.layout
         Y = self.Y[index]
-        X = self.X if isinstance(self.X, ColumnStore) else dense(self.features(index))
-        by_column = layout.width <= _NARROW or not _is_by_row(X)
+        X: Any = self.X if isinstance(self.X, ColumnStore) else dense(self.features(index))
+        is_by_row = _is_by_row(X)
+        by_column = layout.width <= _NARROW or not is_by_row
         cells = (np.empty if scratch is None else scratch.take)(len(Y) * layout.width)
         block: Array = cells.reshape((len(Y), layout.width), order="F" if by_column else "C")
         block[:, layout.constant] = 1.0
-        own = index if isinstance(X, ColumnStore) else slice(None)
+        if by_column and is_by_row:
+            # NumPy transposes faster in a plain copy than on the way through a subtraction.
+            block[:, layout.features] = X
+            block[:, layout.targets] = Y
+            return block if shift is None else np.subtract(block, shift, out=block)
+        own = slice(None) if isinstance(X, np.ndarray) else index
         for source, rows, columns in ((X, own, layout.features), (Y, slice(None), layout.targets)):
             copy_rows(source, rows, None if shift is None else shift[columns], block[:, columns])
         return block

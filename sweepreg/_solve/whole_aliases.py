@@ -1,12 +1,13 @@
 """A short cut for dummy traps and duplicates, which are most of the aliases in practice.
 
 Their coefficients are whole numbers, so their residuals are exactly zero even in float64.
-Checking that takes one thin product with the rows as they lie, and no second sweep.
+Checking that takes no second sweep, and at most one thin product with the rows as they lie.
 """
 
 import numpy as np
+from scipy import sparse
 
-from sweepreg._numerics import Array, Indices, panels, sum_over
+from sweepreg._numerics import EPSILON, Array, Indices, panels, sum_over
 from sweepreg._numerics.tolerances import ERROR_BUDGET
 from sweepreg._reduce import Basis, CrossProducts, Rows, block_type, row_blocks
 from sweepreg._solve.error_bounds import PIVOT_ERROR
@@ -37,6 +38,8 @@ def confirm_whole_aliases(rows: Rows, plain: CrossProducts, first: Factorization
         return None
 
     equations = aliases.combinations()[: len(columns)]
+    if _sums_are_exact(rows, plain, equations):
+        return None if (equations @ plain.gram.products[:, : layout.n_design]).any() else aliases
     constants = equations @ plain.moments.shift[: layout.n_design] - equations[:, layout.constant]
     multiples = np.ascontiguousarray(equations[:, layout.features].T)
 
@@ -45,3 +48,18 @@ def confirm_whole_aliases(rows: Rows, plain: CrossProducts, first: Factorization
 
     blocks = row_blocks(len(rows), block_type(rows).width(rows) + len(columns), fewest_rows=256)
     return None if sum_over(count_exceptions, blocks, rows.n_jobs) else aliases
+
+
+def _sums_are_exact(rows: Rows, plain: CrossProducts, equations: Array) -> bool:
+    """Tell whether the cross-products, and these whole multiples of them, are free of rounding.
+
+    Only of sparse rows is that quicker to find out than the answer itself.
+    """
+    if rows.weights is not None or not isinstance(rows.X, sparse.csr_array):
+        return False
+    design = slice(rows.layout.n_design)
+    norms = plain.moments.norms[design]
+    largest_sum = max((np.abs(equations) @ norms).max(), norms.max()) * norms.max()
+    values = rows.X.data
+    parts = [plain.moments.shift[design], *(values[part] for part in row_blocks(len(values), 1))]
+    return largest_sum * EPSILON < 1 and all((np.rint(part) == part).all() for part in parts)

@@ -51,8 +51,10 @@ def shapes():
     measure("442×10 (diabetes)", *load_diabetes(return_X_y=True), (2, 2))
     for n, p, targets in [
         (1_000_000, 10, (10, 2)),
+        (900_000, 12, (10, None)),
         (500_000, 50, (10, 2)),
         (100_000, 100, (10, 2)),
+        (40_000, 450, (4, None)),
         (50_000, 500, (4, 1.4)),
         (10_000, 2_000, (3, 1)),
     ]:
@@ -81,6 +83,7 @@ def inputs():
         header(f"Fit, by kind of input, at {n:,}×{p}", *COLUMNS)
         X, y = simulate(n, p)
         rng, tall = np.random.default_rng(1), (5 if n > 1000 else None, None)
+        small = (None if n > 1000 else 1, None)
         frame = pd.DataFrame(X).add_prefix("x")
         mixed = frame.assign(
             x0=frame.x0 > 0, x1=(10 * frame.x1).astype(int), x2=frame.x2.astype("f4")
@@ -98,9 +101,9 @@ def inputs():
         measure("weights", X, y, tall, rng.uniform(0.5, 2, n))
         measure("no intercept", X, y, fit_intercept=False)
         measure("60 targets", X, y[:, None] + rng.standard_normal((n, 60)))
-        measure("`positive`", X, y, ridge=False, positive=True)
-        measure("one alias", aliased, y, ridge=False)
+        measure("`positive`", X, y, small, ridge=False, positive=True)
+        measure("one alias", aliased, y, (5 if n > 1000 else 1,), ridge=False)
         measure("one alias, `min_norm`", aliased, y, ridge=False, on_alias="min_norm")
         measure("condition 1e4", *ill_conditioned(n, p, 1e4))
         measure("R² of 0.999999", X, X.sum(axis=1) + 1e-3 * p**0.5 * rng.standard_normal(n))
-        measure("perfect fit", X, X.sum(axis=1))
+        measure("perfect fit", X, X.sum(axis=1), small)

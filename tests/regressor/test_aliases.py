@@ -169,3 +169,23 @@ def test_nearly_dependent_columns_do_not_crowd_out_later_ones(rng, dtype):
     model = SweepOLSRegressor().fit(X.astype(dtype), np.sin(9 * t))
     assert 10 < model.rank_ < 40
     assert model.r2_ > 1 - 1e-6
+
+
+@pytest.mark.parametrize(("gap", "rank"), [(0, 39), (2**-28, 40)])
+def test_a_sparse_trap_is_broken_by_fractions_that_its_sums_lose(rng, gap, rank):
+    X = np.eye(40)[np.arange(4000) % 40]
+    X[[79, 119], 39] += [gap, -gap]
+    model = SweepOLSRegressor(tol=0).fit(sparse.csr_array(X), rng.normal(size=4000))
+    assert model.rank_ == rank
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, pd.DataFrame])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_an_alias_of_a_few_among_many_columns(rng, form, intercept):
+    X = rng.normal(size=(6000, 40)) * (rng.random((6000, 40)) < 0.05)
+    X[:, 30] = X[:, 3] - 0.3 * X[:, 17]
+    y = X[:, 5] / 3 + 1e-9 * rng.normal(size=6000)
+    model = SweepOLSRegressor(fit_intercept=intercept).fit(form(X), y)
+    expected = SweepOLSRegressor(fit_intercept=intercept).fit(np.delete(X, 30, axis=1), y)
+    assert np.flatnonzero(model.aliased_mask_).tolist() == [30]
+    assert_allclose(np.delete(model.pvalues_, 30), expected.pvalues_, atol=1e-9)
