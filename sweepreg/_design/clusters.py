@@ -11,7 +11,7 @@ from sweepreg._design.arguments import as_list, suggestion
 from sweepreg._design.factors import Labels
 from sweepreg._design.tables import as_frame, refuse_dask
 from sweepreg._design.training import names_of, warn_if_reordered
-from sweepreg._numerics import Indices
+from sweepreg._numerics import Array, Indices
 from sweepreg._reduce import Rows
 
 
@@ -22,7 +22,11 @@ def cluster_codes(clusters: Any, X: Any, rows: Rows) -> dict[str, Indices]:
     if rows.positions is not None:
         n_given = X.shape[0] if hasattr(X, "shape") else len(X)
     is_short_list = isinstance(clusters, list | tuple) and len(clusters) <= 2 < n_given
-    if isinstance(clusters, str) or is_short_list:
+    labels: Array | pd.DataFrame
+    if type(clusters) is np.ndarray and clusters.ndim == 1 and clusters.dtype.kind == "i":
+        names = []
+        labels = clusters[:, None]  # making a frame of them shows in a small summary
+    elif isinstance(clusters, str) or is_short_list:
         names = as_list(clusters)
         labels = pd.concat([_named_labels(X, name) for name in names], axis=1)
     else:
@@ -35,7 +39,8 @@ def cluster_codes(clusters: Any, X: Any, rows: Rows) -> dict[str, Indices]:
             f"{labels.shape}."
         )
     chosen = slice(None) if rows.positions is None else rows.positions
-    codes = [_codes(column)[chosen] for _, column in labels.items()]
+    columns = labels.T if isinstance(labels, np.ndarray) else [each for _, each in labels.items()]
+    codes = [_codes(column)[chosen] for column in columns]
     missing = np.min(codes, axis=0) < 0
     if (missing := missing if rows.weights is None else missing & (rows.weights > 0)).any():
         row = np.arange(n_given)[chosen][missing.argmax()]
@@ -67,7 +72,7 @@ def _named_labels(X: Any, name: Any) -> pd.DataFrame:
 
 def _codes(column: Any) -> Indices:
     is_whole = isinstance(column.dtype, np.dtype) and column.dtype.kind == "i"
-    return Labels.of(column.to_numpy()).codes if is_whole else pd.factorize(column)[0]
+    return Labels.of(np.asarray(column)).codes if is_whole else pd.factorize(column)[0]
 
 
 def _read_labels(labels: Any) -> pd.DataFrame:

@@ -104,16 +104,16 @@ def refuse_lazy(data: object, role: str) -> None:
 
 def read_unless_labels(X: Any, min_rows: int = 1) -> Numeric | None:
     """Return None if any column holds text or categories. Numbers pay nothing for the question."""
-
-    def parse(column: pd.Series[Any], role: str, name: object) -> Array:
-        if isinstance(column.dtype, pd.CategoricalDtype) or holds_text(column):
-            raise _HasLabelsError
-        return parse_numbers(column, role, name)
-
     try:
-        return read_table(X, min_rows=min_rows, parse=parse)
+        return read_table(X, min_rows=min_rows, parse=_parse_unless_labels)
     except _HasLabelsError:
         return None
+
+
+def _parse_unless_labels(column: pd.Series[Any], role: str, name: object) -> Array:
+    if isinstance(column.dtype, pd.CategoricalDtype) or holds_text(column):
+        raise _HasLabelsError
+    return parse_numbers(column, role, name)
 
 
 def holds_text(column: pd.Series[Any]) -> bool:

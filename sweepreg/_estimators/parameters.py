@@ -16,13 +16,15 @@ _CHOICES = {
 
 
 def read_settings(estimator: BaseEstimator) -> Settings:
-    given = {name: getattr(estimator, name) for name in Settings._fields if name in vars(estimator)}
-    for name, value in given.items():
+    given: dict[str, Any] = {}
+    parameters = vars(estimator)
+    for name, default in Settings._field_defaults.items():
+        if (value := parameters.get(name, default)) is default:
+            continue
         if name in _CHOICES:
             check_choice(name, value, _CHOICES[name])
+            given[name] = value
         elif name == "tol":
-            if value is None:
-                continue
             if not (isinstance(value, float | numbers.Real) and 0 <= float(value) < 1):
                 raise ValueError(f"tol must be None, or at least 0 and below 1, but is {value!r}.")
             given[name] = float(value)

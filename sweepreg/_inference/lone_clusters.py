@@ -14,7 +14,7 @@ from scipy import sparse
 from sweepreg._design import Absorption
 from sweepreg._inference.observations import blocks_of
 from sweepreg._model import Fit, WithinRows
-from sweepreg._numerics import Array, Indices, pivoted_cholesky, row_squares, solve_lower
+from sweepreg._numerics import Array, Indices, panels, pivoted_cholesky, row_squares, solve_lower
 from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLVED
 from sweepreg._reduce import Rows, dense
 from sweepreg._solve import solve_rows
@@ -62,7 +62,8 @@ class _Probe:
         n_targets = -(-count // max(n_buckets - 1, 1))
         self.n_targets += n_targets
         seeds = self._random.integers(2**32)
-        buckets = [self._random.permutation(self._n_clusters) % n_buckets for _ in range(n_targets)]
+        orders = [self._random.permutation(self._n_clusters) for _ in range(n_targets)]
+        buckets = np.array(orders).T % n_buckets
 
         def targets(index: slice, _: Any) -> Array:
             random = np.random.default_rng([seeds, index.start])
@@ -70,10 +71,9 @@ class _Probe:
 
         scores = np.zeros((n_targets, n_buckets, len(self._kept)))
         for index, design, residuals in self._residuals(targets):
-            pointers = np.arange(len(residuals) + 1)
-            for total, bucket, own in zip(scores, buckets, residuals.T, strict=True):
-                arrays = (own, bucket[self._codes[index]], pointers)
-                total += dense(sparse.csc_array(arrays, (n_buckets, len(own))).tocsr() @ design)
+            own = buckets[self._codes[index]]
+            for part in panels(n_targets, scores[0].size):
+                scores[part] += _bucket_scores(design, residuals[:, part], own[:, part], n_buckets)
         scaled = scores.reshape(-1, len(self._kept))
         scaled /= self._norms
         self.scores.append(scaled)
@@ -116,6 +116,16 @@ class _Probe:
             design = self._fit.solution.rebase(rows, index)[0][:, self._kept]
             roots = rows.root_weights(index)
             yield index, design if roots is None else sparse.diags_array(roots) @ design
+
+
+def _bucket_scores(design: Any, residuals: Array, buckets: Indices, n_buckets: int) -> Array:
+    """Return targets by buckets by columns, given each row's bucket for each target."""
+    n_rows, n_targets = residuals.shape
+    places = buckets + n_buckets * np.arange(n_targets)
+    arrays = (residuals.ravel(), places.ravel(), n_targets * np.arange(n_rows + 1))
+    summing = sparse.csc_array(arrays, (n_targets * n_buckets, n_rows))
+    sums = (summing.tocsr() if sparse.issparse(design) else summing) @ design
+    return dense(sums).reshape(n_targets, n_buckets, -1)
 
 
 def lone_within(fit: Fit, rows: WithinRows, codes: Indices, shares: Array) -> Array:

@@ -61,7 +61,7 @@ class Observations:
         weighted = self.weighted_residuals
         weights = self.counts * self.precisions
         squares = np.einsum("ij,ij->j", weighted, self.residuals)
-        sums = self._solution.whiten(np.vstack([weights @ self.design, weighted.T @ self.design]))
+        sums = self._solution.whiten(np.concatenate([weights[None], weighted.T]) @ self.design)
         return np.concatenate([[weights.sum(), self.counts.sum()], squares, sums.T.ravel()])
 
     @cached_property
@@ -88,19 +88,22 @@ def are_training_rows(fit: Fit, rows: Rows, checksums: Array) -> bool:
         raise_if_not_finite(rows)
     solution = fit.solution
     layout = rows.layout
-    totals, squares, sums = np.split(checksums, [2, 2 + layout.n_targets])
-    sums = sums.reshape(solution.rank, layout.n_targets + 1)
+    total_weight, n = checksums[:2]
+    squares = checksums[2 : 2 + layout.n_targets]
+    sums = checksums[2 + layout.n_targets :].reshape(solution.rank, layout.n_targets + 1)
     residual_norms = np.sqrt(solution.rss)
     slack = SAME_ROWS * residual_norms + CLEAR_CUT * solution.perfect_floors
-    expected = np.array([solution.moments.total_weight, fit.n])
-    # With an intercept, the constant has a part in the first coordinate alone.
-    constant = np.eye(1, solution.rank)[0] * expected[0] ** 0.5
-    if not layout.intercept:
+    expected_weight = solution.moments.total_weight
+    if layout.intercept:  # then the constant has a part in the first coordinate alone
+        constant = np.zeros(solution.rank)
+        constant[0] = expected_weight**0.5
+    else:
         constant = solution.coordinates[:, layout.constant]
     return bool(
-        (np.abs(totals - expected) <= SAME_ROWS * expected).all()
+        abs(total_weight - expected_weight) <= SAME_ROWS * expected_weight
+        and abs(n - fit.n) <= SAME_ROWS * fit.n
         and (np.abs(np.sqrt(squares) - residual_norms) <= slack).all()
-        and (np.abs(sums[:, 0] - constant) <= SAME_ROWS * expected[0] ** 0.5).all()
+        and (np.abs(sums[:, 0] - constant) <= SAME_ROWS * expected_weight**0.5).all()
         and (np.abs(sums[:, 1:]) <= slack).all()
     )
 

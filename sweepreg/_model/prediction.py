@@ -168,7 +168,8 @@ def linear_combination(inputs: Numeric, line: Line, dtype: type) -> Array:
     coefs = np.ascontiguousarray(line.coef.T, dtype=np.float64)
     # BLAS may skip a column whose coefficient is 0, and with it any NaN there.
     is_coded = isinstance(X, CodedTable)
-    unused = () if is_coded else np.flatnonzero(~np.atleast_2d(line.coef).any(axis=0))
+    are_all_used = is_coded or np.count_nonzero(coefs) == coefs.size
+    unused = () if are_all_used else np.flatnonzero(~np.atleast_2d(line.coef).any(axis=0))
     at_once = sparse.issparse(X) or (isinstance(X, np.ndarray) and X.dtype == np.float64)
     parts = {}
     scratch = Scratch()

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sweepreg._design import row_labels
@@ -43,12 +44,12 @@ def influence(
     statistics = row_statistics(fitted.fit, rows)
     if not statistics.are_training_rows:
         raise not_training_rows("influence")
-    tables = [
-        pd.DataFrame(
-            {"fitted": rows.observed[:, k] - residuals, "residual": residuals}
-            | influence_measures(fitted.fit, statistics, k),
-            index=row_labels(X, y, rows.positions),
-        )
-        for k, residuals in enumerate(statistics.residuals.T)
-    ]
+    index = row_labels(X, y, rows.positions)
+    tables = []
+    for k, residuals in enumerate(statistics.residuals.T):
+        columns = {"fitted": rows.observed[:, k] - residuals, "residual": residuals}
+        columns |= influence_measures(fitted.fit, statistics, k)
+        # pandas takes one array several times faster than its columns.
+        values = np.array(list(columns.values())).T
+        tables.append(pd.DataFrame(values, index, list(columns), copy=False))
     return tables if len(tables) > 1 else tables[0]

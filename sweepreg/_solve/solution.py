@@ -240,8 +240,11 @@ class Solution:
     def aliases(self) -> Aliases:
         """How each aliased feature follows from the kept parameters."""
         aliased = self.aliased
-        coefs, residuals = self._equations(aliased)
         noise = self.noise
+        if not len(aliased):
+            nothing = np.empty((0, self.rank)), np.empty(0), np.empty(0, dtype=bool)
+            return Aliases(self.layout, self.moments, noise, self.kept, aliased, *nothing)
+        coefs, residuals = self._equations(aliased)
         is_dust = (residuals > noise.rounding[aliased]) & (residuals <= noise.dust[aliased])
         is_dust |= ((noise.rounding < self._spreads) & (self._spreads <= noise.dust))[aliased]
         coefs, changes = self._without_noise(coefs, aliased, residuals)

@@ -75,7 +75,7 @@ def everyday_calls():
 
 def inference():
     header("Inference", "task", "time", "peer", "times faster")
-    for n, p, target in [(700, 13, None), (100_000, 50, 5)]:
+    for n, p, target in [(700, 13, 1), (100_000, 50, 5)]:
         against_statsmodels(*simulate(n, p), target)
     X, y, terms = ames_encoded()
     model = SweepOLSRegressor().fit(X, y)
