@@ -191,9 +191,15 @@ def _from_narwhals(column: nw.Series[Any]) -> Any:
 
 
 def _arrow_to_pandas(column: Any) -> Any:
-    """pandas has no category for null, which a dictionary may hold among its values."""
-    if any(hasattr(chunk, "dictionary") and chunk.dictionary.null_count for chunk in column.chunks):
-        column = column.cast(column.type.value_type).dictionary_encode()
+    """pandas may refuse a dictionary that has a null value, or unsigned indices."""
+    if hasattr(column.type, "index_type"):
+        has_null = any(chunk.dictionary.null_count for chunk in column.chunks)
+        if has_null:
+            column = column.cast(column.type.value_type).dictionary_encode()
+        else:
+            column = column.cast(
+                nw.dependencies.get_pyarrow().dictionary("int32", column.type.value_type)
+            )
     return column.to_pandas()
 
 

@@ -2,9 +2,10 @@
 
 from typing import Any, Self
 
-from sklearn.base import RegressorMixin
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin, RegressorMixin
 
-from sweepreg._design import FeatureGroups
+from sweepreg._design import FeatureGroups, check_choice
 from sweepreg._estimators import fitted, methods
 from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.searching import SearchEstimator
@@ -26,6 +27,10 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         The search.
     min_features_to_select : int, default=0
         At 0, the intercept alone may win.
+    max_features_to_select : int, default=None
+        The largest size that is tried.
+    rule : {"best", "one_se"}, default="best"
+        ``"one_se"`` takes the smallest size whose score is within one standard error of the best.
     feature_groups, fixed_features, cv, scoring, max_nodes, verbose
         As for :class:`SweepFeatureSelector`. Each fold has a budget of its own.
     formula, categorical_features, on_missing, fit_intercept, tol, weight_type
@@ -42,8 +47,8 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
     selected_terms_, formula_, support_, terms_, n_features_in_, feature_names_in_
         As for :class:`SweepFeatureSelector`.
     path_ : dict of ndarray
-        As the selector's, with a row for each size. ``score`` is the mean held-out score, and
-        ``score_std`` its standard deviation over the folds.
+        As the selector's, with a row for each size. ``score`` is the mean held-out score,
+        ``score_std`` its standard deviation over the folds, and ``fold_scores`` a column for each.
 
     Examples
     --------
@@ -66,6 +71,8 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         *,
         method: str = "forward",
         min_features_to_select: int = 0,
+        max_features_to_select: int | None = None,
+        rule: str = "best",
         formula: str | None = None,
         categorical_features: Any = "auto",
         on_missing: str = "raise",
@@ -81,6 +88,8 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
     ) -> None:
         self.method = method
         self.min_features_to_select = min_features_to_select
+        self.max_features_to_select = max_features_to_select
+        self.rule = rule
         self.formula = formula
         self.categorical_features = categorical_features
         self.on_missing = on_missing
@@ -101,10 +110,11 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
 
         The arguments are those of :meth:`SweepFeatureSelector.fit`, but X cannot be in Dask.
         """
+        check_choice("rule", self.rule, ("best", "one_se"))
         full, sample = self._fit_all_features(X, y, sample_weight, needs_folds=True)
         folds = self._folds(X, full.fit, sample, params | {"groups": groups})
         with self._search(full) as search:
-            outcome = search.cross_validate(folds)
+            outcome = search.cross_validate(folds, one_se=self.rule == "one_se")
         rules = Rules.of(search, criteria.BIC(full.fit), "folds")
         self._adopt_selection(outcome, full, sample, rules, folds.score_name)
         return self
@@ -113,6 +123,11 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         """Predict as :meth:`SweepOLSRegressor.predict` does, from rows with all their columns."""
         model = self._fitted_model()
         return prediction.predict(model, X, fitted.set_by_hand(self, model))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return the names of the columns of X that the selected terms use."""
+        names: Array = OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # type: ignore[arg-type]
+        return np.asarray(names[self.support_])
 
     score = methods.score
     is_estimable = methods.is_estimable

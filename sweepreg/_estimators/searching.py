@@ -1,5 +1,6 @@
 """What the selector and the cross-validated regressor share."""
 
+import numbers
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -27,6 +28,7 @@ from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.parameters import check_count, read_request, read_settings
 from sweepreg._model import Fit, FittedModel, Selection, fit_model, saving
 from sweepreg._numerics import Array, Indices, Mask
+from sweepreg._numerics.tolerances import NEARLY_ALIASED
 from sweepreg._reduce import CrossProducts
 from sweepreg._report import plot_path
 from sweepreg._selection import METHODS, SCORINGS, Folds, Outcome, Rules, Search, find_rivals
@@ -39,6 +41,8 @@ class SearchEstimator(BaseEstimator):
 
     method: str
     min_features_to_select: int
+    max_features_to_select: int | None
+    tol: float | None
     feature_groups: FeatureGroups
     fixed_features: Any
     cv: Any
@@ -89,6 +93,14 @@ class SearchEstimator(BaseEstimator):
         check_choice("method", self.method, METHODS)
         check_choice("scoring", "r2" if self.scoring is None else self.scoring, SCORINGS)
         check_count("min_features_to_select", self.min_features_to_select, 0)
+        if (most := self.max_features_to_select) is not None:
+            check_count("max_features_to_select", most, self.min_features_to_select)
+        if isinstance(self.tol, numbers.Real) and not 0 <= float(self.tol) < NEARLY_ALIASED:
+            raise ValueError(
+                f"tol is the threshold for aliases, and in a search must be from 0 to below "
+                f"{NEARLY_ALIASED}, but is {self.tol!r}. SequentialFeatureSelector's tol is "
+                "SweepFeatureSelector's min_improvement."
+            )
         check_count("max_nodes", self.max_nodes, 1)
         if needs_folds and is_dask(X):
             raise TypeError(
@@ -137,10 +149,20 @@ class SearchEstimator(BaseEstimator):
         columns = [members + full.fit.layout.features.start for members in terms.values()]
         is_fixed = np.array([term in fixed for term in terms])
         with self._progress() as advance:
-            limits = (minimum, self.max_nodes)
-            yield Search(
-                full.fit, columns, is_fixed, self.method, *limits, advance, design.contains
+            search = Search(
+                full.fit,
+                columns,
+                is_fixed,
+                self.method,
+                minimum,
+                self.max_nodes,
+                advance,
+                design.contains,
+                self.max_features_to_select,
             )
+            if self.max_features_to_select is not None:
+                check_count("max_features_to_select", search.max_size, int(search.fixed.sum()))
+            yield search
 
     @contextmanager
     def _progress(self) -> Iterator[Callable[[int], Any]]:
@@ -219,5 +241,7 @@ def _path_table(outcome: Outcome, design: Design, term_of: Indices) -> dict[str,
         "rss": np.array([step.sums.rss[0] for step in outcome.path]),
         "score": outcome.scores,
     }
-    extras = {"score_std": outcome.score_std, "proved": outcome.proved}
+    folds = outcome.fold_scores
+    spread = None if folds is None else folds.std(axis=1)
+    extras = {"score_std": spread, "fold_scores": folds, "proved": outcome.proved}
     return table | {key: values for key, values in extras.items() if values is not None}

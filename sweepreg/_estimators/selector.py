@@ -57,6 +57,12 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
         criterion decides, and a greedy search stops at the first step that does not improve.
     min_features_to_select : int, default=1
         The fewest terms that ``"auto"`` keeps, so that a pipeline never gets zero columns.
+    max_features_to_select : int, default=None
+        The most terms that ``"auto"`` keeps.
+    min_improvement : float, default=None
+        With ``"auto"``, a greedy search takes only steps that improve the criterion by this much,
+        on the scale of ``path_["score"]``. It is the `tol` of ``SequentialFeatureSelector``, and
+        as there, a negative value lets a backward search accept a small loss.
     feature_groups : mapping or callable, default=None
         A mapping from term to columns (names or positions), or a function from a column's name
         to its term. Any other column is a term of its own. With factors or a formula, it groups
@@ -112,6 +118,8 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
         criterion: str = "bic",
         n_features_to_select: str | float = "auto",
         min_features_to_select: int = 1,
+        max_features_to_select: int | None = None,
+        min_improvement: float | None = None,
         formula: str | None = None,
         categorical_features: Any = "auto",
         on_missing: str = "raise",
@@ -130,6 +138,8 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
         self.criterion = criterion
         self.n_features_to_select = n_features_to_select
         self.min_features_to_select = min_features_to_select
+        self.max_features_to_select = max_features_to_select
+        self.min_improvement = min_improvement
         self.formula = formula
         self.categorical_features = categorical_features
         self.on_missing = on_missing
@@ -168,6 +178,7 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
                 "criterion='pvalue' compares nested models, so it cannot rank all subsets. Use "
                 "'bic' with method='best_subset', or a greedy method."
             )
+        self._check_min_improvement()
         needs_folds = self.criterion == "cv"
         full, sample = self._fit_all_features(X, y, sample_weight, needs_folds)
         folds = (
@@ -176,7 +187,11 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
         criterion = self._criterion(full.fit, folds)
         with self._search(full) as search:
             size = self._size(len(search.fixed), int(search.fixed.sum()))
-            outcome = self._enforce_size(search.select(criterion, size, folds), size)
+            if size is not None and search.max_size is not None:
+                check_count("max_features_to_select", search.max_size, size)
+            outcome = self._enforce_size(
+                search.select(criterion, size, folds, self.min_improvement), size
+            )
         # The folds hold the rows, which must not be kept, so AIC stands in for them.
         judge = criteria.AIC(full.fit) if needs_folds else criterion
         rules = Rules.of(search, judge, "criterion" if size is None else "given")
@@ -190,6 +205,17 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
 
     def _get_support_mask(self) -> Mask:
         return self.support_
+
+    def _check_min_improvement(self) -> None:
+        if (least := self.min_improvement) is None:
+            return
+        if not (isinstance(least, numbers.Real) and np.isfinite(least)):
+            raise ValueError(f"min_improvement must be None or a number, but is {least!r}.")
+        if self.method == "best_subset" or self.criterion == "pvalue":
+            raise ValueError(
+                "min_improvement is for the steps of a greedy search by a score. For best subset "
+                "use max_features_to_select, and for criterion='pvalue' use alpha."
+            )
 
     def _criterion(self, fit: Fit, folds: Folds | None) -> Criterion:
         if folds is not None:

@@ -14,8 +14,12 @@ def from_format_1(attributes: State) -> State:
         "categorical_features": "auto",
         "on_missing": "raise",
     }
-    if "positive" in attributes:  # only the plain regressor absorbs
+    if "positive" in attributes:  # each estimator has gained parameters of its own
         attributes["absorb"] = None
+    elif "criterion" in attributes:
+        attributes |= {"max_features_to_select": None, "min_improvement": None}
+    else:
+        attributes |= {"max_features_to_select": None, "rule": "best"}
     if "_fit" not in attributes:
         return attributes
     fit = dict(attributes.pop("_fit"))

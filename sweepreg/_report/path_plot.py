@@ -9,6 +9,7 @@ from sweepreg._numerics import mask_of
 from sweepreg._report.plotting import pyplot
 
 _MOST_LABELS = 45
+_MOST_FOLDS = 20
 
 
 def plot_path(model: FittedModel, ax: Any) -> Any:
@@ -30,6 +31,9 @@ def plot_path(model: FittedModel, ax: Any) -> Any:
     if "score_std" in path:
         std = path["score_std"]
         ax.fill_between(steps, scores - std, scores + std, alpha=0.15, label="± 1 sd of folds")
+    if "fold_scores" in path and path["fold_scores"].shape[1] <= _MOST_FOLDS:
+        lines = ax.plot(steps, path["fold_scores"], color="0.6", linewidth=0.6, zorder=1)
+        lines[0].set_label("each fold")
     for chosen in matches[np.argsort(gaps, kind="stable")[:1]]:
         ax.axvline(chosen, color="C3", linestyle="--", linewidth=1, label="selected")
         ax.legend()

@@ -27,6 +27,12 @@ class Step(NamedTuple):
         return int(np.count_nonzero(self.selected))
 
 
+def joined(path: list[Step]) -> ResidualSums:
+    """Return the steps' sums side by side."""
+    fields = zip(*(step.sums for step in path), strict=True)
+    return ResidualSums(*(np.array(values).T for values in fields))
+
+
 class _Move(NamedTuple):
     change: float
     terms: list[int]
@@ -64,26 +70,28 @@ class GreedySearch:
             subset.move_to(self._hierarchy.with_margins(fixed | subset.contributing()))
         self.path = [Step(subset.selected.copy(), subset.sums())]
 
-    def until_no_gain(self, min_size: int) -> tuple[Step, bool]:
+    def until_no_gain(
+        self, min_size: int, max_size: float = np.inf, min_improvement: float | None = None
+    ) -> tuple[Step, bool]:
         """Return where the search stops, and whether `min_size` decided that."""
         seen = {self.path[-1].selected.tobytes()}
-        tie = self._criterion.tie
         forced = False
         while True:
             size = self.path[-1].size
             removal = self._best_move(adding=False) if self._method != "forward" else None
-            addition = self._best_move(adding=True) if self._method != "backward" else None
-            # A tie favours the smaller model.
-            would_remove = removal is not None and removal.change <= tie
-            if not would_remove or size <= min_size:
+            may_add = self._method != "backward" and size < max_size
+            addition = self._best_move(adding=True, largest=max_size) if may_add else None
+            would_remove = removal is not None and self._pays(removal, min_improvement)
+            would_add = addition is not None and self._pays(addition, min_improvement)
+            if not (would_remove or size > max_size) or size <= min_size:
                 removal = None
-            if addition and addition.change >= -tie and size >= min_size:
+            if not would_add and size >= min_size:
                 addition = None
             moves = [m for m in (removal, addition) if m and m.step.selected.tobytes() not in seen]
             if not moves:
                 return self.path[-1], size == min_size and bool(forced or would_remove)
             move = moves[0] if self._criterion.removes_first else min(moves, key=lambda m: m.change)
-            forced |= move is addition and move.change >= -tie
+            forced |= move is addition and not would_add
             seen.add(self._make(move).selected.tobytes())
 
     def by_size(self, largest: float = np.inf) -> Iterator[Step]:
@@ -122,6 +130,16 @@ class GreedySearch:
             if step.size <= size if self._method == "backward" else step.size >= size:
                 break
         return step
+
+    def _pays(self, move: _Move, min_improvement: float | None) -> bool:
+        """Tell whether a move is worth making. A tie favours the smaller model."""
+        current = self.path[-1]
+        if min_improvement is None or np.isinf(move.change):
+            tie = self._criterion.tie
+            return move.change <= tie if move.step.size < current.size else move.change < -tie
+        # Some scores rise with a better model and others fall, but all follow the loss.
+        before, after = self._criterion.scores(joined([current, move.step]))
+        return bool(np.copysign(after - before, -move.change) >= min_improvement)
 
     def _best_move(self, adding: bool, largest: float = np.inf) -> _Move | None:
         selected, current = self.path[-1]

@@ -12,10 +12,10 @@ from sweepreg._numerics.tolerances import TIE
 from sweepreg._selection.best_subset import BestSubsets, Goal
 from sweepreg._selection.criteria import BIC, Criterion, CrossValidation
 from sweepreg._selection.folds import Folds
-from sweepreg._selection.greedy import GreedySearch, Step
+from sweepreg._selection.greedy import GreedySearch, Step, joined
 from sweepreg._selection.marginality import Hierarchy
 from sweepreg._selection.subset import AnySubset, BatchedSubset, Subset, Terms
-from sweepreg._solve import ResidualSums, Tableau
+from sweepreg._solve import Tableau
 
 METHODS = ("stepwise", "forward", "backward", "best_subset")
 
@@ -28,8 +28,8 @@ class Outcome(NamedTuple):
     """For best subset: whether each step is known to be the best of its size."""
     minimum_decided: bool = False
     out_of_budget: bool = False
-    score_std: Array | None = None
-    """Over the folds, if the scores are held-out means."""
+    fold_scores: Array | None = None
+    """Steps by folds, if the scores are held-out means."""
 
 
 @dataclass
@@ -47,14 +47,24 @@ class Search:
     progress: Callable[[int], object]
     contains: Mask | None = None
     """Terms by terms, and transitive: term i is never in without each term j that it contains."""
+    max_size: int | None = None
 
     def __post_init__(self) -> None:
         hierarchy = Hierarchy(self.contains)
         self.fixed = hierarchy.with_margins(self.fixed)
+        self._largest = (
+            len(self.fixed) if self.max_size is None else min(self.max_size, len(self.fixed))
+        )
         self._start = Tableau.from_solution(self.fit.solution)
         self._terms = Terms(self.columns, hierarchy, self._start, self.fit.solution)
 
-    def select(self, criterion: Criterion, size: int | None, folds: Folds | None) -> Outcome:
+    def select(
+        self,
+        criterion: Criterion,
+        size: int | None,
+        folds: Folds | None,
+        min_improvement: float | None = None,
+    ) -> Outcome:
         """Find the best terms: `size` of them, or as many as the criterion likes."""
         self._check(criterion)
         max_rank = np.inf
@@ -66,14 +76,17 @@ class Search:
         subset = self._empty_subset(folds)
         search = GreedySearch(subset, criterion, self.fixed, self.method, max_rank, self.progress)
         if size is None:
-            chosen, forced = search.until_no_gain(self.min_size)
+            chosen, forced = search.until_no_gain(self.min_size, self._largest, min_improvement)
         else:
             chosen = search.to_size(size)
             forced = False
-        return Outcome(search.path, criterion.scores(_joined(search.path)), chosen, None, forced)
+        return Outcome(search.path, criterion.scores(joined(search.path)), chosen, None, forced)
 
-    def cross_validate(self, folds: Folds) -> Outcome:
-        """Search in every training fold, and choose the size by held-out score."""
+    def cross_validate(self, folds: Folds, one_se: bool = False) -> Outcome:
+        """Search in every training fold, and choose the size by held-out score.
+
+        `one_se` takes the smallest within a standard error of the best (Breiman et al., 1984).
+        """
         path, proved = self._by_size(self._start, BIC(self.fit))
         sizes = [step.size for step in path]
         held_out = np.empty((len(folds.counts), len(path)))
@@ -85,13 +98,17 @@ class Search:
             nearest = np.searchsorted([step.size for step in steps[:-1]], sizes)
             row[:] = [steps[i].sums.held_out[0] for i in nearest]
             all_proved &= fold_proved
-        losses = folds.losses(held_out).mean(axis=0)
-        chosen = path[(losses <= losses.min() * (1 + TIE)).argmax()]
+        by_fold = folds.losses(held_out)
+        losses = by_fold.mean(axis=0)
+        allowed = losses.min() * (1 + TIE)
+        if one_se:
+            if len(by_fold) < 2:
+                raise ValueError("rule='one_se' needs at least two folds, for a standard error.")
+            allowed += by_fold[:, losses.argmin()].std(ddof=1) / len(by_fold) ** 0.5
+        chosen = path[(losses <= allowed).argmax()]
         scores = folds.scores(held_out)
         flags = np.full(len(path), proved) if self.method == "best_subset" else None
-        return Outcome(
-            path, scores.mean(axis=0), chosen, flags, False, not all_proved, scores.std(axis=0)
-        )
+        return Outcome(path, scores.mean(axis=0), chosen, flags, False, not all_proved, scores.T)
 
     def _by_size(self, start: Tableau, criterion: Criterion) -> tuple[list[Step], bool]:
         """Return the answer for each size, and whether the budget of nodes was enough."""
@@ -99,13 +116,18 @@ class Search:
         empty = Subset(start, self._terms)
         proved = True
         if self.method == "best_subset":
-            goal = Goal(self.min_size, len(self.fixed), each_size=True)
+            goal = Goal(self.min_size, self._largest, each_size=True)
             found = BestSubsets(empty, criterion, self.fixed, goal, self.max_nodes, self.progress)
             steps = found.path(empty)
             proved = found.proved
         else:
             search = GreedySearch(empty, criterion, self.fixed, self.method, progress=self.progress)
-            steps = sorted(search.by_size(), key=lambda step: step.size)
+            steps = []
+            for step in search.by_size(self._largest):
+                steps += [step] if step.size <= self._largest else []
+                if step.size >= self._largest and self.method != "backward":
+                    break
+            steps.sort(key=lambda step: step.size)
         return [step for step in steps if step.size >= self.min_size] or steps[-1:], proved
 
     def _select_best_subset(
@@ -115,7 +137,7 @@ class Search:
         by_rss = isinstance(criterion, CrossValidation)
         bounded = Criterion(self.fit) if by_rss else criterion
         empty = Subset(self._start, self._terms)
-        goals = [Goal(self.min_size, len(self.fixed), by_rss, max_rank)]
+        goals = [Goal(self.min_size, self._largest, by_rss, max_rank)]
         if size is not None:
             # The rank may be reached sooner, and then the largest size that exists is wanted.
             goals = [Goal(size, size, each_size=True), Goal(0, size, each_size=True)]
@@ -124,7 +146,7 @@ class Search:
             if size in found.best or not found.proved:
                 break
         path = found.path(self._empty_subset(folds))
-        sums = _joined(path)
+        sums = joined(path)
         sizes = np.array([step.size for step in path])
         losses = criterion.loss(sums)
 
@@ -154,8 +176,3 @@ def saturated_error(option: str, n: float) -> ValueError:
         "there are too many features for that. Use a forward or stepwise search, by BIC or "
         "cross-validation."
     )
-
-
-def _joined(path: list[Step]) -> ResidualSums:
-    fields = zip(*(step.sums for step in path), strict=True)
-    return ResidualSums(*(np.array(values).T for values in fields))

@@ -12,6 +12,7 @@ from tests.benchmarks import (
     scaling,
     selecting,
     tables,
+    terms,
     using,
 )
 
@@ -23,6 +24,7 @@ TABLES = [
     fitting.smooth_columns,
     fitting.inputs,
     tables.tables,
+    terms.terms,
     absorbing.absorbing,
     using.everyday_calls,
     using.inference,

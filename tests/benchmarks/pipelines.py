@@ -122,6 +122,7 @@ PIPELINES = {
     "splines": after(encode(SplineTransformer())),
     "bins": after(encode(KBinsDiscretizer(encode="onehot-dense", strategy="uniform"))),
     "kernel": after(encode(), Nystroem(random_state=0)),
+    "float32": after(encode(), convert(np.asarray, dtype=np.float32)),
     "PCA": after(encode(), PCA()),
     "PCA float32": after(encode(), convert(np.asarray, dtype=np.float32), PCA()),
     "bagging": bagged,
