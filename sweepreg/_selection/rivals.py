@@ -38,6 +38,7 @@ _FEWEST_DF = 10
 # Of a wide term's swaps, about so many rows are kept at each end. For a column, one says it all.
 _MOST_ROWS = 24
 # A *bar* is the sum of squares that so many of the candidates would pass, were they all noise.
+# Each costs power, and the highest is needed only where the variance is in doubt too.
 _BARS = np.array([1.0, 0.2, 0.05])
 
 
@@ -122,7 +123,8 @@ class _Neighbours:
                 bounds = criterion.rss_without(self._rss, self._rank, df) - self._rss
             if by_folds or not self._has_spare_rows:
                 # There, neighbours understate how good a term must look to be chosen.
-                bounds = np.append(bounds, self._bar(df, _BARS) * self._variance[0])
+                bars = self._bar(df, _BARS[:-1] if self._has_spare_rows else _BARS)
+                bounds = np.append(bounds, bars * self._variance[0])
             beaten = bounds[self._beats(self._squares[term], bounds)]
             if len(beaten):
                 yield _Ellipsoid(term, axes, np.zeros(df), beaten.max())
