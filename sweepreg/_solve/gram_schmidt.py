@@ -7,8 +7,9 @@ columns, times their noise levels, so that its floor is at hand.
 
 import numpy as np
 
-from sweepreg._numerics import Array, Indices, Mask, invert_lower, row_squares
+from sweepreg._numerics import Array, Indices, Mask, invert_lower, reciprocal, row_squares
 from sweepreg._solve.noise import Noise, alias_floor, count_independent
+from sweepreg._solve.sweeping import sweep_in_order
 
 _PANEL = 32
 
@@ -46,30 +47,60 @@ class Leftmost:
         )
 
     def _take_block(self, root: Array, columns: Indices) -> None:
-        vectors = np.zeros((len(columns), self._axes.shape[1]))
+        room = min(len(self.kept) + len(columns), len(self._axes))
+        vectors = np.zeros((len(columns), self._n_axes + room))
         vectors[:, : self._n_axes] = root[:, columns].T
-        new_axes = self._axes[: len(self.kept)]
+        projected = 0
         while len(columns) and not self._is_finished():
+            new_axes = self._axes[projected : len(self.kept), : vectors.shape[1]]
+            projected = len(self.kept)
             self._project_out(vectors, new_axes)
+            # Most aliases show at once, and are spared the second projection.
+            is_left = ~self._is_plainly_aliased(vectors, columns)
+            vectors = vectors[is_left]
+            columns = columns[is_left]
             self._project_out(vectors, new_axes)
-            norms = np.sqrt(row_squares(vectors[:, : self._n_axes]))
+            norms = self._norms(vectors)
             aliased = self._is_aliased(norms, vectors, columns)
             small = norms <= self._tolerated[columns]
             # A large alias further right may yet become small, once more columns are kept.
             leading = np.logical_and.accumulate(aliased)
             self.is_clear_cut &= bool(small[leading].all())
-            undecided = ~(leading | (aliased & small))
-            if not undecided.any() or self._is_finished():
+            undecided = np.flatnonzero(~(leading | (aliased & small)))
+            if not len(undecided) or self._is_finished():
                 return
-            new_axes = self._keep_leading(vectors[undecided], columns[undecided])
-            vectors = vectors[undecided][len(new_axes) :]
-            columns = columns[undecided][len(new_axes) :]
+            panel = undecided[:_PANEL]
+            waiting = undecided[self._take_panel(vectors[panel], columns[panel]) :]
+            vectors = vectors[waiting]
+            columns = columns[waiting]
 
-    def _keep_leading(self, vectors: Array, columns: Indices) -> Array:
-        """Suppose that a whole panel is kept, accept that up to its first alias, and add axes."""
+    def _take_panel(self, vectors: Array, columns: Indices) -> int:
+        """Let a sweep guess which columns are kept, and tell for how many the rule agrees."""
+        coordinates = vectors[:, : self._n_axes]
+        norms = self._norms(vectors)
+        units = coordinates * reciprocal(norms, norms > 0)[:, None]
+        is_guessed = sweep_in_order(units @ units.T).swept
+        is_guessed[0] = True
+        guessed = np.flatnonzero(is_guessed)
+        axes = self._leading_axes(vectors[guessed], columns[guessed])
+        count = guessed[len(axes)] if len(axes) < len(guessed) else len(columns)
+        guessed = guessed[: len(axes)]
+        if len(skipped := np.flatnonzero(~is_guessed[:count])):
+            multiples = coordinates[skipped] @ axes[:, : self._n_axes].T
+            residuals = vectors[skipped] - (multiples * (guessed < skipped[:, None])) @ axes
+            doubtful = skipped[~self._is_plainly_aliased(residuals, columns[skipped])]
+            count = doubtful.min(initial=count)
+        guessed = guessed[guessed < count]
+        rank = len(self.kept)
+        self._axes[rank : rank + len(guessed), : axes.shape[1]] = axes[: len(guessed)]
+        self.kept = np.append(self.kept, columns[guessed])
+        return int(count)
+
+    def _leading_axes(self, vectors: Array, columns: Indices) -> Array:
+        """Suppose that all these columns are kept, and return their axes up to the first alias."""
         n_axes = self._n_axes
         rank = len(self.kept)
-        panel = vectors[: min(_PANEL, len(self._axes) - rank)]
+        panel = vectors[: len(self._axes) - rank]
         upper = np.asarray(np.linalg.qr(panel[:, :n_axes].T, mode="r"))
         norms = np.abs(upper.diagonal())
         count = _count_leading(norms > self._noise.pivoting_levels[columns[: len(norms)]])
@@ -81,12 +112,16 @@ class Leftmost:
         count = _count_leading(~self._is_aliased(norms[:count], residuals, columns[:count]))
         residuals[:, slots] += np.diag(levels)
 
-        axes = self._axes[rank : rank + count]
-        axes[:] = residuals[:count] / norms[:count, None]
-        self._project_out(axes, self._axes[:rank])
-        axes[:] = invert_lower(np.linalg.cholesky(axes[:, :n_axes] @ axes[:, :n_axes].T)) @ axes
-        self.kept = np.append(self.kept, columns[:count])
-        return axes
+        axes: Array = residuals[:count] / norms[:count, None]
+        self._project_out(axes, self._axes[:rank, : axes.shape[1]])
+        return invert_lower(np.linalg.cholesky(axes[:, :n_axes] @ axes[:, :n_axes].T)) @ axes
+
+    def _norms(self, vectors: Array) -> Array:
+        return np.sqrt(row_squares(vectors[:, : self._n_axes]))
+
+    def _is_plainly_aliased(self, vectors: Array, columns: Indices) -> Mask:
+        norms = self._norms(vectors)
+        return self._is_aliased(norms, vectors, columns) & (norms <= self._tolerated[columns])
 
     def _is_aliased(self, norms: Array, vectors: Array, columns: Indices) -> Mask:
         inherited = np.sqrt(row_squares(vectors[:, self._n_axes :]))
