@@ -17,9 +17,11 @@ from sweepreg._numerics.tolerances import DOUBTFUL, ERROR_BUDGET
 from sweepreg._reduce import CrossProducts, Layout, Rows
 from sweepreg._solve import (
     FirstPass,
+    Interpolation,
     Solution,
     WideProducts,
     WideSolution,
+    interpolate,
     minimum_norm_fit,
     nonnegative_fit,
     residual_df,
@@ -41,10 +43,15 @@ class Estimates(NamedTuple):
 
     parameters: Array
     std_errors: Array
-    aliased: Mask
+    find_aliased: Callable[[], Mask]
+    """Deferred, since an `Interpolation` has the rest without it."""
     rss: Array
     total_squares: Array
     df_resid: Array
+
+    @property
+    def aliased(self) -> Mask:
+        return self.find_aliased()
 
     @property
     def sigma2(self) -> Array:
@@ -79,7 +86,7 @@ class Fit:
     layout: Layout
     n: float
     """The number of observations, which frequency weights multiply."""
-    stored: CrossProducts | WideProducts | None
+    stored: CrossProducts | WideProducts | Interpolation | None
     """None if they were left out in saving."""
     solve: Callable[[], Solution]
     recorded: Recorded = Recorded()  # noqa: RUF009
@@ -97,6 +104,11 @@ class Fit:
 
     @classmethod
     def of_rows(cls, rows: Rows, settings: Settings, first_pass: FirstPass | None = None) -> Fit:
+        is_shortest = settings.on_alias in ("auto", "min_norm") and not settings.positive
+        # Frequency weights leave degrees of freedom, and so call for standard errors.
+        is_unrepeated = rows.weights is None or settings.weight_type == "precision"
+        if is_shortest and is_unrepeated and (found := interpolate(rows, settings.tol)):
+            return cls(settings, rows.layout, rows.n_counted, found, found.solve)
         solution = solve_rows(rows, settings.tol, first_pass)
         stored = solution.wide if isinstance(solution, WideSolution) else solution.products
         n = _count(solution.products, settings)
@@ -146,13 +158,19 @@ class Fit:
         return parameters[:, 0] if self.layout.intercept else np.zeros(len(parameters))
 
     def all_products(self) -> CrossProducts:
-        stored = self.stored or self.solution.products
-        return stored if isinstance(stored, CrossProducts) else stored.written_out()
+        if isinstance(self.stored, CrossProducts):
+            return self.stored
+        solution = self.solution
+        if isinstance(solution, WideSolution):
+            return solution.wide.written_out()
+        return solution.products
 
     @cached_property
     def estimates(self) -> Estimates:
         if self.recorded.estimates is not None:
             return self.recorded.estimates
+        if isinstance(self.stored, Interpolation):
+            return _interpolating(self.stored)
         solution = self.solution
         layout = self.layout
         ranks = np.full(layout.n_targets, solution.rank)
@@ -173,7 +191,7 @@ class Fit:
             std_errors[:, solution.kept] = np.sqrt(rss / df_resid)[:, None] * scales
             if shortened:
                 std_errors[:, solution.aliases.involved] = np.nan
-        aliased = ~mask_of(solution.kept, layout.n_parameters)
+        aliased = partial(given, ~mask_of(solution.kept, layout.n_parameters))
         total_squares = solution.total_squares
         if self.absorption is not None:
             total_squares = self.absorption.moments.centred_squares[layout.targets]
@@ -251,6 +269,19 @@ class _Joined:
     @cached_property
     def _result(self) -> tuple[CrossProducts, Absorption]:
         return join(self.batch.products, self.batch.parts)
+
+
+def _interpolating(interpolation: Interpolation) -> Estimates:
+    """A fit through every row leaves no residual, and nothing to estimate errors from."""
+    parameters = interpolation.parameters
+    return Estimates(
+        parameters,
+        std_errors=np.full(parameters.shape, np.nan),
+        find_aliased=interpolation.find_aliased,
+        rss=np.zeros(len(parameters)),
+        total_squares=interpolation.moments.centred_squares[interpolation.rows.layout.targets],
+        df_resid=np.zeros(len(parameters), dtype=int),
+    )
 
 
 def two_sided(t: Array, df: Array | float) -> Array:

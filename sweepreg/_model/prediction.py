@@ -139,7 +139,7 @@ def estimable(fit: Fit, columns: Numeric) -> Mask:
     obeyed = np.ones(columns.table.shape[0], dtype=bool)
     if fit.estimates.aliased.any():
         table = columns.table if columns.groups is None else fit_rows(fit, columns).X
-        obeyed = fit.solution.aliases.obeyed_by(table, columns.epsilon)
+        obeyed = fit.solution.obeyed_by(table, columns.epsilon)
     if columns.groups is not None and fit.absorption is not None:
         obeyed &= fit.absorption.absorber.estimable(columns.groups)
     return obeyed if columns.unseen is None else obeyed & ~columns.unseen

@@ -70,7 +70,9 @@ def _load_selection(state: State) -> Selection:
 
 
 def _save_fit(fit: Fit, is_stream: bool) -> State:
-    state = {"settings": fit.settings._asdict(), "estimates": fit.estimates._asdict(), "n": fit.n}
+    estimates = fit.estimates._asdict()
+    estimates["aliased"] = estimates.pop("find_aliased")()
+    state = {"settings": fit.settings._asdict(), "estimates": estimates, "n": fit.n}
     if fit.absorption is not None:
         state["absorption"] = _save_absorption(fit.absorption)
     stored = fit.stored
@@ -128,7 +130,8 @@ def _load_fit(state: State) -> Fit:
 
 def _load_within_fit(state: State, unabsorbed: Moments | None) -> Fit:
     settings = Settings(**state["settings"])
-    estimates = Estimates(**state["estimates"])
+    saved = dict(state["estimates"])
+    estimates = Estimates(find_aliased=partial(given, saved.pop("aliased")), **saved)
     n_targets, n_parameters = estimates.parameters.shape
     layout = Layout(n_parameters - settings.fit_intercept, n_targets, settings.fit_intercept)
     if "gram" not in state:

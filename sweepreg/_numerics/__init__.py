@@ -33,6 +33,7 @@ from sweepreg._numerics.lapack import (
     multiply_lower,
     pivoted_cholesky,
     pivoted_qr,
+    shortest_by_qr,
     solve_lower,
     top_of_tridiagonal,
 )

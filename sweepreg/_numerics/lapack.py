@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 from scipy.linalg import blas, eigh_tridiagonal, lapack
 
-from sweepreg._numerics.arrays import Array, Indices
+from sweepreg._numerics.arrays import Array, Indices, row_squares
 from sweepreg._numerics.threads import one_blas_thread
 
 _STALLING_CELLS = range(33 * 33, 1500 * 1500)
@@ -82,6 +82,32 @@ def pivoted_qr(matrix: Array) -> tuple[Indices, Array]:
         factor, order = lapack.dgeqp3(matrix, lwork=64 * (matrix.shape[1] + 1))[:2]
     count = min(matrix.shape)
     return order[:count].astype(np.intp) - 1, np.triu(factor[:count, :count])
+
+
+def shortest_by_qr(matrix: Array, right: Array) -> Array:
+    """Return the shortest solution of `matrix @ x == right`, or NaN if the rows are dependent.
+
+    With the unknowns sorted by size and the equations pivoted, the error in each column is small
+    beside that column, whatever its units (Cox and Higham, 1998).
+    """
+    count, width = matrix.shape
+    by_size = np.argsort(-row_squares(matrix.T), kind="stable")
+    with _threads_for(matrix):
+        factor, order, scalars = lapack.dgeqp3(matrix.T[by_size], lwork=64 * (count + 1))[:3]
+    order -= 1
+    lower = np.asfortranarray(factor[:count]).T
+    if not lower.diagonal().all():
+        return np.full((width, right.shape[1]), np.nan)
+    # A combination of the rows themselves lies closest to their span. Steps along Q then
+    # restore the fit, which its cancellation has blurred.
+    multiples = solve_lower(lower, solve_lower(lower, right[order]), transposed=True)
+    solution: Array = matrix.T @ multiples[np.argsort(order)]
+    rotated = np.zeros(solution.shape, order="F")
+    for _ in range(2):
+        rotated[:count] = solve_lower(lower, (right - matrix @ solution)[order])
+        with _threads_for(matrix):
+            solution[by_size] += lapack.dormqr("L", "N", factor, scalars, rotated, rotated.size)[0]
+    return solution
 
 
 def _threads_for(matrix: Array) -> AbstractContextManager[None]:

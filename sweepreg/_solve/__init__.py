@@ -4,6 +4,7 @@ from sweepreg._solve.absorbing import Absorber, refuse_if_too_many_levels
 from sweepreg._solve.aliases import without_noise
 from sweepreg._solve.factorization import Pivoting
 from sweepreg._solve.gram_schmidt import Leftmost
+from sweepreg._solve.interpolation import Interpolation, interpolate
 from sweepreg._solve.min_norm import minimum_norm_fit
 from sweepreg._solve.noise import Noise
 from sweepreg._solve.nonnegative import nonnegative_fit

@@ -7,11 +7,18 @@ miss the fit. The second knows which terms of an alias are only rounding, and is
 
 import numpy as np
 
-from sweepreg._numerics import EPSILON, Array, Indices, invert_lower, row_squares
+from sweepreg._numerics import (
+    EPSILON,
+    Array,
+    Indices,
+    cholesky,
+    invert_lower,
+    row_squares,
+    shortest_by_qr,
+)
 from sweepreg._numerics.tolerances import CLEAR_CUT, DOUBTFUL, ERROR_BUDGET
-from sweepreg._reduce import Rows
+from sweepreg._solve.factorization import LEAST_PIVOT
 from sweepreg._solve.solution import Solution
-from sweepreg._solve.solver import solve_rows
 
 
 def minimum_norm_fit(solution: Solution) -> tuple[Array, Array]:
@@ -97,21 +104,32 @@ def _ridge(matrix: Array, target: Array) -> Array:
 
 
 def _in_row_space(solution: Solution, allowed: Array) -> Array | None:
-    """Solve by a sweep of the products of the rows. None if that misses the fit."""
+    """Solve the equations that the coordinates of the fit make. None if that misses the fit."""
     layout = solution.layout
     # The first coordinate is the mean, which the intercept takes care of.
     features = solution.coordinates[layout.features.start :, layout.features]
     targets = solution.coordinates[layout.features.start :, layout.targets].T
-    coefs = np.zeros((layout.n_targets, layout.n_features))
-    if len(features):
-        zeros = np.zeros((layout.n_features, 1))
-        dual = solve_rows(Rows(features.T, zeros, None, False, np.zeros(len(features))), tol=0.0)
-        if dual.rank < len(features):
-            return None
-        inverse_root = dual.inverse_root[:, np.argsort(dual.kept)]
-        for _ in range(2 if dual.factorization.basis is None else 4):
-            coefs += (targets - coefs @ features.T) @ inverse_root.T @ inverse_root @ features
-    missed = row_squares(targets - coefs @ features.T)
+    coefs, missed = shortest_solution(features, targets, solution.moments.norms[layout.features])
     missed += row_squares(coefs @ solution.remainder[:, layout.features].T)
-    missed += row_squares(coefs * (EPSILON * solution.moments.norms[layout.features]))
     return solution.with_intercept(coefs) if (np.sqrt(missed) <= allowed).all() else None
+
+
+def shortest_solution(features: Array, targets: Array, norms: Array) -> tuple[Array, Array]:
+    """Return the coefficients, and the square of what they may miss each target by."""
+    coefs = _shortest(features, targets)
+    missed = row_squares(targets - coefs @ features.T) + row_squares(coefs * (EPSILON * norms))
+    return coefs, missed
+
+
+def _shortest(features: Array, targets: Array) -> Array:
+    """Solve `coefs @ features.T == targets` by the products of the rows, or else by QR."""
+    products = features @ features.T
+    if (lower := cholesky(products)) is not None:
+        whitener = invert_lower(lower)
+        growth = row_squares(whitener * np.sqrt(products.diagonal())).max(initial=1.0)
+        if growth * LEAST_PIVOT < 1:
+            coefs = np.zeros((len(targets), features.shape[1]))
+            for _ in range(2 if EPSILON * growth <= ERROR_BUDGET else 4):
+                coefs += (targets - coefs @ features.T) @ whitener.T @ whitener @ features
+            return coefs
+    return shortest_by_qr(features, targets.T).T

@@ -20,7 +20,10 @@ from sweepreg._reduce import (
     CrossProducts,
     DenseBlock,
     ExactResiduals,
+    Layout,
+    Moments,
     Rows,
+    Table,
     block_type,
     rounded,
     row_blocks,
@@ -40,6 +43,15 @@ _MOST_FILLED_SHARE = 0.1
 def residual_df(n: float, rank: Any) -> Any:
     """Return the residual degrees of freedom, for one rank or an array of them."""
     return np.maximum(n - rank, 0)
+
+
+def with_intercept(coefs: Array, layout: Layout, moments: Moments) -> Array:
+    """Put before the features' coefficients the intercepts that fit the means."""
+    if not layout.intercept:
+        return coefs
+    means = moments.means
+    intercepts = means[layout.targets] - coefs @ means[layout.features]
+    return np.column_stack([intercepts, coefs])
 
 
 class SquareRoot(NamedTuple):
@@ -140,11 +152,7 @@ class Solution:
 
     def with_intercept(self, coefs: Array) -> Array:
         """Return the parameters that go with other coefficients of the features."""
-        if not self.layout.intercept:
-            return coefs
-        means = self.moments.means
-        intercepts = means[self.layout.targets] - coefs @ means[self.layout.features]
-        return np.column_stack([intercepts, coefs])
+        return with_intercept(coefs, self.layout, self.moments)
 
     @cached_property
     def inverse_root(self) -> Array:
@@ -239,7 +247,14 @@ class Solution:
     @cached_property
     def aliases(self) -> Aliases:
         """How each aliased feature follows from the kept parameters."""
-        aliased = self.aliased
+        return self._leading_aliases(len(self.aliased))
+
+    def obeyed_by(self, X: Table, epsilon: Array) -> Mask:
+        """Tell which rows obey every alias, up to rounding at `epsilon`."""
+        return self.aliases.obeyed_by(X, epsilon)
+
+    def _leading_aliases(self, count: int) -> Aliases:
+        aliased = self.aliased[:count]
         noise = self.noise
         if not len(aliased):
             nothing = np.empty((0, self.rank)), np.empty(0), np.empty(0, dtype=bool)
@@ -360,7 +375,7 @@ class Solution:
         if self.layout.intercept:
             fitted = factorization.fits[: len(aliased)] @ self._origin[factorization.kept]
             coefs[:, 0] = fitted - self._origin[aliased]
-        return coefs, self.leftovers
+        return coefs, self.leftovers[: len(aliased)]
 
     def _without_noise(
         self, coefs: Array, columns: Indices, residuals: Array

@@ -13,12 +13,22 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from sweepreg._numerics import EPSILON, Array, DoubleDouble, Indices, cached_property, row_squares
+from sweepreg._numerics import (
+    EPSILON,
+    Array,
+    DoubleDouble,
+    Indices,
+    Mask,
+    cached_property,
+    cholesky,
+    row_squares,
+)
 from sweepreg._reduce import (
     CrossProducts,
     Layout,
     Moments,
     Rows,
+    Table,
     check_squares,
     counted_rows,
     dense,
@@ -27,6 +37,7 @@ from sweepreg._reduce import (
     refuse_if_too_large,
     survey,
 )
+from sweepreg._solve.aliases import Aliases
 from sweepreg._solve.factorization import Factorization
 from sweepreg._solve.left_to_right import sweep_left_to_right
 from sweepreg._solve.noise import Noise
@@ -36,6 +47,7 @@ from sweepreg._solve.strongest_first import leftmost_or, pivot_square_root
 
 # With only a few columns more than rows, the whole matrix of cross-products costs no more.
 _SPARE = 16
+_FIRST_ALIASES = 32
 
 
 def is_wide(rows: Rows) -> bool:
@@ -77,41 +89,43 @@ class WideRows:
         n_cells = n_rows * rows.layout.n_features if sparse.issparse(rows.X) else 0
         refuse_if_too_large(n_rows, n_cells)
         rows = counted_rows(rows)
-        self._rows = rows = replace(rows, X=dense(rows.X[:]))
+        self.rows = rows = replace(rows, X=dense(rows.X[:]))
         shift, epsilon, weights = survey(rows)
         constant = rows.layout.constant
         with np.errstate(all="ignore"):
-            self._values = rows.weigh(rows.block(slice(None), shift), slice(None))
-            sums = self._values[:, constant] @ self._values
-            squares = row_squares(self._values.T)
+            self.values = rows.weigh(rows.block(slice(None), shift), slice(None))
+            sums = self.values[:, constant] @ self.values
+            squares = row_squares(self.values.T)
         self.moments = Moments(shift, sums, squares, epsilon, float(sums[constant]), weights)
         check_squares(rows, self.moments)
 
     def solve(self, noise: Noise, may_keep_order: bool) -> WideSolution:
-        layout = self._rows.layout
+        layout = self.rows.layout
         first = layout.features.start
         # Most often the leading columns span all the rows, which one sweep shows.
-        features = np.arange(len(self._rows) - first)
+        features = np.arange(len(self.rows) - first)
         refiner, own_noise = self._reduce(features, noise)
-        is_done = may_keep_order and sweep_left_to_right(refiner, own_noise)
-        if not (is_done and len(refiner.current.kept) == len(self._rows)):
-            strongest = partial(pivot_square_root, self._values, noise, layout)
-            pivoting = leftmost_or(self._values, noise, layout, may_keep_order, strongest)
+        square = np.s_[: len(self.rows), : len(self.rows)]
+        may_span = may_keep_order and cholesky(refiner.products.gram.products[square]) is not None
+        is_done = may_span and sweep_left_to_right(refiner, own_noise)
+        if not (is_done and len(refiner.current.kept) == len(self.rows)):
+            strongest = partial(pivot_square_root, self.values, noise, layout)
+            pivoting = leftmost_or(self.values, noise, layout, may_keep_order, strongest)
             features = np.sort(pivoting.kept[first:]) - first
             refiner, own_noise = self._reduce(features, noise)
             columns = layout.columns_with(features)
             own = pivoting._replace(kept=columns.searchsorted(pivoting.kept))
             needs_root = pivoting.reordered and not noise.is_graded
-            refiner.start(own, self._values[:, columns] if needs_root else None)
+            refiner.start(own, self.values[:, columns] if needs_root else None)
             refiner.refine(own_noise, own)
         leading = Solution(refiner.to_store(), refiner.current, own_noise)
-        coordinates = _axes(leading, self._rows.select(features)).T @ self._values
+        coordinates = _axes(leading, self.rows.select(features)).T @ self.values
         wide = WideProducts(leading.products, features, self.moments, coordinates)
         return WideSolution(wide, refiner.current, noise)
 
     def _reduce(self, features: Indices, noise: Noise) -> tuple[Refiner, Noise]:
-        columns = self._rows.layout.columns_with(features)
-        rows = self._rows.select(features)
+        columns = self.rows.layout.columns_with(features)
+        rows = self.rows.select(features)
         return Refiner(reduce_plainly(rows, self.moments.take(columns)), rows), noise.take(columns)
 
 
@@ -132,6 +146,18 @@ class WideSolution(Solution):
     def leftovers(self) -> Array:
         return np.sqrt(row_squares(self.wide.coordinates[self.rank :, self.aliased].T))
 
+    def obeyed_by(self, X: Table, epsilon: Array) -> Mask:
+        """Most often every new row breaks one of the first aliases, which spares the rest."""
+        if self.rank == self.products.n_rows:
+            obeyed = self._first_aliases.obeyed_by(X, epsilon)
+            if not obeyed.any():
+                return obeyed
+        return super().obeyed_by(X, epsilon)
+
+    @cached_property
+    def _first_aliases(self) -> Aliases:
+        return self._leading_aliases(_FIRST_ALIASES)
+
     def shifted_coefs(self, aliased: Indices) -> Array:
         coefs: Array = self.coordinates[:, aliased].T @ self.factorization.inverse_root()
         return coefs
@@ -148,7 +174,7 @@ class WideSolution(Solution):
         rounding = EPSILON * (
             4 + np.linalg.norm(self.factorization.inverse_root() * norms[self.kept])
         )
-        return coefs, self.leftovers + rounding * norms[aliased]
+        return coefs, self.leftovers[: len(aliased)] + rounding * norms[aliased]
 
 
 def _axes(solution: Solution, rows: Rows) -> Array:

@@ -14,6 +14,7 @@ from tests.benchmarks import (
     tables,
     terms,
     using,
+    wide,
 )
 
 TABLES = [
@@ -23,6 +24,7 @@ TABLES = [
     fitting.shapes,
     fitting.smooth_columns,
     fitting.inputs,
+    wide.wide,
     tables.tables,
     terms.terms,
     absorbing.absorbing,

@@ -1,3 +1,4 @@
+import pickle
 from fractions import Fraction
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.optimize import nnls
 from sklearn.preprocessing import PolynomialFeatures, SplineTransformer, StandardScaler
 
 from sweepreg import NotEstimableWarning, SweepOLSRegressor
+from sweepreg._solve.wide import WideRows
 from tests import datasets
 from tests.design.test_accepted_input import peak_bytes
 from tests.exact import digits, exact_fit
@@ -115,3 +117,62 @@ def test_wide_expansions_of_real_spectra_get_the_shortest_coefficients(expansion
     expected = np.linalg.lstsq(X - X.mean(axis=0), meats.fat - meats.fat.mean(), rcond=1e-13)[0]
     model = SweepOLSRegressor().fit(X, meats.fat)
     assert np.linalg.norm(model.coef_ - expected) <= 1e-3 * np.linalg.norm(expected)
+
+
+def exact_shortest(X, y):
+    exactly = np.vectorize(Fraction, otypes=[object])
+    inverse = exact_fit(X.T, np.zeros(X.shape[1]), intercept=False).inverse
+    intercept = (inverse @ exactly(y)).sum() / inverse.sum()
+    return exactly(X).T @ inverse @ (exactly(y) - intercept)
+
+
+@pytest.mark.parametrize("weights", [None, np.geomspace(1e-3, 1e3, 8)])
+@pytest.mark.parametrize("oddity", ["units", "offset", "outlier"])
+def test_a_fit_through_independent_rows_keeps_its_digits(oddity, weights):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(8, 40)), rng.normal(size=8)
+    X = {
+        "units": X * np.r_[np.ones(37), 1e5, 1e9, 1e14],
+        "offset": X + 1e6,
+        "outlier": X * np.r_[1e5, np.ones(7)][:, None],
+    }[oddity]
+    exact = exact_shortest(X, y)
+    model = SweepOLSRegressor().fit(X, y, weights)
+    assert digits(model.coef_, exact, float(np.abs(exact).max())) >= 13
+
+
+def test_independent_rows_need_no_choice_of_columns_until_it_is_read(monkeypatch):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(10, 60)), rng.normal(size=10)
+    X[:, 2] = X[:, 0]
+    given = X.copy()
+    with monkeypatch.context() as patch:
+        patch.delattr(WideRows, "solve")
+        model = SweepOLSRegressor().fit(given, y)
+        assert np.isnan(model.pvalues_).all()
+        assert (model.rss_, model.r2_, model.df_resid_) == (0, 1, 0)
+    given[:] = 0
+    for each in (pickle.loads(pickle.dumps(model)), model):
+        assert np.flatnonzero(~each.aliased_mask_).tolist() == [0, 1, *range(3, 10)]
+        assert_allclose(each.predict(X), y)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("tol", [None, 1e-3])
+@pytest.mark.parametrize("gap", 10.0 ** -np.arange(0, 17, 2))
+def test_nearly_equal_rows_have_the_rank_that_dropping_finds(gap, tol, dtype):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(10, 60)), rng.normal(size=10)
+    X[0] = X[1] + gap * X[0]
+    shortest = SweepOLSRegressor(tol=tol).fit(X.astype(dtype), y)
+    dropping = SweepOLSRegressor(tol=tol, on_alias="drop").fit(X.astype(dtype), y)
+    assert shortest.df_resid_ == dropping.df_resid_ == 9 - shortest.rank_
+
+
+def test_a_row_that_breaks_only_the_last_alias_is_not_estimable():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(10, 200)), rng.normal(size=10)
+    model = SweepOLSRegressor().fit(X, y)
+    new = np.vstack([X[0], X[0] + np.eye(200)[-1], X[0] ** 2])
+    assert model.is_estimable(new).tolist() == [True, False, False]
+    assert not model.is_estimable(new[2:]).any()
