@@ -194,7 +194,9 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
             )
         # The folds hold the rows, which must not be kept, so AIC stands in for them.
         judge = criteria.AIC(full.fit) if needs_folds else criterion
-        rules = Rules.of(search, judge, "criterion" if size is None else "given")
+        least = self.min_improvement
+        margin = criterion.margin(outcome.chosen.sums, least) if least else 0.0
+        rules = Rules.of(search, judge, "criterion" if size is None else "given", margin)
         self._adopt_selection(outcome, full, sample, rules, criterion.name)
         return self
 

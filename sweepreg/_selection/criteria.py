@@ -59,9 +59,17 @@ class Criterion:
         """Return the RSS at which models of these ranks are as good as this one."""
         return self.rss_with(self.loss_of(rss, rank), ranks)
 
-    def rss_without(self, rss: float, rank: int, df: int) -> Array:
+    def rss_without(self, rss: float, rank: int, df: int, margin: float) -> Array:
         """Return each RSS that this model, less a term, had to exceed for the term to be in."""
-        return self.tying_rss(rss, rank, np.array([rank - df]))
+        return self.rss_with(self.loss_of(rss, rank) + margin, np.array([rank - df]))
+
+    def margin(self, sums: ResidualSums, improvement: float) -> float:
+        """Return what a score that is so much worse than this model's adds to its loss."""
+        return improvement / self.n  # for AIC and BIC
+
+    def _linear_margin(self, sums: ResidualSums, increase: float) -> float:
+        """Do the same for a score that is linear in `exp(loss)`."""
+        return float(np.log(np.maximum(1 + increase * np.exp(-self.loss(sums)), EPSILON)))
 
     def changes(self, current: ResidualSums, trials: ResidualSums, adding: bool) -> Array:
         """Return what each move costs: it is worth making if that is negative."""
@@ -117,6 +125,9 @@ class MallowsCp(Criterion):
         scores: Array = np.maximum(path.rss[0], self.floor) / self._sigma2
         return np.asarray(scores + 2 * path.rank[0] - self.n)
 
+    def margin(self, sums: ResidualSums, improvement: float) -> float:
+        return self._linear_margin(sums, improvement * self._sigma2)
+
     @property
     def _sigma2(self) -> float:
         solution = self._fit.solution
@@ -130,9 +141,15 @@ class AdjustedR2(Criterion):
     name = "Adjusted R²"
 
     def scores(self, path: ResidualSums) -> Array:
+        return 1 - ratio(ratio(path.rss[0], residual_df(self.n, path.rank[0])), self._variance)
+
+    def margin(self, sums: ResidualSums, improvement: float) -> float:
+        return self._linear_margin(sums, improvement * float(self._variance))
+
+    @property
+    def _variance(self) -> Array:
         solution = self._fit.solution
-        variance = ratio(solution.total_squares[0], residual_df(self.n, solution.spans_constant))
-        return 1 - ratio(ratio(path.rss[0], residual_df(self.n, path.rank[0])), variance)
+        return ratio(solution.total_squares[0], residual_df(self.n, solution.spans_constant))
 
     def _penalty(self, ranks: Array) -> Array:
         penalty: Array = -np.log(np.maximum(residual_df(self.n, ranks), EPSILON))
@@ -157,7 +174,7 @@ class PValue(AdjustedR2):
             return np.asarray(self._log_p(current, trials) - self._log_to_enter)
         return np.asarray(self._log_to_leave - self._log_p(trials, current))
 
-    def rss_without(self, rss: float, rank: int, df: int) -> Array:
+    def rss_without(self, rss: float, rank: int, df: int, margin: float) -> Array:
         return ratio(rss, special.betaincinv(residual_df(self.n, rank) / 2, df / 2, self._alphas))
 
     def scores(self, path: ResidualSums) -> Array:
@@ -194,6 +211,10 @@ class CrossValidation(Criterion):
 
     def scores(self, path: ResidualSums) -> Array:
         return np.asarray(self._folds.scores(path.held_out[1:]).mean(axis=0))
+
+    def margin(self, sums: ResidualSums, improvement: float) -> float:
+        """Return it on the scale of squares, for the AIC that stands in for this criterion."""
+        return self._linear_margin(sums, improvement) * (2 if "root" in self.name else 1)
 
 
 def is_saturated(fit: Fit, n: float) -> bool:

@@ -49,14 +49,17 @@ class Rules(NamedTuple):
     fixed: Mask
     contains: Mask | None
     min_size: int
+    max_size: int | None
     criterion: Criterion
     sizing: Sizing
     """What decided the number of terms."""
+    margin: float
+    """By how much a term had to lower the criterion's loss."""
 
     @classmethod
-    def of(cls, search: Search, criterion: Criterion, sizing: Sizing) -> Rules:
-        limits = (search.fixed, search.contains, search.min_size)
-        return cls(search.columns, *limits, criterion, sizing)
+    def of(cls, search: Search, criterion: Criterion, sizing: Sizing, margin: float = 0.0) -> Rules:
+        limits = (search.fixed, search.contains, search.min_size, search.max_size)
+        return cls(search.columns, *limits, criterion, sizing, margin)
 
 
 class _Ellipsoid(NamedTuple):
@@ -114,13 +117,14 @@ class _Neighbours:
         rules = self._rules
         may_drop = rules.sizing != "given" and self._selected.sum() > rules.min_size
         by_folds = rules.sizing == "folds"
+        may_swap = by_folds or not may_drop or self._selected.sum() == rules.max_size
         # Cross-validation has no formula, but chooses much as AIC does (Stone, 1977).
         criterion = AIC(self._full) if by_folds else rules.criterion
         for term, axes in self._axes.items():
             df = len(axes)
             bounds = np.empty(0)
             if may_drop:
-                bounds = criterion.rss_without(self._rss, self._rank, df) - self._rss
+                bounds = criterion.rss_without(self._rss, self._rank, df, rules.margin) - self._rss
             if by_folds or not self._has_spare_rows:
                 # There, neighbours understate how good a term must look to be chosen.
                 bars = self._bar(df, _BARS[:-1] if self._has_spare_rows else _BARS)
@@ -128,7 +132,7 @@ class _Neighbours:
             beaten = bounds[self._beats(self._squares[term], bounds)]
             if len(beaten):
                 yield _Ellipsoid(term, axes, np.zeros(df), beaten.max())
-            if by_folds or not may_drop:
+            if may_swap:
                 yield from self._swaps(term, axes)
 
     def variance_given(self, rivals: list[_Ellipsoid]) -> tuple[float, float]:

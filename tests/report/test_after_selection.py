@@ -148,6 +148,32 @@ def test_a_term_chosen_by_its_p_value_must_reach_its_critical_f(method, alpha):
     assert_allclose(report._model.selection.rivals.bounds, critical)
 
 
+@pytest.mark.parametrize(("criterion", "least"), [("bic", 3), ("cp", 3), ("adj_r2", 0.02)])
+def test_a_term_at_its_bound_improves_the_score_by_the_least_that_was_asked(criterion, least):
+    X, y = data()
+    selector = SweepFeatureSelector(method="forward", criterion=criterion, min_improvement=least)
+    path = selector.fit(X, y).path_
+    x = X[path["entered"][-1]]
+    own = x - SweepOLSRegressor().fit(rest := X.loc[:, path["support"][-2]], x).predict(rest)
+    axis = own / np.linalg.norm(own)
+    z = axis @ y
+    shrunk = y - axis * (z - np.sign(z) * selector._model.selection.rivals.bounds[0] ** 0.5)
+    starts = (selector.set_params(fixed_features=[*rest, *more]) for more in ([], [x.name]))
+    scores = np.array([each.fit(X, shrunk).path_["score"][0] for each in starts])
+    if criterion == "adj_r2":  # its denominator has moved too
+        scores = scores * np.var(shrunk) / np.var(y)
+    assert_allclose(abs(scores[1] - scores[0]), least)
+
+
+def test_a_size_at_its_maximum_has_swaps_for_rivals():
+    X, y = data()
+    capped, given = (
+        SweepFeatureSelector(**{name: 2}).fit(X, y).summary().coefficients.p_value
+        for name in ("max_features_to_select", "n_features_to_select")
+    )
+    assert (capped[1:] >= given[1:] * 0.99).all()
+
+
 def test_what_could_not_have_left_has_no_rivals():
     X, y = table_of_factors()
     selector = SweepFeatureSelector(formula="c0 * g + c1 + c4", fixed_features=["c1"]).fit(X, y)
