@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sweepreg._numerics import EPSILON, Array, Indices, Mask
+from sweepreg._numerics import EPSILON, Array, Indices, Mask, filled
 from sweepreg._reduce import ColumnStore, Groups, Table, feature_name
 
 LABEL_DTYPES = (nw.String, nw.Categorical, nw.Enum)
@@ -194,8 +194,7 @@ def _read_array(data: Any, role: str, parse: _Parser) -> Numeric:
     elif data.dtype.kind not in _NUMERIC:
         columns = [parse(pd.Series(c), role, feature_name(None, j)) for j, c in enumerate(data.T)]
         data = np.array(columns).reshape(data.shape[::-1]).T
-    epsilon = np.empty(data.shape[1])
-    epsilon.fill(epsilon_of(data.dtype))  # np.full would add a twentieth to a one-row prediction
+    epsilon = filled(data.shape[1], epsilon_of(data.dtype))
     return Numeric(data, epsilon, None, data.dtype == np.float32)
 
 

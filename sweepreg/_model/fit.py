@@ -12,7 +12,16 @@ from scipy import special
 
 from sweepreg._design import Absorption, Batch, Effects, Sample, absorb, join
 from sweepreg._model.absorbed import intercepts, shortest_with_effects, target_effects
-from sweepreg._numerics import Array, Mask, cached_property, given, mask_of, ratio, row_squares
+from sweepreg._numerics import (
+    Array,
+    Mask,
+    cached_property,
+    filled,
+    given,
+    mask_of,
+    ratio,
+    row_squares,
+)
 from sweepreg._numerics.tolerances import DOUBTFUL, ERROR_BUDGET
 from sweepreg._reduce import CrossProducts, Layout, Rows
 from sweepreg._solve import (
@@ -173,7 +182,7 @@ class Fit:
             return _interpolating(self.stored)
         solution = self.solution
         layout = self.layout
-        ranks = np.full(layout.n_targets, solution.rank)
+        ranks = np.array([solution.rank] * layout.n_targets)
         if self.settings.positive:
             coefs, rss = nonnegative_fit(solution)
             parameters = solution.with_intercept(coefs)
@@ -185,7 +194,7 @@ class Fit:
             rss = solution.rss
 
         df_resid = residual_df(self.n, ranks + self.absorbed_rank)
-        std_errors = np.full(parameters.shape, np.nan)
+        std_errors = filled(parameters.shape, np.nan)
         if df_resid[0] > 0 and not self.settings.positive:
             scales = np.sqrt(row_squares(solution.inverse_root.T))
             std_errors[:, solution.kept] = np.sqrt(rss / df_resid)[:, None] * scales

@@ -7,6 +7,7 @@ from sweepreg._numerics.arrays import (
     Indices,
     Mask,
     Matrix,
+    filled,
     mask_of,
     panels,
     power_of_two_above,

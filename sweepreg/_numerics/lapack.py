@@ -13,6 +13,7 @@ from sweepreg._numerics.arrays import Array, Indices, row_squares
 from sweepreg._numerics.threads import one_blas_thread
 
 _STALLING_CELLS = range(33 * 33, 1500 * 1500)
+_NO_LIMIT = nullcontext()
 
 
 def invert_lower(triangle: Array) -> Array:
@@ -111,4 +112,4 @@ def shortest_by_qr(matrix: Array, right: Array) -> Array:
 
 
 def _threads_for(matrix: Array) -> AbstractContextManager[None]:
-    return one_blas_thread() if matrix.size in _STALLING_CELLS else nullcontext()
+    return one_blas_thread() if matrix.size in _STALLING_CELLS else _NO_LIMIT

@@ -100,7 +100,7 @@ class SparseBlock:
         if all_ones:  # which are their own squares
             squares = across[features, self._apart.searchsorted(layout.constant)]
         else:
-            squares = _transposed(X, X.data**2) @ np.ones(X.shape[0])
+            squares = np.bincount(X.indices, X.data**2, X.shape[1])
         products[features, features] += squares[: layout.n_features]
         products[:, self._apart] = across
         products[self._apart[:n_apart], : layout.n_design] = across[:, :n_apart].T
@@ -120,7 +120,7 @@ class SparseBlock:
     def inner(self, vectors: Array) -> Array:
         layout = self._layout
         products = np.empty((layout.n_design, vectors.shape[1]))
-        transposed = _transposed(self._sparse, self._sparse.data)
+        transposed = _transposed(self._sparse)
         products[layout.features] = thin_product(transposed, vectors)[: layout.n_features]
         products[self._apart[: self._n_apart]] = self._dense[:, : self._n_apart].T @ vectors
         return products
@@ -138,10 +138,10 @@ class SparseBlock:
             yield X.indices.take(entries), None if all_ones else X.data.take(entries)
 
 
-def _transposed(matrix: sparse.csr_array, values: Array) -> sparse.csc_array:
-    """Return the transpose, with these entries. SciPy's own would copy a block that is a view."""
+def _transposed(matrix: sparse.csr_array) -> sparse.csc_array:
+    """Return the transpose. SciPy's own would copy a block that is a view."""
     transposed = sparse.csc_array(matrix.shape[::-1])
-    transposed.data = values
+    transposed.data = matrix.data
     transposed.indices = matrix.indices
     transposed.indptr = matrix.indptr
     return transposed

@@ -19,6 +19,8 @@ Names: TypeAlias = Sequence[str] | Array | None
 
 # In a narrower row-major block, NumPy's loops spend their time starting rows.
 _NARROW = 16
+# Fewer cells than this are never cut.
+_ONE_BLOCK = 2**17
 
 
 class Table(Protocol):
@@ -209,15 +211,16 @@ class Rows:
 
     def blocks(self) -> list[slice]:
         layout = self.layout
+        cells = len(self) * layout.width
         # Up to 8 MB, one product on BLAS's threads beats several on ours.
-        if self.is_heavy and len(self) * layout.width <= 2**20:
+        if cells < _ONE_BLOCK or (self.is_heavy and cells <= 2**20):
             return [slice(0, len(self))]
         return row_blocks(len(self), layout.width, max(2 * layout.n_design, self.fewest_rows))
 
 
 def row_blocks(n_rows: int, width: int, fewest_rows: int = 1) -> list[slice]:
     """Cut rows into even blocks that fit in cache and are a small share of the whole."""
-    if n_rows * width < 2**17:
+    if n_rows * width < _ONE_BLOCK:
         return [slice(0, n_rows)]
     cells = min(max(n_rows * width // 128, 2**16), 2**18)
     count = max(n_rows // max(cells // max(width, 1), fewest_rows, 1), 1)

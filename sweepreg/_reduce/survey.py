@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sweepreg._numerics import EPSILON, Array, Indices, power_of_two_above
+from sweepreg._numerics import EPSILON, Array, Indices, filled, power_of_two_above
 from sweepreg._reduce.moments import Moments, WeightSummary, coarsened
 from sweepreg._reduce.rows import Rows, dense, feature_name, row_blocks
 
@@ -71,7 +71,7 @@ def _summarise_weights(rows: Rows) -> WeightSummary:
     n_rows = rows.n_counted
     n_largest = min(rows.layout.width, n_rows)
     if rows.weights is None:
-        return WeightSummary(n_rows, 0.0, np.ones(n_largest))
+        return WeightSummary(n_rows, 0.0, filled(n_largest, 1.0))
     parts = (rows.weights[index] for index in row_blocks(len(rows), 1))
     log_sum = sum(float(np.log(part[part > 0], dtype=np.float64).sum()) for part in parts)
     largest = np.partition(rows.weights, -n_largest)[-n_largest:].astype(np.float64)
@@ -107,7 +107,7 @@ def check_squares(rows: Rows, moments: Moments) -> None:
     """Raise if the sums of squares show bad values. That saves them a pass of their own."""
     squares = moments.squares
     layout = rows.layout
-    if np.count_nonzero((squares >= _SMALLEST) & (squares <= _LARGEST)) == len(squares):
+    if squares[squares.argmin()] >= _SMALLEST and squares[squares.argmax()] <= _LARGEST:
         return
     if not _SMALLEST <= moments.total_weight <= _LARGEST:
         raise ValueError("sample_weight is too large or too small for float64. Rescale it.")

@@ -159,11 +159,11 @@ def factorize(
 
     others = (~mask_of(kept, gram.products.shape[1])).nonzero()[0]
     squares = diagonal(gram)
-    partial = gram.products.take(others, axis=1).take(kept, axis=0).T @ triangle.inverse.T
+    partial = gram.products.take(others, axis=1).take(kept, axis=0).T.dot(triangle.inverse.T)
     if not wanted.reordered and others[0] < len(gram.products):
         partial *= kept < others[:, None]
     multiples = partial / triangle.pivots
-    fits = multiples @ triangle.inverse
+    fits = multiples.dot(triangle.inverse)
 
     pivots = np.empty(len(squares))
     pivots[kept] = triangle.pivots
