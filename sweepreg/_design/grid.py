@@ -6,6 +6,7 @@ On that grid, a factor's levels weigh equally, and each input number sits at its
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import permutations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,17 +31,21 @@ class _Setting(NamedTuple):
 class Grid:
     """Its functions have a weight for the constant, and then for each of the coding's columns."""
 
-    def __init__(self, coding: Coding, by_frequency: bool) -> None:
+    def __init__(self, coding: Coding, used: Sequence[int], by_frequency: bool) -> None:
         self._coding = coding
+        self._used = used
         self._by_frequency = by_frequency
+        self._require_independent_factors()
 
-    def find(self, name: str, among: Sequence[int]) -> int:
+    def find(self, name: str) -> int:
         """Return the variable of this name, which must have levels."""
+        if not isinstance(name, str):
+            raise TypeError(f"Name one factor, and any others in by. Got {name!r}.")
         variables = self._coding.variables
-        factors = {variables.names[j]: j for j in among if self.levels(j) is not None}
+        factors = {variables.names[j]: j for j in self._used if self.levels(j) is not None}
         spellings = factors | {variables.formula.variables[j].text: j for j in factors.values()}
         if name not in spellings:
-            hint = suggestion(str(name), factors) or f" Those are {list(factors)}."
+            hint = suggestion(name, factors) or f" Those are {list(factors)}."
             raise ValueError(
                 f"{name!r} is not one of the model's factors.{hint} To treat numbers as levels, "
                 "fit them with C() or categorical_features."
@@ -77,6 +82,18 @@ class Grid:
             if self._coding.intercept and functions[0, 0]
             else functions
         )
+
+    def _require_independent_factors(self) -> None:
+        """The grid sets each variable by itself, so none may follow from a factor's level."""
+        variables = self._coding.variables.formula.variables
+        for j, k in permutations(self._used, 2):
+            column = variables[j].column
+            if column in variables[k].columns and self.levels(j) is not None:
+                raise ValueError(
+                    f"Marginal means and type III tests vary one factor at a time, but {column!r} "
+                    f"is in the formula both as {variables[j].text} and as {variables[k].text}. "
+                    "Write it in the same way in every term."
+                )
 
     def _functions(self, settings: Mapping[int, _Setting]) -> Array:
         coding = self._coding

@@ -27,7 +27,7 @@ class Variables:
     states: dict[str, list[float]] = field(default_factory=dict)
     """What the transforms have learnt."""
     booleans: frozenset[int] = frozenset()
-    """The numbers that are columns of True and False."""
+    """The numbers that are True or False."""
     traced_names: list[str] | None = None
 
     @classmethod
@@ -41,8 +41,8 @@ class Variables:
                 has_margin = tuple(other for other in term if other != j) in known
                 if not has_margin and _is_boolean(formula.variables[j], frame):
                     kinds[j] = "factor"
-        columns = {j: e.column for j, e in enumerate(formula.variables) if kinds[j] == "number"}
-        booleans = frozenset(j for j, name in columns.items() if name and frame.is_boolean(name))
+        numbers = (j for j, kind in enumerate(kinds) if kind == "number")
+        booleans = frozenset(j for j in numbers if _is_boolean(formula.variables[j], frame))
         return cls(formula, tuple(kinds), booleans=booleans)
 
     @cached_property

@@ -162,9 +162,8 @@ def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
     if not robust or not fit.solution.rank:
         return covariances
     if isinstance(rows, WithinRows):
-        found = [
-            lone_within(fit, rows, c, np.bincount(np.maximum(c, 0), leverages)) for c in labels
-        ]
+        assert leverages is not None
+        found = [lone_within(fit, rows, codes, leverages) for codes in labels]
     elif len(labels) == 1 and n_clusters > fit.solution.rank and _is_regular(robust[0]):
         return covariances
     else:

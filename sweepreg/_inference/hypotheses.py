@@ -60,7 +60,7 @@ class Tester:
         if solution.layout.intercept or not solution.spans_constant:
             return self._of_axes(slice(solution.layout.features.start, None))
         axes = _null_space(solution.coordinates[None, :, solution.layout.constant])
-        return self._f_test(axes, self._without_rounding(axes @ self._effects))
+        return self._f_test(axes, self.without_rounding(axes @ self._effects))
 
     def of_sums(self, df: int, sum_sq: float) -> FTest:
         """Test a sum of squares, which only the classical covariance can do."""
@@ -73,7 +73,7 @@ class Tester:
     def linear(self, weights: Array, values: Array) -> FTest:
         """Test `weights @ parameters == values`, for rows that are estimable and independent."""
         directions, estimates = self.evaluate(weights)
-        excess = self._without_rounding(estimates - values, directions)
+        excess = self.without_rounding(estimates - values, directions)
         test = self._f_test(*_orthonormal(directions, excess))
         if self._adjustment is None:
             return test
@@ -101,7 +101,7 @@ class Tester:
         leftmost = Leftmost(solution.coordinates[:, order], _entry_noise(solution).take(order))
         for start, stop in pairwise(leftmost.kept.searchsorted(edges)):
             axes = leftmost.axes[start:stop]
-            yield self._f_test(axes, self._without_rounding(axes @ self._effects))
+            yield self._f_test(axes, self.without_rounding(axes @ self._effects))
 
     def drop(self, term: Indices, above: Indices) -> FTest:
         """Test some parameters in the model that lacks those `above` them: type II.
@@ -114,7 +114,7 @@ class Tester:
             return self._adjusted(self._f_test(axes, effects), axes, effects)
         upper = self._dropping(above)[0] @ axes.T
         own = np.linalg.qr(upper.T, mode="complete")[0][:, len(upper) :].T
-        classical = self._f_test(own @ axes, self._without_rounding(own @ effects))
+        classical = self._f_test(own @ axes, self.without_rounding(own @ effects))
         if self._covariance.matrix is None or not len(upper) or not classical.df:
             return self._adjusted(classical, own @ axes, own @ effects)
         both = _wald_statistic(self._covariance, axes, effects)
@@ -147,7 +147,7 @@ class Tester:
                 solution.coordinates[:, others], _entry_noise(solution).take(others)
             ).axes
             axes = np.linalg.qr(rest.T, mode="complete")[0][:, len(rest) :].T
-            return axes, self._without_rounding(axes @ self._effects)
+            return axes, self.without_rounding(axes @ self._effects)
         aliases = solution.aliases
         norms = np.sqrt(solution.moments.squares[solution.kept[own]])
         returning = aliases.coefs[:, own] * norms
@@ -156,13 +156,13 @@ class Tester:
         weights = _null_space(returning[returning.any(axis=1)], _precision(solution)) * norms
         directions = weights @ solution.inverse_root[:, own].T
         values = weights @ solution.estimates[self._target, own]
-        return _orthonormal(directions, self._without_rounding(values, directions))
+        return _orthonormal(directions, self.without_rounding(values, directions))
 
     @property
     def _effects(self) -> Array:
         return self._solution.coordinates[:, self._solution.layout.n_design + self._target]
 
-    def _without_rounding(self, values: Array, directions: Array | None = None) -> Array:
+    def without_rounding(self, values: Array, directions: Array | None = None) -> Array:
         """In a perfect fit, an effect of rounding alone would have an infinite F."""
         solution = self._solution
         if not solution.perfect[self._target]:
@@ -173,7 +173,7 @@ class Tester:
 
     def _of_axes(self, which: slice) -> FTest:
         """Test a run of the coordinate axes. Only a robust covariance needs them written out."""
-        chosen = self._without_rounding(self._effects[which])
+        chosen = self.without_rounding(self._effects[which])
         robust = self._covariance.matrix is not None
         axes = np.eye(len(chosen), self._solution.rank if robust else 0, which.start)
         return self._f_test(axes, chosen)

@@ -128,23 +128,27 @@ def _bucket_scores(design: Any, residuals: Array, buckets: Indices, n_buckets: i
     return dense(sums).reshape(n_targets, n_buckets, -1)
 
 
-def lone_within(fit: Fit, rows: WithinRows, codes: Indices, shares: Array) -> Array:
+def lone_within(fit: Fit, rows: WithinRows, codes: Indices, leverages: Array) -> Array:
     """Do the same beside absorbed factors, whose dummies may be part of a combination.
 
-    Such a combination is aliased in the other clusters. That is worth a look only where one
-    cluster holds most of some direction, and so has at least that sum of leverages in `shares`.
+    Such a combination is aliased in the other clusters. Absorbing spreads over them a part of it,
+    about the cluster's share of the weight. So a cluster is worth a look only if it holds half
+    of the rest of some direction, and has at least that sum of `leverages`.
     """
     solution = fit.solution
     found = [np.empty((0, solution.rank))]
     counted = rows.counted()
-    for cluster in np.flatnonzero(shares >= 0.5):
+    labels = np.maximum(codes, 0)  # a row with no label has no weight
+    weights = np.bincount(labels, rows.weights)
+    least = (1 - weights / weights.sum()) / 2
+    for cluster in np.flatnonzero(np.bincount(labels, leverages) >= least):
         is_inside = codes[counted] == cluster
         inside = counted[is_inside]
         gram = np.zeros((solution.rank, solution.rank))
         for index in blocks_of(len(inside), fit, rows):
             axes = rows.weigh(solution.locate(rows, inside[index])[0], inside[index])
             gram += axes.T @ axes
-        if np.linalg.eigvalsh(gram)[-1] < 0.5:
+        if np.linalg.eigvalsh(gram)[-1] < least[cluster]:
             continue
         others = counted[~is_inside]
         rest = rows.select(solution.kept).take(others)

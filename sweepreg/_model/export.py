@@ -140,7 +140,10 @@ class _Exporter:
             categories = [self._categories(j) for j in members]
             return OneHotEncoder(categories=categories, handle_unknown="ignore")
         function = self._function(members[0])
-        return "passthrough" if function is None else FunctionTransformer(function)
+        if function is None:
+            return "passthrough"
+        # In their own type, integers would wrap around.
+        return FunctionTransformer(function, kw_args={"dtype": np.float64, "casting": "unsafe"})
 
     def _function(self, j: int) -> Any:
         variable = self._variables[j]

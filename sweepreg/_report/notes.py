@@ -162,7 +162,7 @@ def on_inference(
         if too_few:
             yield (
                 f"There are too few clusters to test more than {covariance.df:g} "
-                "restrictions at once, so the overall F is NaN."
+                "restrictions at once, so the overall F is NaN, as is that of any larger term."
             )
         solution = fit.solution
         is_explained = covariance.rests_on_unknown(solution.inverse_root.T)

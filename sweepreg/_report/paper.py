@@ -25,6 +25,8 @@ class MaketablesPlugin:
         return tests.rename(index={tests.index[0]: "Intercept"}) if has_intercept else tests
 
     def __maketables_stat__(self: Any, key: str) -> float | None:
+        if key == "n_clusters":
+            return min(self._clusters.values(), default=None)
         value = self._statistics.get(_STATISTICS.get(key, key), np.nan)
         if np.isnan(value):
             return None

@@ -1,7 +1,7 @@
 """A linear hypothesis as the user gives it: as text, as weights by name, or as a matrix."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,20 @@ def read_restrictions(L: Any, value: Any, names: list[str]) -> tuple[Array, Arra
     if len(values) not in (1, len(weights)) or not np.isfinite([*values, weights.sum()]).all():
         raise ValueError(f"L and value must be finite, with 1 or {len(weights)} values.")
     return weights, constants + values
+
+
+def read_terms(text: str, terms: Container[Hashable]) -> list[str]:
+    """Split text at the commas that follow a term's name, which may itself have commas."""
+    if text in terms:
+        return [text]
+    names = []
+    pieces = []
+    for piece in text.split(","):
+        pieces.append(piece)
+        if (name := ",".join(pieces).strip()) in terms:
+            names.append(name)
+            pieces.clear()
+    return [text] if pieces else names
 
 
 def _parse(text: str, names: list[str]) -> tuple[Array, Array]:

@@ -37,7 +37,7 @@ from sweepreg._reduce import refuse_if_too_large
 from sweepreg._report import notes, rendering
 from sweepreg._report.means_plot import plot_means
 from sweepreg._report.paper import MaketablesPlugin
-from sweepreg._report.restrictions import read_restrictions
+from sweepreg._report.restrictions import read_restrictions, read_terms
 from sweepreg._report.terms import Terms
 from sweepreg._solve import residual_df
 
@@ -177,7 +177,7 @@ class Summary(MaketablesPlugin):
             tests = [terms.type_2([label]) for label in labels]
         else:
             tests = terms.sequential() if kind == "sequential" else terms.type_3()
-        factors = terms.absorbed_factors(sequential=kind == "sequential")
+        factors = terms.absorbed_factors(kind)
         estimates = self._fit.estimates
         residual = FTest(estimates.df_resid[0], estimates.rss[self._target])
         table = pd.DataFrame([*factors.values(), *tests, residual])
@@ -193,8 +193,8 @@ class Summary(MaketablesPlugin):
         Parameters
         ----------
         L : str, mapping, a list of either, or array-like of shape (n_restrictions, n_coefficients)
-            Text is equations such as ``"a = 2*b, city[Paris] = 0"``, or else the name of a term,
-            which is tested as by ``anova("drop_one")``. A mapping goes from a coefficient's name
+            Text is equations such as ``"a = 2*b, city[Paris] = 0"``, or else the names of terms,
+            which are tested as by ``anova("drop_one")``. A mapping goes from a coefficient's name
             to its weight. The columns of an array are the rows of `coefficients`.
         value : float or array-like of shape (n_restrictions,), default=0
             The right-hand side.
@@ -454,12 +454,12 @@ class Summary(MaketablesPlugin):
 
     def _test_of_terms(self, L: Any) -> FTest | None:
         """Return None unless L names terms that are more than coefficients."""
-        names = [L] if isinstance(L, str) else L
+        terms = self._terms
+        names = read_terms(L, terms.parameters) if isinstance(L, str) else L
         if not (isinstance(names, list | tuple) and all(isinstance(n, str) for n in names)):
             return None
-        terms = self._terms
         if len(names) == 1 and names[0] in self._absorbed_levels.keys() - terms.parameters.keys():
-            return terms.absorbed_factors(sequential=False)[names[0]]
+            return terms.absorbed_factors("drop_one")[names[0]]
         if not names or not terms.parameters.keys() >= set(names):
             return None
         contains = self._model.design.contains

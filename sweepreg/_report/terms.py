@@ -61,7 +61,7 @@ class Terms:
 
     def type_3(self) -> list[FTest]:
         design = self.model.design
-        if design.steps and design.coding is None:
+        if design.contains is not None and design.contains.any():
             self._require_table("Type III tests")
         tests = []
         undefined = []
@@ -83,14 +83,22 @@ class Terms:
             warn(f"The type III tests of {', '.join(undefined)} {_EMPTY_CELL} Type II is defined.")
         return tests
 
-    def absorbed_factors(self, sequential: bool) -> dict[str, FTest]:
+    def absorbed_factors(self, kind: str) -> dict[str, FTest]:
         fit = self.model.fit
         if fit.absorption is None:
             return {}
         names = list(fit.absorption.effects.groupings)
         above = [self.model.design.columns_containing(name) for name in names]
-        sums = absorbed.factor_sums(fit, self.target, None if sequential else above)
-        return dict(zip(names, starmap(self.tester.of_sums, sums), strict=True))
+        sums = absorbed.factor_sums(fit, self.target, None if kind == "sequential" else above)
+        tests = dict(zip(names, starmap(self.tester.of_sums, sums), strict=True))
+        if kind == "marginal":
+            for name in compress(names, map(len, above)):
+                tests[name] = FTest(tests[name].df, np.nan)
+                warn(
+                    f"The type III test of {name} needs its effects, which are absorbed, and so is "
+                    "NaN. Fit it as an ordinary factor, or use type II."
+                )
+        return tests
 
     def means(self, variable: str, by: Any) -> pd.DataFrame:
         if self.model.fit.parts:
@@ -105,6 +113,7 @@ class Terms:
         errors = np.where(estimable, np.sqrt(self.covariance.variances(directions)), np.nan)
         margins = self.covariance.critical_t(self.level) * errors
         _warn_if_undefined("marginal means", estimable)
+        self._warn_if_no_error("marginal means", means, errors)
         columns = {
             "mean": means,
             "std_error": errors,
@@ -126,6 +135,7 @@ class Terms:
         families = np.split(weights, len(weights) // len(levels))
         table = pd.concat([self._family(each, first, second, adjust) for each in families])
         _warn_if_undefined("comparisons", table.estimate.notna().to_numpy())
+        self._warn_if_no_error("comparisons", table.estimate.to_numpy(), table.std_error.to_numpy())
         labels = [f"{levels[i]} - {levels[j]}" for i, j in zip(first, second, strict=True)]
         outer = [cells.get_level_values(k).unique() for k in range(cells.nlevels - 1)]
         return table.set_axis(_product([*outer, labels], cells.names))
@@ -136,7 +146,8 @@ class Terms:
         variances = np.empty(len(first))
         for index in row_blocks(len(first), weights.shape[1], fewest_rows=256):
             differences = weights[first[index]] - weights[second[index]]
-            directions, estimates[index] = self.tester.evaluate(differences)
+            directions, found = self.tester.evaluate(differences)
+            estimates[index] = self.tester.without_rounding(found, directions)
             variances[index] = self.covariance.variances(directions)
             undefined = ~hypotheses.estimable(self.model.fit.solution, differences)
             estimates[index][undefined] = variances[index][undefined] = np.nan
@@ -157,7 +168,7 @@ class Terms:
         self._require_table("Marginal means")
         self.model.fit.require_least_squares("Inference on marginal means")
         names = [*([] if by is None else as_list(by)), variable]
-        chosen = [self._grid.find(name, self.model.design.variables) for name in names]
+        chosen = [self._grid.find(name) for name in names]
         if len(set(chosen)) < len(chosen):
             raise ValueError(f"variable and by must name different factors, but are {names}.")
         index = _product([self._grid.levels(j) or [] for j in chosen], names)
@@ -167,14 +178,24 @@ class Terms:
         if self.model.design.coding is None:
             raise ValueError(
                 f"{purpose} need the factors' levels, and this model saw only numbers. Fit it on "
-                "the table itself, with no encoder, and write any interactions in a formula."
+                "the table itself, with no encoder, and name the factors and any interactions in "
+                "a formula."
+            )
+
+    def _warn_if_no_error(self, what: str, estimates: Array, errors: Array) -> None:
+        count = np.count_nonzero(np.isnan(errors) & ~np.isnan(estimates))
+        if count and self.covariance.matrix is not None:
+            warn(
+                f"{count:,} of the {what} have no standard error under this covariance, as when "
+                "they rest on one row or one cluster."
             )
 
     @cached_property
     def _grid(self) -> Grid:
         coding = self.model.design.coding
         assert coding is not None
-        return Grid(coding, self.model.fit.settings.weight_type == "frequency")
+        by_frequency = self.model.fit.settings.weight_type == "frequency"
+        return Grid(coding, self.model.design.variables, by_frequency)
 
     def _on_parameters(self, functions: Array) -> Array:
         support = self.model.design.support

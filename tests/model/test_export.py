@@ -83,6 +83,12 @@ def test_numbers_give_a_small_linear_regression_that_keeps_rows_that_break_an_al
     assert_allclose(in_onnx(exported, inputs, {"X": X.to_numpy()}), model.predict(X), 1e-9)
 
 
+def test_a_function_of_small_integers_does_not_wrap_around():
+    X = pd.DataFrame({"age": np.arange(20, 90, dtype=np.int8)})
+    model = SweepOLSRegressor(formula="np.square(age) + log(age)").fit(X, np.sqrt(X.index + 1))
+    assert_allclose(model.to_sklearn().predict(X), model.predict(X), 1e-12)
+
+
 def test_the_cross_validated_regressor_needs_only_its_columns():
     X, y = ames()
     X = X.iloc[:, :12]

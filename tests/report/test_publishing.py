@@ -86,6 +86,18 @@ def test_a_difference_in_differences_needs_two_clusters_on_each_side(treated, fa
             assert np.isfinite(errors["policy"])
 
 
+@ignore_lone
+def test_one_treated_cluster_that_holds_most_of_the_weight():
+    table = pd.DataFrame({"state": np.arange(20).repeat(8), "year": np.tile(np.arange(8), 20)})
+    table["policy"] = (table.state == 3) & (table.year > 3)
+    table["y"] = np.random.default_rng(0).normal(size=160)
+    w = np.where(table.state == 3, 100.0, 1.0)
+    model = SweepOLSRegressor(formula="y ~ policy | state + year").fit(table, sample_weight=w)
+    report = model.summary(table, sample_weight=w, cov="cluster", clusters="state")
+    assert np.isnan(report.coefficients.std_error["policy"])
+    assert report.__maketables_stat__("n_clusters") == 20
+
+
 def test_dated_rows_out_of_order_are_refused():
     x, y = (np.convolve(seeded_uniform(131, seed), np.ones(12), "valid") for seed in (122, 123))
     rows = pd.DataFrame({"x": x, "y": y}, pd.date_range("2010-01-01", periods=120, freq="MS"))

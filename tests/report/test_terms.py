@@ -216,6 +216,44 @@ def test_hypotheses_by_term(houses):
     both = report.test(["kind", "kind:size"])
     gain = fit("price ~ size + city", houses).statistics.rss - report.statistics.rss
     assert_allclose(both.f, gain / 4 / report.statistics.sigma**2)
+    assert report.test("kind, kind:size").equals(both)
+    curved = fit("price ~ kind + poly(size, 2)", houses)
+    assert_allclose(curved.test("poly(size, 2), kind").f, curved.statistics.f)
+
+
+@pytest.mark.parametrize(
+    "formula", ["city + size:I(city == 'Oslo')", "city + C(city, base='Paris'):size"]
+)
+def test_a_factor_written_in_two_ways_has_no_grid(houses, formula):
+    with pytest.raises(ValueError, match="'city' is in the formula both as"):
+        fit(f"price ~ {formula}", houses).means("city")
+
+
+def test_a_comparison_in_a_formula_is_like_a_boolean_column(houses):
+    written = fit("price ~ I(rooms > 3) * kind", houses)
+    column = fit("price ~ big * kind", houses)
+    assert_allclose(written.anova("marginal").f, column.anova("marginal").f)
+    assert_allclose(written.means("kind")["mean"], column.means("kind")["mean"])
+
+
+def test_equal_levels_of_a_perfect_fit_do_not_differ(houses):
+    table = houses.assign(price=0.3 * houses["size"] + 0.7 * (houses.city == "Oslo"))
+    pairs = fit("price ~ city + size", table).pairs("city")
+    assert ((pairs.p_value == 0) == pairs.index.str.contains("Oslo")).all()
+
+
+def test_an_absorbed_factor_in_an_interaction_has_no_type_three(houses):
+    with pytest.warns(UserWarning, match="type III test of city needs its effects"):
+        table = fit("price ~ size + size:city | city + kind", houses).anova("marginal")
+    assert table.f[["city", "kind"]].isna().tolist() == [True, False]
+
+
+def test_a_mean_that_rests_on_one_row_says_so(houses):
+    table = houses.assign(city=houses.city.where(houses.index > 0, "Bern"))
+    with pytest.warns(UserWarning, match="leverage 1"):
+        report = SweepOLSRegressor(formula="price ~ city").fit(table).summary(table, cov="HC1")
+    with pytest.warns(UserWarning, match="1 of the marginal means have no standard error"):
+        assert report.means("city").std_error.isna().sum() == 1
 
 
 def test_the_plot_of_means_shows_the_table_and_leaves_text_as_text(houses):
