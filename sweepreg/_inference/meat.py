@@ -15,6 +15,7 @@ from sweepreg._numerics import (
     Mask,
     Matrix,
     cached_property,
+    inner_products,
     mask_of,
     reciprocal,
 )
@@ -71,7 +72,7 @@ class Meat:
 
     def add_whitened(self, scores: Array) -> None:
         if len(scores):
-            self._whitened = _add(self._whitened, scores.T @ scores)
+            self._whitened = _add(self._whitened, inner_products(scores, scores))
 
     def __iadd__(self, other: Meat) -> Self:
         """Take over the other's sums. It must not be used again."""

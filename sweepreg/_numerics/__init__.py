@@ -8,13 +8,13 @@ from sweepreg._numerics.arrays import (
     Mask,
     Matrix,
     filled,
+    inner_products,
     mask_of,
     panels,
     power_of_two_above,
     ratio,
     reciprocal,
     row_squares,
-    thin_product,
 )
 from sweepreg._numerics.caching import cached_property, given
 from sweepreg._numerics.double_double import (

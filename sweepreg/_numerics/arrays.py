@@ -13,6 +13,7 @@ Matrix: TypeAlias = Array | sparse.csr_array
 
 EPSILON = float(np.finfo(np.float64).eps)
 PANEL_CELLS = 2**15
+_MOST_CELLS_UNDER_GIL = 500
 
 
 def row_squares(vectors: Array) -> Array:
@@ -21,13 +22,15 @@ def row_squares(vectors: Array) -> Array:
     return squares
 
 
-def thin_product(matrix: Any, vectors: Array) -> Array:
-    """Multiply a dense or sparse matrix by columns. Two are quicker in turn than together."""
-    if vectors.shape[1] == 2:
-        return np.array([matrix @ vectors[:, 0], matrix @ vectors[:, 1]]).T
-    # Whatever reads the product is faster if its columns are contiguous.
-    product: Array = (vectors.T @ matrix.T).T if type(matrix) is np.ndarray else matrix @ vectors
-    return product
+def inner_products(left: Array, right: Array) -> Array:
+    """Return `left.T @ right`, and let other threads run meanwhile.
+
+    `@` keeps the GIL if the result is small, however long the columns are. `dot` never does, but
+    copies a factor that is not contiguous.
+    """
+    is_small = left.shape[1] * right.shape[1] <= _MOST_CELLS_UNDER_GIL
+    products: Array = left.T.dot(right) if is_small else left.T @ right
+    return products
 
 
 def reciprocal(values: Array, where: Mask) -> Array:

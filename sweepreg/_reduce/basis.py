@@ -15,7 +15,6 @@ from sweepreg._numerics import (
     power_of_two_above,
     product_tiles,
     reciprocal,
-    thin_product,
 )
 from sweepreg._reduce.gram import Gram
 
@@ -62,8 +61,8 @@ class Basis:
 
     def residuals(self, shifted: Array) -> Array:
         """Return the replaced columns of a block of rows, in float64."""
-        fitted = thin_product(shifted[:, : self.coefs.shape[1]], self.coefs.T)
-        return np.subtract(shifted[:, self.columns], fitted, out=fitted)
+        fitted: Array = self.coefs @ shifted[:, : self.coefs.shape[1]].T
+        return np.subtract(shifted.T[self.columns], fitted, out=fitted).T
 
     def combinations(self) -> Array:
         """Return the multiples of the design that each replaced column holds, its own included."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from sweepreg._numerics import Array, panels, row_squares, thin_product
+from sweepreg._numerics import Array, inner_products, panels, row_squares
 from sweepreg._reduce.basis import Basis
 from sweepreg._reduce.codes import CodedTable
 from sweepreg._reduce.gram import Gram
@@ -35,16 +35,20 @@ class DenseBlock:
         values = self.values
         n_design = self._n_design
         if values.shape[1] <= 2 * n_design:
-            full = values.T @ values
+            full = inner_products(values, values)
             return Gram(full[:n_design], full.diagonal()[n_design:].copy())
-        return Gram(values[:, :n_design].T @ values, row_squares(values[:, n_design:].T))
+        products = inner_products(values[:, :n_design], values)
+        return Gram(products, row_squares(values[:, n_design:].T))
 
     def residuals(self, basis: Basis) -> Array:
         return basis.residuals(self.values)
 
     def inner(self, vectors: Array) -> Array:
         """Return the design's inner products with these columns."""
-        return thin_product(self.values[:, : self._n_design].T, vectors)
+        # A few targets are cheaper to take along than to cut off, which can take a copy.
+        are_few = 4 * self.values.shape[1] <= 5 * self._n_design
+        columns = self.values if are_few else self.values[:, : self._n_design]
+        return inner_products(columns, vectors)[: self._n_design]
 
 
 class SparseBlock:
@@ -121,7 +125,11 @@ class SparseBlock:
         layout = self._layout
         products = np.empty((layout.n_design, vectors.shape[1]))
         transposed = _transposed(self._sparse)
-        products[layout.features] = thin_product(transposed, vectors)[: layout.n_features]
+        if vectors.shape[1] == 2:  # SciPy is quicker with them in turn
+            across = np.column_stack([transposed @ vector for vector in vectors.T])
+        else:
+            across = transposed @ vectors
+        products[layout.features] = across[: layout.n_features]
         products[self._apart[: self._n_apart]] = self._dense[:, : self._n_apart].T @ vectors
         return products
 

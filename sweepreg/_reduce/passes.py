@@ -25,6 +25,8 @@ _LARGE_SIDE = 1024
 _LARGE_CHANGE = 200
 # More replaced columns than this would swell the blocks of a first pass.
 _FEW_CHANGED = 16
+# A thread's block and its slices may take this share of the data's memory.
+_BLOCK_SHARE = 1 / 32
 
 
 def reduce_plainly(rows: Rows, known: Moments | None = None) -> CrossProducts:
@@ -82,6 +84,12 @@ def reduce_in_basis(rows: Rows, plain: CrossProducts, basis: Basis, depths: Indi
     blocks = block_class.cut(rows)
     if n_changed > _FEW_CHANGED:
         blocks = row_blocks(len(rows), block_class.width(rows) + n_changed // 4, n_changed // 4)
+    elif exact is not None:
+        # Threads wait for the GIL at each of slicing's many steps, which only long blocks repay.
+        width = block_class.width(rows)
+        cells = min(int(_BLOCK_SHARE * len(rows) * width), 2**19)
+        longer = row_blocks(len(rows), width, cells // (width + exact.cells_per_row))
+        blocks = min(blocks, longer, key=len)
     measured = sum_over(block_gram, blocks, rows.n_jobs, rows.is_heavy, n_changed > _LARGE_CHANGE)
     products = plain.gram.products.copy()
     products[basis.changed, : len(products)] = measured.products[:, :n_changed].T

@@ -42,6 +42,11 @@ class ExactResiduals:
         # Slices of the coefficients are worth keeping only if they are small.
         self._sliced = self._slice(0) if len(self._parts) == 1 else None
 
+    @property
+    def cells_per_row(self) -> int:
+        """About how many a row's slices and their temporaries take."""
+        return 5 * self._depth * (len(self._scale) + len(self.positions))
+
     def weighted(self, rows: Rows) -> Array:
         sources = self._sources
         own = self.columns
