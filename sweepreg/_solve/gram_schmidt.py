@@ -26,6 +26,7 @@ class Leftmost:
         self._axes = np.zeros((room, self._n_axes + room))
         self.kept: Indices = np.arange(0)
         self.is_clear_cut = True
+        self._has_met_alias = False
 
         start = 0
         size = 2 * _PANEL
@@ -75,12 +76,9 @@ class Leftmost:
             columns = columns[waiting]
 
     def _take_panel(self, vectors: Array, columns: Indices) -> int:
-        """Let a sweep guess which columns are kept, and tell for how many the rule agrees."""
+        """Guess which columns are kept, and tell for how many the rule agrees."""
         coordinates = vectors[:, : self._n_axes]
-        norms = self._norms(vectors)
-        units = coordinates * reciprocal(norms, norms > 0)[:, None]
-        is_guessed = sweep_in_order(units @ units.T).swept
-        is_guessed[0] = True
+        is_guessed = self._guess_kept(coordinates)
         guessed = np.flatnonzero(is_guessed)
         axes = self._leading_axes(vectors[guessed], columns[guessed])
         count = guessed[len(axes)] if len(axes) < len(guessed) else len(columns)
@@ -94,7 +92,18 @@ class Leftmost:
         rank = len(self.kept)
         self._axes[rank : rank + len(guessed), : axes.shape[1]] = axes[: len(guessed)]
         self.kept = np.append(self.kept, columns[guessed])
+        self._has_met_alias |= bool(count < len(columns))
         return int(count)
+
+    def _guess_kept(self, coordinates: Array) -> Mask:
+        """A sweep pays for itself only where aliases cut the panels short."""
+        if not self._has_met_alias:
+            return np.ones(len(coordinates), dtype=bool)
+        norms = np.sqrt(row_squares(coordinates))
+        units = coordinates * reciprocal(norms, norms > 0)[:, None]
+        is_guessed = sweep_in_order(units @ units.T).swept
+        is_guessed[0] = True
+        return is_guessed
 
     def _leading_axes(self, vectors: Array, columns: Indices) -> Array:
         """Suppose that all these columns are kept, and return their axes up to the first alias."""
