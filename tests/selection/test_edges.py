@@ -1,4 +1,5 @@
 import _thread
+import signal
 import threading
 
 import dask
@@ -135,6 +136,8 @@ def test_a_spent_budget_is_owned_up_to(rng):
 
 
 def test_a_long_search_shows_progress_and_stops_on_interrupt(rng, capsys):
+    # A shell starts its background jobs with interrupts ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     X = rng.normal(size=(300, 150))
     y = rng.normal(size=300)
     selector = SweepFeatureSelector(method="best_subset", n_features_to_select=60, verbose=1)
