@@ -2,6 +2,7 @@
 
 import json
 import os
+from fractions import Fraction
 from functools import cache
 from pathlib import Path
 
@@ -29,7 +30,9 @@ def nist(name):
     data = json.loads((reference_folder() / "nist" / f"{name}.json").read_text())
     X, y = np.array(data["x"], float), np.array(data["y"], float)
     if data["degree"]:
-        X = X ** np.arange(1, data["degree"] + 1)
+        # NumPy's vectorised power can be a bit off, even for whole numbers.
+        degrees = range(1, data["degree"] + 1)
+        X = np.array([[float(Fraction(x) ** k) for k in degrees] for x in X.ravel()])
     certified = {key: np.array(data["certified"][key], float) for key in ("params", "std_errors")}
     return X, y, data["fit_intercept"], certified
 

@@ -119,8 +119,7 @@ def test_longley_has_nists_certified_values():
 
 
 def test_wamplers_fifth_kind_of_problem_keeps_coefficients_far_below_their_errors():
-    t = np.arange(21.0)
-    X = t[:, None] ** np.arange(1, 6)
+    X = (np.arange(21)[:, None] ** np.arange(1, 6)).astype(float)
     # Sixth differences are orthogonal to every quintic.
     y = 1 + X.sum(axis=1) + 1e6 * np.tile([1, -6, 15, -20, 15, -6, 1], 3)
     assert digits(parameters_of(SweepOLSRegressor().fit(X, y))[0], np.ones(6)) >= 13
