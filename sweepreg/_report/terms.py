@@ -61,14 +61,13 @@ class Terms:
 
     def type_3(self) -> list[FTest]:
         design = self.model.design
-        if design.contains is not None and design.contains.any():
-            self._require_table("Type III tests")
         tests = []
         undefined = []
         for i, label in enumerate(self.parameters):
             if design.contains is None or not design.contains[:, i].any():
                 tests.append(self.type_2([label]))
                 continue
+            self._require_table("Type III tests")
             own = [t for t, group in enumerate(design.labels or design.own_terms) if group == label]
             own = [t for t in own if design.coding is not None and design.coding.terms[t].width]
             weights = self._on_parameters(np.vstack([self._grid.effect(t) for t in own]))

@@ -99,7 +99,7 @@ class Leftmost:
         """A sweep pays for itself only where aliases cut the panels short."""
         if not self._has_met_alias:
             return np.ones(len(coordinates), dtype=bool)
-        norms = np.sqrt(row_squares(coordinates))
+        norms = self._norms(coordinates)
         units = coordinates * reciprocal(norms, norms > 0)[:, None]
         is_guessed = sweep_in_order(units @ units.T).swept
         is_guessed[0] = True
