@@ -25,8 +25,9 @@ def plot_means(table: pd.DataFrame, response: str, level: float, ax: Any) -> Any
         # Lines are set a little apart, so that their intervals do not hide each other.
         offset = (i - (len(lines) - 1) / 2) * min(0.08, 0.5 / len(lines))
         style = {"marker": _MARKERS[i % len(_MARKERS)], "linewidth": 1.2 * (len(lines) > 1)}
-        margins = line.high - line["mean"]
-        handles.append(ax.errorbar(places + offset, line["mean"], margins, elinewidth=1.5, **style))
+        handles.append(drawn := ax.errorbar(places + offset, line["mean"], **style))
+        # After selection an interval is lopsided, and need not hold its mean.
+        ax.vlines(places + offset, line.low, line.high, drawn.lines[0].get_color(), linewidth=1.5)
     labels = [str(each) for each in levels]
     is_crowded = len(labels) * max(map(len, labels)) > 60
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}

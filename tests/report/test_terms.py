@@ -11,7 +11,7 @@ from scipy import stats
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
 
-from sweepreg import SweepOLSRegressor, summary
+from sweepreg import SweepFeatureSelector, SweepOLSRegressor, summary
 from sweepreg._inference.multiplicity import studentized_range_tail
 from tests.datasets import r_table
 from tests.problems import seeded_uniform
@@ -254,6 +254,16 @@ def test_a_mean_that_rests_on_one_row_says_so(houses):
         report = SweepOLSRegressor(formula="price ~ city").fit(table).summary(table, cov="HC1")
     with pytest.warns(UserWarning, match="1 of the marginal means have no standard error"):
         assert report.means("city").std_error.isna().sum() == 1
+
+
+def test_the_plot_of_means_shows_lopsided_intervals():
+    selector = SweepFeatureSelector(formula="weight ~ group", min_features_to_select=0)
+    report = selector.fit(r_table("datasets", "PlantGrowth")).summary()
+    means = report.means("group")
+    assert not np.allclose(means.high - means["mean"], means["mean"] - means.low)
+    ax = report.plot_means("group")
+    assert_allclose(np.array(ax.collections[0].get_segments())[:, :, 1], means[["low", "high"]])
+    plt.close(ax.figure)
 
 
 def test_the_plot_of_means_shows_the_table_and_leaves_text_as_text(houses):
