@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sweepreg._design.factors import as_text
+from sweepreg._design.comparisons import COMPARISONS, Comparer
 from sweepreg._design.frames import Frame
-from sweepreg._design.text import holds_numbers
 from sweepreg._design.transforms import TRANSFORMS
 from sweepreg._numerics import Array
 
@@ -19,10 +18,7 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Pow: np.power, ast.Mod: np.mod, ast.FloorDiv: np.floor_divide,
     ast.USub: np.negative, ast.UAdd: np.positive,
     ast.Not: np.logical_not, ast.And: np.logical_and, ast.Or: np.logical_or,
-    ast.Eq: np.equal, ast.NotEq: np.not_equal, ast.Lt: np.less, ast.LtE: np.less_equal,
-    ast.Gt: np.greater, ast.GtE: np.greater_equal,
-    ast.In: np.isin, ast.NotIn: lambda a, b: np.isin(a, b, invert=True),
-}  # fmt: skip
+} | COMPARISONS  # fmt: skip
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "I": lambda x: x,
     "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
@@ -49,11 +45,6 @@ def columns_in(tree: ast.expr) -> list[str]:
     functions = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
     names = (node for node in ast.walk(tree) if node not in functions)
     return list(dict.fromkeys(node.id for node in names if isinstance(node, ast.Name)))
-
-
-def _literals(node: ast.expr) -> list[object]:
-    items = node.elts if isinstance(node, ast.List) else [node]
-    return [item.value for item in items if isinstance(item, ast.Constant)]
 
 
 class Evaluator:
@@ -101,35 +92,9 @@ class Evaluator:
             return reduce(OPERATORS[type(node.op)], map(self.finite, node.values))
         if isinstance(node, ast.Compare):
             pairs = zip(node.ops, [node.left, *node.comparators], node.comparators, strict=False)
-            return reduce(np.logical_and, (self._compare(*pair) for pair in pairs))
+            comparer = Comparer(self._frame, self.finite, self._literal, self._error)
+            return reduce(np.logical_and, (comparer.compare(*pair) for pair in pairs))
         return self._call(node)
-
-    def _compare(self, operator: ast.cmpop, *sides: ast.expr) -> Any:
-        # Beside a number, a column of text is read as numbers, and its stray text is an error.
-        literals = [value for side in sides for value in _literals(side)]
-        if literals:
-            is_text = any(isinstance(value, str) for value in literals)
-        else:
-            is_text = all(map(self._holds_text, sides))
-        if not is_text:
-            numbers = (
-                self._literal(s) if isinstance(s, ast.List) else self.finite(s) for s in sides
-            )
-            return OPERATORS[type(operator)](*numbers)
-        if not isinstance(operator, ast.Eq | ast.NotEq | ast.In | ast.NotIn):
-            raise self._error("text can be compared only by ==, != and in")
-        return OPERATORS[type(operator)](*map(self._text, sides))
-
-    def _holds_text(self, node: ast.expr) -> bool:
-        frame = self._frame
-        is_labels = isinstance(node, ast.Name) and frame.has_labels(node.id)
-        return is_labels and not holds_numbers(frame.labels(node.id))  # type: ignore[attr-defined]
-
-    def _text(self, node: ast.expr) -> Array:
-        if isinstance(node, ast.Name):
-            labels = self._frame.labels(node.id)
-            return np.asarray(as_text(labels.values)[labels.codes])
-        return np.array(self._literal(node), dtype=object, ndmin=1)
 
     def _literal(self, node: ast.expr) -> Any:
         try:
