@@ -104,7 +104,7 @@ def mostly_zeros(rng, n):
 
 
 def options_for(kind):
-    """Where a real column can be as tiny as rounding, the automatic rule asks it for an effect."""
+    """These have columns that change sign in units as tiny as rounding, which count as dust."""
     return {"tol": 1e-10} if kind in (odd_units, exact_aliases) else {}
 
 

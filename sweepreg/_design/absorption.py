@@ -9,14 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from sweepreg._design.factors import Labels
 from sweepreg._design.groupings import Grouping
 from sweepreg._numerics import EPSILON, Array, DoubleDouble, Indices, cached_property, given
-from sweepreg._reduce import CrossProducts, Groups, Layout, Moments, Rows, within
+from sweepreg._reduce import CrossProducts, Groups, Layout, Moments, Profile, Rows, within
 from sweepreg._solve import Absorber, FirstPass, reduce_batch, refuse_if_too_many_levels
 
 _MOST_WAITING = 64
@@ -31,6 +31,7 @@ class Effects:
     shift: Array
     by_level: Array
     """Levels by columns. The last rows, for unseen levels, are the factors' averages."""
+    profile: Profile
 
     @cached_property
     def cells(self) -> Groups:
@@ -55,7 +56,10 @@ class Effects:
             return np.concatenate([chosen, values[..., layout.constant :]], axis=-1)
 
         shift = columns(self.shift, multiples[:, layout.constant])
-        return replace(self, shift=shift, by_level=columns(self.by_level, 0.0))
+        wider = Layout(layout.n_features + len(multiples), layout.n_targets, layout.intercept)
+        profile = self.profile.with_combinations(multiples, layout.n_parameters)
+        profile = profile.take(wider.columns_with(sources))
+        return replace(self, shift=shift, by_level=columns(self.by_level, 0.0), profile=profile)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +78,7 @@ class Absorption:
     def of(cls, rows: Rows, groupings: dict[str, Grouping], groups: Groups) -> Absorption:
         absorber = Absorber(groups)
         by_level, moments, first_pass = absorber.absorb(rows)
-        effects = Effects(groupings, groups, moments.shift, by_level)
+        effects = Effects(groupings, groups, moments.shift, by_level, moments.profile)
         return cls(effects, moments, absorber.rank, partial(given, absorber), first_pass)
 
     @cached_property
@@ -158,12 +162,18 @@ def _regrouped(
     by_level[[*range(cells.sizes[0]), cells.n_levels]] += found.shift
     squares = found.squares + own.squares
     squares[layout.constant] = own.total_weight
-    moments = replace(
-        found, shift=origin + found.shift, squares=squares, epsilon=own.epsilon, weights=own.weights
+    profile = reduce(Profile.merge, (part.profile for part in parts))
+    moments = Moments(
+        origin + found.shift,
+        found.sums,
+        squares,
+        own.epsilon,
+        found.total_weight,
+        own.weights,
+        profile,
     )
-    return joined, replace(
-        absorption, effects=replace(absorption.effects, shift=origin), moments=moments
-    )
+    effects = replace(absorption.effects, shift=origin, profile=profile)
+    return joined, replace(absorption, effects=effects, moments=moments)
 
 
 def _check_levels(parts: Sequence[Effects], n_features: int) -> None:

@@ -55,6 +55,9 @@ class Batch:
         elif design.coding is not other.design.coding:
             raise ValueError("Cannot merge a model of numbers with one that has factors.")
         _require_same_layout(first.products.layout, other.products.layout)
+        design.check_target_names(other.design.target_names)
+        if design.target_names is None and other.design.target_names is not None:
+            design = replace(design, target_names=other.design.target_names)
         if design.is_float32 and not other.design.is_float32:
             design = replace(design, is_float32=False)
         if design.weights_name is None and other.design.weights_name is not None:

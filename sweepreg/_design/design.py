@@ -139,8 +139,11 @@ class Design:
         for inner, own in members:
             for outer, other in holders[next(iter(own))]:
                 contains[outer, inner] |= own < other and outer != inner
-        for middle in np.flatnonzero(contains.any(axis=0) & contains.any(axis=1)):  # Warshall
-            contains |= contains[:, middle, None] & contains[middle]
+        if self.labels is None:
+            return contains
+        # Grouping terms can break transitivity, which Warshall's method restores.
+        for middle in np.flatnonzero(contains.any(axis=0) & contains.any(axis=1)):
+            contains[contains[:, middle]] |= contains[middle]
         if contains.diagonal().any():
             raise ValueError(
                 f"feature_groups has {list(places)[contains.diagonal().argmax()]!r} and another "
@@ -161,6 +164,26 @@ class Design:
         terms = [coding.terms[t] for t in self.used_terms]
         contrasted = {j for term in terms for j in compress(term.variables, term.contrasts)}
         return {coding.variables.names[j]: coding.levels[j].names[0] for j in sorted(contrasted)}
+
+    @cached_property
+    def turns(self) -> Indices | None:
+        """Each column's place in the order of the sweep. None stands for left to right.
+
+        Where a term keeps all of a factor's levels, the baseline comes last, so that it is the
+        one to go if the term is aliased.
+        """
+        if (coding := self.coding) is None:
+            return None
+        n_baselines = np.zeros(coding.n_columns, dtype=np.intp)
+        for term in coding.terms:
+            for i, (j, contrast) in enumerate(zip(term.variables, term.contrasts, strict=True)):
+                if j in coding.levels and not contrast:
+                    levels = np.arange(term.width) // term.strides[i] % term.sizes[i]
+                    n_baselines[term.start : term.start + term.width] += levels == 0
+        if not n_baselines.any():
+            return None
+        turns = np.argsort(np.lexsort((n_baselines, self._owners)))
+        return turns if self.support is None else turns[self.support]
 
     def columns_containing(self, factor: str) -> Indices:
         """Return the columns of the interactions of an absorbed factor."""
@@ -219,6 +242,17 @@ class Design:
         shape_only = np.empty((1, n_inputs))
         stand_in = shape_only if names is None else pd.DataFrame(shape_only, columns=names)
         validate_data(estimator, stand_in, reset=False, skip_check_array=True)
+
+    def check_target_names(self, names: list[str] | None) -> None:
+        """Targets are paired by position, so no name may stand in another place than before."""
+        known = self.target_names
+        if known is None or names is None or len(known) != len(names):
+            return
+        if any(new != old and new in known for new, old in zip(names, known, strict=True)):
+            raise ValueError(
+                f"The model's targets are {known}, but these rows have {names}. Put them in the "
+                "same order."
+            )
 
     def transformed(self, X: Any) -> Any:
         """Pass raw data through the pipeline's steps."""

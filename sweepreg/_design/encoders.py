@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
@@ -50,11 +51,24 @@ def _unseen_in(step: Any, X: Any) -> Iterator[Mask]:
     elif isinstance(step, OneHotEncoder):
         rare = getattr(step, "infrequent_categories_", None) or [None] * len(step.categories_)
         for j, (known, infrequent) in enumerate(zip(step.categories_, rare, strict=True)):
+            values = pd.Series(np.asarray(_columns(X, [j], None), dtype=object)[:, 0])
+            is_missing_level = values.isna() & bool(pd.isna(known).any())
+            is_unseen = ~(values.isin(known) | is_missing_level).to_numpy()
             # A level for the infrequent ones is the user's own model of a new level.
-            if step.handle_unknown == "ignore" or infrequent is None:
-                values = pd.Series(np.asarray(_columns(X, [j], None), dtype=object)[:, 0])
-                is_missing_level = values.isna() & bool(pd.isna(known).any())
-                yield ~(values.isin(known) | is_missing_level).to_numpy()
+            if is_unseen.any() and (
+                infrequent is None
+                or not _encodes_alike(step, j, values[is_unseen.argmax()], infrequent[0])
+            ):
+                yield is_unseen
+
+
+def _encodes_alike(encoder: OneHotEncoder, j: int, *levels: Any) -> bool:
+    """Ask the encoder itself, since what `handle_unknown` means differs between releases."""
+    rows = np.array([[known[0] for known in encoder.categories_]] * len(levels), dtype=object)
+    rows[:, j] = levels
+    table = pd.DataFrame(rows, columns=getattr(encoder, "feature_names_in_", None))
+    encoded = sparse.csr_array(encoder.transform(table.infer_objects())).toarray()
+    return bool((encoded == encoded[0]).all())
 
 
 def _columns(X: Any, positions: list[int], names: Any) -> Any:

@@ -9,7 +9,7 @@ from sweepreg._design.design import Design, Options
 from sweepreg._design.formula import Formula, columns_of
 from sweepreg._design.frames import Frame
 from sweepreg._design.missing import NothingCompleteError, complete_rows, missing_in_frame
-from sweepreg._design.training import read_targets, read_weights
+from sweepreg._design.training import names_of, read_targets, read_weights
 from sweepreg._design.variables import Variables
 from sweepreg._numerics import Array, Indices, Mask
 from sweepreg._numerics.tolerances import SAME_ROWS
@@ -85,6 +85,7 @@ def read_scored(design: Design, X: Any, y: Any, sample_weight: Any, predictions:
     missing = {"X": _has_nan(predictions)} if options.drops else {}
     if design.coding is None or not (responses := design.coding.variables.formula.responses):
         require_target(y)
+        design.check_target_names(names_of(y))
         return read_outcomes(n_rows, y, sample_weight, missing, options)
     frame = design.frame(X)
     missing |= missing_in_frame(frame, columns_of(responses), options.drops)

@@ -87,6 +87,7 @@ def read_again(design: Design, X: Any, y: Any, sample_weight: Any, layout: Layou
         numeric = numeric._replace(absorbed=coding.variables.absorbed(outcomes.frame))
         outcomes = with_response(outcomes, coding.variables)
     warn_if_reordered(X, y=y, sample_weight=sample_weight)
+    design.check_target_names(names_of(y))
     targets = outcomes.targets
     for step in design.target_steps:
         targets = np.asarray(step.transform(targets)).reshape(len(targets), -1)

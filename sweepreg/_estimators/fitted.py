@@ -42,6 +42,7 @@ def adopt(estimator: Any, model: FittedModel) -> None:
     """Replace the model, and set the attributes by which scikit-learn knows its input."""
     for name in vars(estimator).keys() & FittedAttribute.names:
         delattr(estimator, name)
+    vars(estimator).pop("_n_skipped", None)
     estimator._model = model
     estimator.n_features_in_ = model.design.n_inputs
     vars(estimator).pop("feature_names_in_", None)
@@ -73,7 +74,7 @@ def shallow_copy(estimator: Any) -> Any:
 def deep_copy(estimator: Any, memo: dict[int, Any]) -> Any:
     twin = shallow_copy(estimator)
     memo[id(estimator)] = twin
-    for name, value in vars(estimator).items():
+    for name, value in list(vars(twin).items()):
         # The model is frozen, and so can be shared.
         vars(twin)[name] = value if name == "_model" else copy.deepcopy(value, memo)
     return twin

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils import Tags
 
-from sweepreg._design import Design
+from sweepreg._design import Design, NoRows
 from sweepreg._estimators import fitted, methods
 from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.parameters import read_request, read_settings
@@ -101,10 +101,9 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         factors always span one.
     tol : float, default=None
         A column is always aliased if its residual on the kept columns is within rounding. With
-        None, a column whose residual is below 1e-10 of its centred norm, or that looks like the
-        rounding of a zero, is kept only if it has an unmistakable effect on y (a partial R² of
-        0.02 or more, with p below 1e-6). A number is a hard threshold in place of 1e-10, with no
-        look at y.
+        None, so is one whose residual is below 1e-10 of its centred norm, unless all the numbers
+        are whole, and one that is only what rounding left of a zero. A number is a hard threshold
+        in place of those two rules. Aliases never depend on y.
     on_alias : {"auto", "drop", "min_norm", "raise"}, default="auto"
         ``"drop"`` gives an aliased column the coefficient 0 and NaN statistics.
         ``"min_norm"`` gives the shortest coefficients, as ``LinearRegression`` does, with NaN
@@ -249,6 +248,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         model, _ = fit_model(X, y, sample_weight, read_settings(self), read_request(self))
         _ = model.fit.estimates  # so that any failure comes before the estimator is changed
         model.raise_if_aliased()
+        model.warn_of_dust()
         fitted.adopt(self, model)
         return self
 
@@ -257,11 +257,12 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
 
         The arguments are those of :meth:`fit`. Nothing is solved until a result is read, so
         ``on_alias="raise"`` raises from `predict` and `summary`. A rejected batch leaves the
-        model as it was.
+        model as it was. Until a complete row comes, the estimator stays unfitted.
         """
-        so_far = self._fitted_model() if fitted.is_fitted(self) else None
+        has_begun = fitted.is_fitted(self) or "_n_skipped" in vars(self)
+        so_far = self._stream() if has_begun else None
         settings = read_settings(self)
-        fitted.adopt(self, add_batch(so_far, X, y, sample_weight, settings, read_request(self)))
+        self._adopt_stream(add_batch(so_far, X, y, sample_weight, settings, read_request(self)))
         return self
 
     def merge(self, *others: SweepOLSRegressor) -> Self:
@@ -277,9 +278,9 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
                 raise TypeError(
                     f"merge takes SweepOLSRegressor models, not {type(other).__name__}."
                 )
-        model = merge_models(self._fitted_model(), [other._fitted_model() for other in others])
+        model = merge_models([self._stream(), *(other._stream() for other in others)])
         merged: Self = clone(self)
-        fitted.adopt(merged, model)
+        merged._adopt_stream(model)
         return merged
 
     def predict(self, X: Any) -> Array:
@@ -313,3 +314,14 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         tags.input_tags.allow_nan = self.on_missing == "drop"
         tags.target_tags.multi_output = True
         return tags
+
+    def _stream(self) -> FittedModel | NoRows:
+        if "_n_skipped" in vars(self):
+            return NoRows("No row has counted yet.", self._n_skipped)
+        return self._fitted_model()
+
+    def _adopt_stream(self, model: FittedModel | NoRows) -> None:
+        if isinstance(model, NoRows):
+            self._n_skipped: int = model.n_dropped
+        else:
+            fitted.adopt(self, model)

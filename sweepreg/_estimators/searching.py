@@ -115,6 +115,7 @@ class SearchEstimator(BaseEstimator):
             raise ValueError(f"y should be a 1d array: selection is for one target, not {count}.")
         if full.fit.n <= 1:
             raise ValueError(f"Selection needs more than 1 sample, but n_samples={full.fit.n:g}.")
+        full.warn_of_dust()
         if not full.design.is_vector:
             message = "A column-vector y was passed when a 1d array was expected."
             warn(message, DataConversionWarning)
@@ -196,13 +197,15 @@ class SearchEstimator(BaseEstimator):
         term_of[np.concatenate(list(terms.values()))] = np.arange(len(terms)).repeat(widths)
         selected = outcome.chosen.selected[term_of]
         support = np.flatnonzero(selected)
+        design = replace(full.design, support=support)
+        settings = full.fit.settings
         if sample is None or isinstance(full.fit.stored, CrossProducts):
-            fit = Fit.of_products(full.fit.all_products().select(support), full.fit.settings)
+            fit = Fit.of_products(full.fit.all_products().select(support), settings, design.turns)
         else:
-            fit = Fit.of_rows(sample.rows.select(support), full.fit.settings)
+            fit = Fit.of_rows(sample.rows.select(support), settings, turns=design.turns)
         rivals = partial(find_rivals, full.fit, fit, outcome.chosen.selected, rules)
         selection = Selection(_path_table(outcome, full.design, term_of), score_name, rivals)
-        fitted.adopt(self, FittedModel(replace(full.design, support=support), fit, selection))
+        fitted.adopt(self, FittedModel(design, fit, selection))
         self.support_: Mask = full.design.inputs_behind(selected)
         self.terms_ = terms
         self.path_ = selection.path

@@ -20,6 +20,6 @@ from sweepreg._inference.hypotheses import FTest
 from sweepreg._inference.influence import influence_measures, predictive_residuals, row_statistics
 from sweepreg._inference.intervals import fitted_with_variances
 from sweepreg._inference.nesting import lies_within
-from sweepreg._inference.observations import not_training_rows
+from sweepreg._inference.observations import not_training_rows, weights_mismatch
 from sweepreg._inference.selective import Adjustment
 from sweepreg._inference.serial_correlation import durbin_watson

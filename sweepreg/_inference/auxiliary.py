@@ -46,7 +46,7 @@ def training_residuals(fit: Fit, rows: Rows, purpose: str) -> Residuals:
 
     checksums = sum_over(fill, blocks_of(len(rows), fit, rows), rows.n_jobs)
     if not are_training_rows(fit, rows, checksums):
-        raise not_training_rows(purpose)
+        raise not_training_rows(purpose, fit, rows)
     found.values[found.counts == 0] = 0.0
     return found
 

@@ -272,7 +272,7 @@ def _sandwiches(
     fit: Fit, rows: Rows, sums: _Sums, cluster_df: int | None = None, unknown: Array | None = None
 ) -> list[Covariance]:
     if not are_training_rows(fit, rows, sums.checksums):
-        raise not_training_rows("A robust covariance")
+        raise not_training_rows("A robust covariance", fit, rows)
     covariances = []
     for plain, meat in zip(classical(fit), sums.meats, strict=True):
         # The residuals of a perfect or saturated fit are rounding, and no ground for a variance.

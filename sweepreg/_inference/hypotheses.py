@@ -24,7 +24,7 @@ from sweepreg._numerics import (
     reciprocal,
     solve_lower,
 )
-from sweepreg._numerics.tolerances import AGREEMENT, CLEAR_CUT, RESOLUTION, RESOLVED
+from sweepreg._numerics.tolerances import AGREEMENT, RESOLUTION, RESOLVED
 from sweepreg._solve import Leftmost, Noise, Solution
 
 # A term with more columns, and most of the model's, is quicker to test by what the others span.
@@ -153,7 +153,7 @@ class Tester:
         returning = aliases.coefs[:, own] * norms
         returning[np.isin(aliases.aliased, columns) if len(own) else slice(None)] = 0.0
         # What the aliased columns that come back in cannot make up for is what the data can test.
-        weights = _null_space(returning[returning.any(axis=1)], _precision(solution)) * norms
+        weights = _null_space(returning[returning.any(axis=1)], aliases.precision) * norms
         directions = weights @ solution.inverse_root[:, own].T
         values = weights @ solution.estimates[self._target, own]
         return _orthonormal(directions, self.without_rounding(values, directions))
@@ -221,7 +221,7 @@ def estimable(solution: Solution, weights: Array) -> Mask:
     kept = weights[:, aliases.kept]
     aliased = weights[:, aliases.aliased]
     size = np.abs(kept) @ np.abs(aliases.coefs).T + np.abs(aliased)
-    agrees = np.abs(kept @ aliases.coefs.T - aliased) <= _precision(solution) * size
+    agrees = np.abs(kept @ aliases.coefs.T - aliased) <= aliases.precision * size
     return np.asarray(agrees.all(axis=1))
 
 
@@ -253,11 +253,6 @@ def _entry_noise(solution: Solution) -> Noise:
     thresholds = noise.tolerated
     thresholds[solution.kept] = noise.levels[solution.kept] / (4 * np.sqrt(solution.rank))
     return Noise.of_thresholds(thresholds)
-
-
-def _precision(solution: Solution) -> float:
-    """Return how well the alias equations are known, given the dtype of the data."""
-    return max(AGREEMENT, CLEAR_CUT * float(solution.moments.epsilon.max()))
 
 
 def _null_space(vectors: Array, precision: float = AGREEMENT) -> Array:

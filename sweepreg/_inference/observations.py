@@ -108,9 +108,23 @@ def are_training_rows(fit: Fit, rows: Rows, checksums: Array) -> bool:
     )
 
 
-def not_training_rows(purpose: str) -> ValueError:
+def weights_mismatch(fit: Fit, rows: Rows) -> str | None:
+    """Say so if only one of the fit and the rows has weights, which fails the checksums too."""
+    weights = fit.solution.moments.weights
+    is_weighted = weights.log_sum != 0 or fit.solution.moments.total_weight != weights.n_rows
+    if is_weighted and rows.weights is None:
+        return "the model was fitted with weights, and no sample_weight was passed"
+    if rows.weights is not None and len(rows) == weights.n_rows and not is_weighted:
+        return "the model was fitted without weights, and sample_weight was passed"
+    return None
+
+
+def not_training_rows(purpose: str, fit: Fit, rows: Rows) -> ValueError:
+    cause = weights_mismatch(fit, rows) or (
+        "pass the same X, y and sample_weight as to fit. If a step cross-fits, as TargetEncoder "
+        "does, its training output cannot be had again, so transform first, and then fit"
+    )
     return ValueError(
-        f"{purpose} needs the rows that the model was fitted on, and these are other rows. "
-        "Pass the same X, y and sample_weight as to fit. If a step cross-fits, as TargetEncoder "
-        "does, its training output cannot be had again: transform first, and then fit."
+        f"{purpose} needs the data that the model was fitted on, and these are other rows or "
+        f"weights: {cause}."
     )

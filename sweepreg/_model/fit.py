@@ -14,6 +14,7 @@ from sweepreg._design import Absorption, Batch, Effects, Sample, absorb, join
 from sweepreg._model.absorbed import intercepts, shortest_with_effects, target_effects
 from sweepreg._numerics import (
     Array,
+    Indices,
     Mask,
     cached_property,
     filled,
@@ -106,31 +107,37 @@ class Fit:
     @classmethod
     def of_sample(cls, sample: Sample, settings: Settings) -> Fit:
         if not sample.absorbed:
-            return cls.of_rows(sample.rows, settings)
+            return cls.of_rows(sample.rows, settings, turns=sample.design.turns)
         rows, absorption = absorb(sample.rows, sample.absorbed)
-        fit = cls.of_rows(rows, settings, absorption.first_pass)
+        fit = cls.of_rows(rows, settings, absorption.first_pass, sample.design.turns)
         return replace(fit, parts=(absorption.effects,), absorb=partial(given, absorption))
 
     @classmethod
-    def of_rows(cls, rows: Rows, settings: Settings, first_pass: FirstPass | None = None) -> Fit:
+    def of_rows(
+        cls,
+        rows: Rows,
+        settings: Settings,
+        first_pass: FirstPass | None = None,
+        turns: Indices | None = None,
+    ) -> Fit:
         is_shortest = settings.on_alias in ("auto", "min_norm") and not settings.positive
         # Frequency weights leave degrees of freedom, and so call for standard errors.
         is_unrepeated = rows.weights is None or settings.weight_type == "precision"
-        if is_shortest and is_unrepeated and (found := interpolate(rows, settings.tol)):
+        if is_shortest and is_unrepeated and (found := interpolate(rows, settings.tol, turns)):
             return cls(settings, rows.layout, rows.n_counted, found, found.solve)
-        solution = solve_rows(rows, settings.tol, first_pass)
+        solution = solve_rows(rows, settings.tol, first_pass, turns)
         stored = solution.wide if isinstance(solution, WideSolution) else solution.products
         n = _count(solution.products, settings)
         return cls(settings, solution.layout, n, stored, partial(given, solution))
 
     @classmethod
-    def of_products(cls, products: CrossProducts, settings: Settings) -> Fit:
-        solve = partial(solve_products, products, settings.tol)
+    def of_products(cls, products: CrossProducts, settings: Settings, turns: Indices | None) -> Fit:
+        solve = partial(solve_products, products, settings.tol, None, turns)
         return cls(settings, products.layout, _count(products, settings), products, solve)
 
     @classmethod
     def of_batch(cls, batch: Batch, settings: Settings) -> Fit:
-        fit = cls.of_products(batch.products, settings)
+        fit = cls.of_products(batch.products, settings, batch.design.turns)
         if not batch.parts:
             return fit
         joined = _Joined(batch, settings.tol)
@@ -152,6 +159,12 @@ class Fit:
     def rank(self) -> int:
         """That of the whole model, with its absorbed levels."""
         return min(self.solution.rank + self.absorbed_rank, self.solution.products.n_rows)
+
+    def dust_features(self) -> Indices:
+        """Return the positions of those that were dropped as what rounding left of a zero."""
+        if isinstance(self.stored, Interpolation) or self.solution.rank == self.layout.n_parameters:
+            return np.arange(0)
+        return self.solution.aliased[self.solution.is_dust] - self.layout.features.start
 
     def effects_of(self, parameters: Array) -> Array | None:
         """Return the absorbed levels' effects on each target that go with these parameters."""
@@ -270,7 +283,7 @@ class _Joined:
 
     def solve(self) -> Solution:
         products, absorption = self._result
-        return solve_products(products, self.tol, absorption.moments)
+        return solve_products(products, self.tol, absorption.moments, self.batch.design.turns)
 
     def absorb(self) -> Absorption:
         return self._result[1]

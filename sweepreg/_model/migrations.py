@@ -49,5 +49,47 @@ def from_format_1(attributes: State) -> State:
     return attributes | {"_model": model}
 
 
+def from_format_2(attributes: State) -> State:
+    """Format 2 saved no limits for aliases, but worked them out by a rule that has changed."""
+    if "_model" not in attributes:
+        return attributes
+    model = attributes["_model"]
+    fit = dict(model["fit"])
+    if absorption := fit.get("absorption"):
+        fit["absorption"] = _with_weights_in_moments(absorption, absorption["weights"])
+    if wide := fit.get("wide"):
+        fit["wide"] = _with_weights_in_moments(wide, fit["weights"])
+    if "gram" in fit:
+        fit = _with_weights_in_moments(fit, fit["weights"])
+        fit["limits"] = _limits_of_format_2(fit, (absorption or wide or fit)["moments"])
+    return attributes | {"_model": model | {"fit": fit}}
+
+
+def _with_weights_in_moments(state: State, weights: State) -> State:
+    return state | {"moments": state["moments"] | {"weights": weights, "scanned": None}}
+
+
+def _limits_of_format_2(fit: State, moments: State) -> State:
+    """Its yardstick for dust was the largest feature, and it trusted those that had an effect."""
+    tol = fit["settings"]["tol"]
+    has_intercept = fit["settings"]["fit_intercept"]
+    width = len(moments["shift"])
+    in_doubt = ~fit.get("trusted", np.zeros(width, dtype=bool))
+    offsets, squares = (moments[key] / moments["total_weight"] for key in ("sums", "squares"))
+    variances = np.maximum(squares - offsets**2, 0)
+    spreads = np.sqrt(variances if has_intercept or "absorption" in fit else squares)
+    is_feature = np.zeros(width, dtype=bool)
+    is_feature[int(has_intercept) : fit["estimates"]["parameters"].shape[1]] = True
+    largest = np.hypot(variances**0.5, moments["shift"] + offsets).max(where=is_feature, initial=0)
+
+    epsilon = np.maximum(moments["epsilon"], 2.0**-52)
+    dust = epsilon * largest * np.where(spreads <= 8 * epsilon * largest, 8, 0.5)
+    dust = np.minimum(dust, np.where(epsilon > 2.0**-52, 1e-3, 1e-6))
+    tiny = 1e-10 * min(largest, 1)
+    dust = np.maximum(dust, tiny * (spreads <= tiny))
+    dust *= is_feature & in_doubt & (spreads <= epsilon**0.5 * largest) & (tol is None)
+    return {"tolerances": (1e-10 if tol is None else tol) * in_doubt, "dust": dust}
+
+
 def _renamed(state: State, old: str, new: str) -> State:
     return {new if key == old else key: value for key, value in state.items()}

@@ -24,8 +24,10 @@ from sweepreg._model.equations import equation
 from sweepreg._model.fit import Fit, Settings
 from sweepreg._model.selection import Selection
 from sweepreg._reduce import Layout, Rows
+from sweepreg._warning import warn
 
 _MOST_EQUATIONS = 10
+_MOST_NAMES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,15 @@ class FittedModel:
             + "\nRemove them, or use on_alias='drop' or 'min_norm'."
         )
 
+    def warn_of_dust(self) -> None:
+        if len(dust := self.fit.dust_features()):
+            names = [repr(self.design.column_names[j]) for j in dust[:_MOST_NAMES]]
+            names += [f"and {len(dust) - len(names):,} more"] * (len(dust) > len(names))
+            warn(
+                f"Left out as what rounding left of a zero: {', '.join(names)}. If such a column "
+                "is real, rescale it or pass tol=0."
+            )
+
     def rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         sample = read_again(self.design, X, y, sample_weight, self.fit.solution.layout)
         if (absorption := self.fit.absorption) is None or not sample.absorbed:
@@ -79,6 +90,8 @@ def fit_model(
     """Fit all the rows. Also returns them, if they are in memory."""
     if is_dask(X):
         model = add_batch(None, X, y, sample_weight, settings, request)
+        if isinstance(model, NoRows):
+            raise ValueError(model.reason)
         model.raise_if_unusable()
         return replace(model, is_stream=False), None
     sample = read_training(X, y, sample_weight, request)
@@ -89,35 +102,41 @@ def fit_model(
 
 
 def add_batch(
-    model: FittedModel | None,
+    model: FittedModel | NoRows | None,
     X: Any,
     y: Any,
     sample_weight: Any,
     settings: Settings,
     request: Request,
-) -> FittedModel:
-    """Return the model of these rows and of those that `model` has seen."""
-    if model is not None and (change := _difference(model.design.options, request.options)):
+) -> FittedModel | NoRows:
+    """Return the model of these rows and of those that `model` has seen, once any row counts."""
+    so_far = model.design if isinstance(model, FittedModel) else None
+    if so_far is not None and (change := _difference(so_far.options, request.options)):
         raise ValueError(f"The earlier rows and these have {change}. Call fit to start anew.")
-    so_far = None if model is None else model.design
     batch = reduce_data(X, y, sample_weight, request._replace(is_stream=True), so_far)
     if model is not None:
         batch = _as_batch(model).merge(batch)
     if isinstance(batch, NoRows):
-        raise ValueError(batch.reason)
+        if not batch.n_dropped:  # as in scikit-learn, first weights must not all be zero
+            raise ValueError(batch.reason)
+        return batch
     has_new_levels = so_far is None or batch.design.n_candidates > so_far.n_candidates
     if has_new_levels and batch.design.coding is not None:
         batch.design.coding.check_factors(is_final=False)
     return _of_batch(batch, settings)
 
 
-def merge_models(model: FittedModel, others: list[FittedModel]) -> FittedModel:
-    for other in others:
-        _require_mergeable(model, other)
-    return _of_batch(reduce(Batch.merge, map(_as_batch, [model, *others])), model.fit.settings)
+def merge_models(models: list[FittedModel | NoRows]) -> FittedModel | NoRows:
+    fitted = [model for model in models if isinstance(model, FittedModel)]
+    for other in fitted[1:]:
+        _require_mergeable(fitted[0], other)
+    batch = reduce(lambda first, second: first.merge(second), map(_as_batch, models))
+    return batch if isinstance(batch, NoRows) else _of_batch(batch, fitted[0].fit.settings)
 
 
-def _as_batch(model: FittedModel) -> Batch:
+def _as_batch(model: FittedModel | NoRows) -> Batch | NoRows:
+    if isinstance(model, NoRows):
+        return model
     parts = tuple(part.of_cells() for part in model.fit.parts)
     return Batch(model.design, model.fit.all_products(), parts)
 

@@ -8,19 +8,26 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
-import numpy as np
-
 from sweepreg._design import Absorption, Effects
 from sweepreg._model.fit import Estimates, Fit, Recorded, Settings
-from sweepreg._model.migrations import State, from_format_1
+from sweepreg._model.migrations import State, from_format_1, from_format_2
 from sweepreg._model.model import FittedModel
 from sweepreg._model.saved_design import load_design, load_grouping, save_design, save_grouping
 from sweepreg._model.selection import Rivals, Selection
 from sweepreg._numerics import DoubleDouble, given
-from sweepreg._reduce import Basis, CrossProducts, Gram, Groups, Layout, Moments, WeightSummary
-from sweepreg._solve import Absorber, Pivoting, WideProducts, restore
+from sweepreg._reduce import (
+    Basis,
+    CrossProducts,
+    Gram,
+    Groups,
+    Layout,
+    Moments,
+    Profile,
+    WeightSummary,
+)
+from sweepreg._solve import Absorber, AliasLimits, Pivoting, WideProducts, restore
 
-FORMAT = 2
+FORMAT = 3
 
 _MOMENT_KEYS = ("shift", "sums", "squares", "epsilon", "total_weight")
 
@@ -49,6 +56,8 @@ def set_state(estimator: Any, state: State) -> None:
         )
     if saved == 1:
         attributes = from_format_1(attributes)
+    if saved <= 2:
+        attributes = from_format_2(attributes)
     if model := attributes.get("_model"):
         attributes["_model"] = FittedModel(
             load_design(model["design"], type(estimator).__name__),
@@ -87,14 +96,22 @@ def _save_fit(fit: Fit, is_stream: bool) -> State:
         "gram": [[m.hi, m.lo] if products.is_extended else [m] for m in matrices],
         "basis": basis and {"changed": basis.changed, "coefs": basis.coefs},
         "moments": _save_moments(products.moments),
-        "weights": products.moments.weights._asdict(),
         "pivoting": solution.pivoting._asdict(),
-        "trusted": solution.noise.thresholds == 0,
+        "limits": {"tolerances": solution.noise.tolerances, "dust": solution.noise.dust_sizes},
     }
 
 
 def _save_moments(moments: Moments) -> State:
-    return {key: getattr(moments, key) for key in _MOMENT_KEYS}
+    return {key: getattr(moments, key) for key in _MOMENT_KEYS} | {
+        "weights": moments.weights._asdict(),
+        "scanned": moments.scanned and moments.scanned._asdict(),
+    }
+
+
+def _load_moments(state: State) -> Moments:
+    weights = WeightSummary(**state["weights"])
+    scanned = state["scanned"] and Profile(**state["scanned"])
+    return Moments(**{key: state[key] for key in _MOMENT_KEYS}, weights=weights, scanned=scanned)
 
 
 def _save_absorption(absorption: Absorption) -> State:
@@ -106,7 +123,6 @@ def _save_absorption(absorption: Absorption) -> State:
         "shift": effects.shift,
         "by_level": effects.by_level,
         "moments": _save_moments(absorption.moments),
-        "weights": absorption.moments.weights._asdict(),
         "rank": absorption.rank,
     }
 
@@ -115,8 +131,8 @@ def _load_absorption(state: State) -> Absorption:
     groupings = {name: load_grouping(each) for name, each in state["groupings"]}
     sizes = tuple(map(len, groupings.values()))
     cells = Groups(state["cells"], sizes, state["cell_weights"], is_distinct=True)
-    effects = Effects(groupings, cells, state["shift"], state["by_level"])
-    moments = Moments(**state["moments"], weights=WeightSummary(**state["weights"]))
+    moments = _load_moments(state["moments"])
+    effects = Effects(groupings, cells, state["shift"], state["by_level"], moments.profile)
     return Absorption(effects, moments, state["rank"], partial(Absorber, cells))
 
 
@@ -138,22 +154,19 @@ def _load_within_fit(state: State, unabsorbed: Moments | None) -> Fit:
         recorded = Recorded(estimates, state["predicting"], state["singular_values"])
         return Fit(settings, layout, state["n"], None, _needs_refit, recorded)
 
-    weights = WeightSummary(**state["weights"])
     gram = Gram(*(DoubleDouble(*parts) if parts[1:] else parts[0] for parts in state["gram"]))
     n_design = len(state["gram"][0][0])
     stored: Any = CrossProducts(
         Layout(n_design - 1, n_targets, settings.fit_intercept),
         gram,
         state["basis"] and Basis(**state["basis"], shift=state["moments"]["shift"]),
-        Moments(**state["moments"], weights=weights),
+        _load_moments(state["moments"]),
     )
     if wide := state.get("wide"):  # only in format 1
-        stored = WideProducts(
-            stored, **wide | {"moments": Moments(**wide["moments"], weights=weights)}
-        )
-    trusted = state.get("trusted", np.zeros(layout.width, dtype=bool))
+        stored = WideProducts(stored, **wide | {"moments": _load_moments(wide["moments"])})
+    limits = AliasLimits(**state["limits"])
     solve = partial(
-        restore, stored, Pivoting(**state["pivoting"]), settings.tol, trusted, unabsorbed
+        restore, stored, Pivoting(**state["pivoting"]), settings.tol, limits, unabsorbed
     )
     return Fit(settings, layout, state["n"], stored, solve, Recorded(estimates))
 

@@ -8,7 +8,7 @@ double-double cross-products can see.
 """
 
 DOUBTFUL = 1e-10
-"""A column whose residual is below this share of its spread stays only if it has an effect.
+"""By default, a column whose residual is below this share of its spread is aliased.
 
 Its coefficient would be 1e10 times its effect, which leaves predictions six digits.
 """
@@ -20,15 +20,20 @@ PCA's null components reach 5e-4 on unscaled tables. In float64 the limit is the
 this. A share beside nanoseconds must never count.
 """
 
-EFFECT_SHARE = 0.02
-"""The least partial R² of an unmistakable effect.
+CENTRED = 1e-4
+"""A column whose mean is below this share of its size has been centred, in float32 too.
 
-Rounding is a function of the row, and so can be significant: it has reached t = 7.5 on
-43,000 rows, but that is a partial R² of 0.001.
+By chance, a column of n rows about 0 has a mean of 1/sqrt(n) of its size.
+"""
+
+SIGNED_DUST = 1e-12
+"""A column that changes sign is dust below this share of 1, and of the largest that does so.
+
+That is the rounding of sin(πt) for t up to some thousands.
 """
 
 EFFECT_P_VALUE = 1e-6
-"""The largest p-value of an unmistakable effect. Keeping rounding by chance ruins a model."""
+"""After a search, an effect with a smaller p-value was never in doubt."""
 
 CLEAR_CUT = 100.0
 """The ratio to a column's noise level that separates a clear case from a marginal one.

@@ -13,6 +13,7 @@ from sweepreg._reduce.passes import (
     reduce_plainly,
 )
 from sweepreg._reduce.products import CrossProducts, refuse_if_too_large
+from sweepreg._reduce.profile import Profile
 from sweepreg._reduce.residuals import ExactResiduals
 from sweepreg._reduce.rows import (
     ColumnStore,
@@ -31,4 +32,5 @@ from sweepreg._reduce.survey import (
     not_finite_error,
     raise_if_not_finite,
     survey,
+    with_profile,
 )

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics import Array, Indices, cached_property
+from sweepreg._numerics import EPSILON, Array, Indices, Mask, cached_property
+from sweepreg._reduce.profile import Profile
 
 
 class WeightSummary(NamedTuple):
@@ -40,6 +41,18 @@ class Moments:
     """Relative rounding of the input: 0 for whole numbers that their dtype holds exactly."""
     total_weight: float
     weights: WeightSummary
+    scanned: Profile | None = None
+    """It takes a pass over the rows, which is made only if some column may be dust."""
+
+    @property
+    def profile(self) -> Profile:
+        """The one that was scanned, or else what the moments tell, which is nothing of signs."""
+        if self.scanned is not None:
+            return self.scanned
+        n_rows = self.weights.n_rows
+        squares = (self.raw_norms / self.total_weight**0.5) ** 2 * n_rows
+        signs = np.zeros((2, len(squares)), dtype=bool)
+        return Profile(n_rows, self.means * n_rows, squares, signs[0], signs[1], self.epsilon > 0)
 
     @cached_property
     def means(self) -> Array:
@@ -63,6 +76,14 @@ class Moments:
         """Return the norms that the model has to explain: centred, if it has an intercept."""
         return np.sqrt(self.centred_squares) if intercept else self.norms
 
+    def small_features(self, features: slice) -> Mask:
+        """Tell which features are not zero, and yet small enough beside the others to be dust."""
+        norms = self.raw_norms[features]
+        spreads = np.sqrt(self.centred_squares[features])
+        sizes = np.where(spreads > 0, spreads, norms)
+        limits = np.sqrt(np.maximum(self.epsilon[features], EPSILON)) * norms.max(initial=0.0)
+        return np.asarray((sizes > 0) & (sizes <= limits))
+
     def take(self, columns: Indices) -> Moments:
         return replace(
             self,
@@ -70,6 +91,7 @@ class Moments:
             sums=self.sums[columns],
             squares=self.squares[columns],
             epsilon=self.epsilon[columns],
+            scanned=self.scanned and self.scanned.take(columns),
         )
 
 

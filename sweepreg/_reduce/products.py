@@ -12,7 +12,9 @@ from sweepreg._numerics.tolerances import RESOLUTION
 from sweepreg._reduce.basis import Basis, subtract
 from sweepreg._reduce.gram import Gram, diagonal, rounded
 from sweepreg._reduce.moments import Moments, WeightSummary, coarsened
-from sweepreg._reduce.rows import Layout
+from sweepreg._reduce.profile import Profile
+from sweepreg._reduce.rows import Layout, Rows
+from sweepreg._reduce.survey import with_profile
 
 LARGEST_SIDE = 15_000
 MOST_MATRICES = 12
@@ -38,19 +40,30 @@ class CrossProducts:
 
     @classmethod
     def from_gram(
-        cls, layout: Layout, gram: Gram[Any], shift: Array, epsilon: Array, weights: WeightSummary
+        cls,
+        layout: Layout,
+        gram: Gram[Any],
+        shift: Array,
+        epsilon: Array,
+        weights: WeightSummary,
+        scanned: Profile | None = None,
     ) -> CrossProducts:
         """Wrap inner products of the columns as they are."""
         plain = rounded(gram) if isinstance(gram.products, DoubleDouble) else gram
         sums = plain.products[layout.constant].copy()
         total_weight = float(sums[layout.constant])
-        moments = Moments(shift, sums, diagonal(plain), epsilon, total_weight, weights)
+        moments = Moments(shift, sums, diagonal(plain), epsilon, total_weight, weights, scanned)
         return cls(layout, gram, None, moments)
 
     @property
     def n_rows(self) -> int:
         """The number of rows of positive weight."""
         return self.moments.weights.n_rows
+
+    def with_profile(self, rows: Rows) -> CrossProducts:
+        """Add the profile of their rows, if it is needed."""
+        moments = with_profile(rows, self.moments)
+        return self if moments is self.moments else replace(self, moments=moments)
 
     @property
     def is_extended(self) -> bool:
@@ -129,7 +142,8 @@ class CrossProducts:
         epsilon[old] = moments.epsilon
         epsilon[new] = (moments.epsilon[used] * (multiples[:, used] != 0)).max(axis=1)
         gram = Gram(products, gram.target_squares)
-        return CrossProducts.from_gram(wider, gram, shift, epsilon, moments.weights)
+        scanned = moments.scanned and moments.scanned.with_combinations(multiples, new[0])
+        return CrossProducts.from_gram(wider, gram, shift, epsilon, moments.weights, scanned)
 
     def merge(self, other: CrossProducts) -> CrossProducts:
         """Return the cross-products of both sets of rows."""
@@ -145,7 +159,8 @@ class CrossProducts:
             )
         epsilon = np.maximum(ours.epsilon, theirs.epsilon)
         weights = ours.weights.merge(theirs.weights, self.layout.width)
-        return CrossProducts.from_gram(self.layout, gram, shift, epsilon, weights)
+        scanned = (ours.scanned or theirs.scanned) and ours.profile.merge(theirs.profile)
+        return CrossProducts.from_gram(self.layout, gram, shift, epsilon, weights, scanned)
 
 
 def _product(left: DoubleDouble, right: DoubleDouble, norms: Array) -> DoubleDouble:

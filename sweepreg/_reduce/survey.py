@@ -1,11 +1,23 @@
 """What is learnt about the columns apart from their products: shift, rounding, bad values."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
-from sweepreg._numerics import EPSILON, Array, Indices, filled, power_of_two_above
+from sweepreg._numerics import (
+    EPSILON,
+    Array,
+    Indices,
+    Mask,
+    filled,
+    power_of_two_above,
+    row_squares,
+)
+from sweepreg._numerics.tolerances import SIGNED_DUST
 from sweepreg._reduce.moments import Moments, WeightSummary, coarsened
+from sweepreg._reduce.profile import Profile
 from sweepreg._reduce.rows import Rows, dense, feature_name, row_blocks
 
 _SAMPLE_SIZE = 32
@@ -44,7 +56,7 @@ def _rounding(rows: Rows, sample: Array) -> Array:
     if rows.unabsorbed is None and np.count_nonzero(np.rint(first) == first):
         features = np.flatnonzero(_all_whole(sample[:, layout.features], rows.epsilon))
         epsilon[layout.features][features] = 0.0
-        # For float64 the sample settles it, since its rounding is far below what is doubtful.
+        # For float64 the sample settles it, since its rounding is far below the threshold.
         coarse = features[rows.epsilon[features] > EPSILON]
         for block in _scan(rows, coarse):
             rounded = coarse[~_all_whole(block, rows.epsilon[coarse])]
@@ -93,6 +105,28 @@ def _scan(rows: Rows, features: Indices, counted_only: bool = False) -> Iterator
                 if counted_only and rows.weights is not None
                 else block
             )
+
+
+def with_profile(rows: Rows, moments: Moments) -> Moments:
+    """Scan the rows for their profile, if they may hold dust that the moments cannot show."""
+    features = rows.layout.features
+    if rows.unabsorbed is not None or not (is_small := moments.small_features(features)).any():
+        return moments
+    smallest = moments.raw_norms[features][is_small].min() / moments.total_weight**0.5
+    if rows.weights is None and smallest > SIGNED_DUST:
+        return moments
+    blocks = row_blocks(len(rows), rows.layout.width, fewest_rows=256)
+    with np.errstate(over="ignore", invalid="ignore"):  # a row of no weight may hold anything
+        parts = (_profile_of(rows.take(index), moments.epsilon > 0) for index in blocks)
+        return replace(moments, scanned=reduce(Profile.merge, parts))
+
+
+def _profile_of(rows: Rows, has_fraction: Mask) -> Profile:
+    given = rows.block(slice(None))
+    counted = given if rows.weights is None else given[rows.weights > 0]
+    squares = row_squares(counted.T)
+    signs = counted.min(axis=0, initial=0) < 0, counted.max(axis=0, initial=0) > 0
+    return Profile(len(given), given.sum(axis=0), squares, *signs, has_fraction)
 
 
 def counted_rows(rows: Rows) -> Rows:

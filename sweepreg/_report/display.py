@@ -10,9 +10,9 @@ from scipy import special
 from sweepreg._design import as_list, check_choice, row_labels
 from sweepreg._inference import (
     influence_measures,
-    not_training_rows,
     predictive_residuals,
     row_statistics,
+    weights_mismatch,
 )
 from sweepreg._model import model_of
 from sweepreg._numerics import Array
@@ -111,7 +111,8 @@ class DiagnosticsDisplay:
         else:
             measures = {"standardized": predictive_residuals(fit, statistics, k)}
             if kind == "all" and not statistics.are_training_rows:
-                warn("These are not the training rows, so there is no plot of leverage.")
+                reason = weights_mismatch(fit, rows) or "these are not the training rows"
+                warn(f"There is no plot of leverage: {reason}.")
         counted = statistics.precisions > 0
         index = row_labels(X, y, rows.positions)
         plotted = measures.keys() & {"standardized", "leverage", "cooks_distance"}
@@ -143,7 +144,10 @@ class DiagnosticsDisplay:
         for one in kinds:
             check_choice("kind", one, KINDS)
             if one not in available:
-                raise not_training_rows(f"The plot of {one}, for an unconstrained fit,")
+                raise ValueError(
+                    f"The plot of {one} needs an unconstrained fit, and its training rows, and "
+                    "these are other rows. Pass the same X, y and sample_weight as to fit."
+                )
         axes = new_axes(len(kinds)) if ax is None else np.ravel(ax).tolist()
         if len(axes) != len(kinds):
             raise ValueError(f"There are {len(kinds)} plots to draw, but ax has {len(axes)} axes.")

@@ -43,7 +43,7 @@ def influence(
     rows = fitted.rows(X, y, sample_weight)
     statistics = row_statistics(fitted.fit, rows)
     if not statistics.are_training_rows:
-        raise not_training_rows("influence")
+        raise not_training_rows("influence", fitted.fit, rows)
     index = row_labels(X, y, rows.positions)
     tables = []
     for k, residuals in enumerate(statistics.residuals.T):

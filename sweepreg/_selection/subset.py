@@ -156,7 +156,7 @@ class Subset:
         if fall > 4 and EPSILON * peak**0.5 * fall > AGREEMENT:
             self.tableau = self._start.copy()
             self._peak_inflation = 0.0
-        self.tableau.enter_all(self._idle())
+        self.tableau.enter_strongest_first(self._idle())
 
     def move_to(self, selected: Mask) -> Self:
         for term in (self.selected & ~selected).nonzero()[0].tolist():
@@ -185,7 +185,7 @@ class Subset:
         self._peak_inflation, other._peak_inflation = other._peak_inflation, self._peak_inflation
 
     def _enter(self, columns: Indices) -> None:
-        self.tableau.enter_all(columns)
+        self.tableau.enter_strongest_first(columns)
         if self.tableau.has_held_out and not (swept := self.tableau.swept[:, columns]).all():
             # A level that a fold lacks is aliased with nothing.
             aliased = ~swept & (self._total_squares[:, columns] > 0)

@@ -6,7 +6,7 @@ from sweepreg._solve.factorization import Pivoting
 from sweepreg._solve.gram_schmidt import Leftmost
 from sweepreg._solve.interpolation import Interpolation, interpolate
 from sweepreg._solve.min_norm import minimum_norm_fit
-from sweepreg._solve.noise import Noise
+from sweepreg._solve.noise import AliasLimits, Noise
 from sweepreg._solve.nonnegative import nonnegative_fit
 from sweepreg._solve.refinement import FirstPass
 from sweepreg._solve.solution import Solution, residual_df

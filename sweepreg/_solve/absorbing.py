@@ -77,6 +77,7 @@ class Absorber:
         sums = sum_by_level(rows, self.groups, shift)
         given = CrossProducts.from_gram(layout, sums.gram, shift, epsilon[constant_last], weights)
         check_squares(rows, given.moments)
+        given = given.with_profile(rows)
         squares = given.moments.squares
 
         effects = self._solve(sums, layout)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sweepreg._numerics import EPSILON, Array, Indices, Mask, row_squares, solve_lower
-from sweepreg._numerics.tolerances import AGREEMENT
+from sweepreg._numerics.tolerances import AGREEMENT, CLEAR_CUT
 from sweepreg._reduce import Layout, Moments, Table, dense, row_blocks
 from sweepreg._solve.noise import Noise
 
@@ -34,6 +34,11 @@ class Aliases:
         involved = np.ones(self.layout.n_parameters, dtype=bool)
         involved[self.kept] = self.coefs.any(axis=0)
         return involved
+
+    @property
+    def precision(self) -> float:
+        """How well the equations are known, given the dtype of the data."""
+        return max(AGREEMENT, CLEAR_CUT * float(self.moments.epsilon.max()))
 
     def obeyed_by(self, X: Table, epsilon: Array) -> Mask:
         """Tell which rows obey every equation, up to rounding at `epsilon`."""

@@ -8,6 +8,7 @@ import numpy as np
 from sweepreg._numerics import (
     Array,
     Indices,
+    Mask,
     cached_property,
     invert_lower,
     mask_of,
@@ -30,6 +31,19 @@ class Pivoting(NamedTuple):
     kept: Indices
     reordered: bool = False
     """Strongest first. Otherwise it is left to right, and a column sees only those before it."""
+    postponed: tuple[int, ...] = ()
+    """Aliased columns that gave way to later ones, and so see all the kept columns."""
+
+    def visible_to(self, others: Indices) -> Mask:
+        """Tell, for columns that are not kept, which kept ones they see from left to right."""
+        visible = self.kept < others[:, None]
+        if self.postponed:
+            visible[others.searchsorted(self.postponed)] = True
+        return visible
+
+    def among(self, columns: Indices) -> "Pivoting":
+        """Return the same for a problem of only these columns, which has no aliased ones."""
+        return Pivoting(columns.searchsorted(self.kept), self.reordered)
 
 
 @dataclass(frozen=True)
@@ -157,11 +171,12 @@ def factorize(
         kept = kept[triangle.swept]
         triangle = triangle.take(np.flatnonzero(triangle.swept))
 
+    pivoting = wanted._replace(kept=kept)
     others = (~mask_of(kept, gram.products.shape[1])).nonzero()[0]
     squares = diagonal(gram)
     partial = gram.products.take(others, axis=1).take(kept, axis=0).T.dot(triangle.inverse.T)
     if not wanted.reordered and others[0] < len(gram.products):
-        partial *= kept < others[:, None]
+        partial *= pivoting.visible_to(others)
     multiples = partial / triangle.pivots
     fits = multiples.dot(triangle.inverse)
 
@@ -171,7 +186,6 @@ def factorize(
     magnitudes = squares.copy()
     magnitudes[kept] = triangle.magnitudes
     magnitudes[others] += row_squares(fits * np.sqrt(squares[kept]))
-    pivoting = Pivoting(kept, wanted.reordered)
     return Factorization(gram, basis, pivoting, triangle.inverse, others, fits, pivots, magnitudes)
 
 
@@ -184,7 +198,7 @@ def factorize_square_root(gram: Gram[Array], root: Array, pivoting: Pivoting) ->
     roots = upper.diagonal()[:rank]
     inverse = invert_lower(upper[:rank, :rank].T / roots)
     coordinates = upper[:rank, rank:].T
-    used = coordinates if pivoting.reordered else coordinates * (kept < others[:, None])
+    used = coordinates if pivoting.reordered else coordinates * pivoting.visible_to(others)
     fits = (used / roots) @ inverse
 
     squares = diagonal(gram)

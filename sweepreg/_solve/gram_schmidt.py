@@ -39,6 +39,9 @@ class Leftmost:
         rank = len(self.kept)
         scaled_inverse = self._axes[:rank, self._n_axes : self._n_axes + rank]
         self.is_clear_cut = self.is_clear_cut and count_independent(scaled_inverse) == rank
+        if stop_if_unclear and self.is_clear_cut:
+            aliased = np.delete(np.arange(n_columns), self.kept)
+            self.is_clear_cut = not noise.may_blur(aliased, lambda: scaled_inverse)
         self.axes = self._axes[:rank, : self._n_axes]
         """Orthonormal rows. The first k span the first k kept columns."""
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from sweepreg._numerics import (
     Array,
+    Indices,
     Mask,
     cached_property,
     count_positive_pivots,
@@ -34,6 +35,7 @@ class Interpolation:
     rows: Rows
     """A copy, since the caller's arrays may change before the columns are chosen."""
     tol: float | None
+    turns: Indices | None
 
     def solve(self) -> Solution:
         return self._solution
@@ -43,10 +45,10 @@ class Interpolation:
 
     @cached_property
     def _solution(self) -> Solution:
-        return solve_rows(self.rows, self.tol)
+        return solve_rows(self.rows, self.tol, turns=self.turns)
 
 
-def interpolate(rows: Rows, tol: float | None) -> Interpolation | None:
+def interpolate(rows: Rows, tol: float | None, turns: Indices | None) -> Interpolation | None:
     """Return the shortest fit through all the rows, or None if it takes the alias rule to tell."""
     layout = rows.layout
     if not is_wide(rows) or not layout.intercept or rows.unabsorbed is not None:
@@ -66,7 +68,7 @@ def interpolate(rows: Rows, tol: float | None) -> Interpolation | None:
     )
     if not (np.sqrt(missed) <= noise.visible[layout.targets]).all():
         return None
-    return Interpolation(with_intercept(coefs, layout, moments), moments, _copy(rows), tol)
+    return Interpolation(with_intercept(coefs, layout, moments), moments, _copy(rows), tol, turns)
 
 
 def _are_plainly_independent(wide: WideRows, noise: Noise) -> bool:

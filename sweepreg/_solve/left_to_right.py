@@ -36,6 +36,8 @@ def is_clear_cut(final: Factorization, products: CrossProducts, noise: Noise) ->
     dropped = final.others[: products.layout.n_parameters - len(kept)]
     if not np.count_nonzero(residuals[dropped]):
         return True
+    if noise.may_blur(dropped, lambda: final.inverse_root() * noise.levels[kept]):
+        return False
     floors = np.maximum(final.noise_of(dropped, noise.levels), noise.thresholds[dropped])
     return bool((residuals[dropped] <= np.minimum(floors, noise.tolerated[dropped])).all())
 

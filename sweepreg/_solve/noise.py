@@ -10,7 +10,9 @@ scaled by its errors (Golub, Klema and Stewart, 1976).
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,17 +23,33 @@ from sweepreg._numerics import (
     Mask,
     cached_property,
     count_positive_pivots,
+    filled,
     row_squares,
 )
-from sweepreg._numerics.tolerances import (
-    CLEAR_CUT,
-    DOUBTFUL,
-    EFFECT_SHARE,
-    LARGEST_DUST,
-    RESOLUTION,
-    RESOLVED,
-)
+from sweepreg._numerics.tolerances import CLEAR_CUT, DOUBTFUL, RESOLUTION, RESOLVED
 from sweepreg._reduce import Layout, Moments
+from sweepreg._solve.dust import dust_levels
+
+
+class AliasLimits(NamedTuple):
+    """For each column, how small a residual is aliased though it is more than rounding."""
+
+    tolerances: Array
+    """As a share of the column's spread."""
+    dust: Array
+    """As a root mean square."""
+
+    @classmethod
+    def of(cls, moments: Moments, layout: Layout, spreads: Array, tol: float | None) -> AliasLimits:
+        if tol is not None:
+            return cls(filled(layout.width, tol), np.zeros(layout.width))
+        tolerances = filled(layout.width, DOUBTFUL)
+        # Whole numbers have no rounding: a difference of 1 in a single row is real.
+        half_unit = (moments.total_weight / moments.weights.n_rows) ** 0.5 / 2
+        if np.count_nonzero(is_large := spreads[: layout.n_parameters] > half_unit / DOUBTFUL):
+            whole = np.flatnonzero(is_large & ~moments.profile.has_fraction[: len(is_large)])
+            tolerances[whole] = half_unit / spreads[whole]
+        return cls(tolerances, dust_levels(moments, layout))
 
 
 @dataclass(frozen=True)
@@ -59,7 +77,9 @@ class Noise:
     absorbing: Array
     """What taking off factors' effects can have left of a zero. Otherwise 0."""
     is_float32: Mask
-    """Whether the level is only a coarse dtype's rounding, and the rule may look at y."""
+    """Whether the level is only a coarse dtype's rounding, under the default rule."""
+    tolerances: Array
+    dust_sizes: Array
 
     @classmethod
     def of(
@@ -69,10 +89,12 @@ class Noise:
         tol: float | None,
         has_rows: bool,
         unabsorbed: Moments | None = None,
+        limits: AliasLimits | None = None,
     ) -> Noise:
         """`has_rows` says whether residuals can be measured on the rows themselves.
 
         After absorbing, columns are judged by their `unabsorbed` moments, as beside the dummies.
+        A saved model brings the `limits` that it was fitted with.
         """
         moments = unabsorbed or moments
         spreads = moments.spreads(layout.intercept or unabsorbed is not None)
@@ -81,7 +103,8 @@ class Noise:
         arithmetic = RESOLUTION * spreads
         arithmetic[layout.constant] = RESOLUTION * unit
         in_square_root = arithmetic
-        dust = unmeasurable = np.zeros(layout.width)
+        limits = limits or AliasLimits.of(moments, layout, spreads, tol)
+        unmeasurable = np.zeros(layout.width)
         if (scale := _scale_of_ordinary_rows(moments, layout)) < 1:
             unmeasurable = arithmetic * (RESOLVED**0.5 if has_rows else 1) / CLEAR_CUT
             arithmetic = scale * arithmetic
@@ -90,23 +113,23 @@ class Noise:
             unit *= scale
         rounding = np.maximum(arithmetic, CLEAR_CUT * unmeasurable)
         rounding += 0.5 * moments.epsilon * raw_norms
-        if tol is None:
-            dust = _dust(moments, layout, spreads, raw_norms, unit)
-        threshold = DOUBTFUL if tol is None else tol
+        dust = limits.dust * unit
         # A quarter, so that in an equation of a few like terms it is the threshold that decides.
-        doubt = min(threshold, DOUBTFUL) / 4 * spreads
+        doubt = np.minimum(limits.tolerances, DOUBTFUL) / 4 * spreads
         return cls(
             arithmetic=arithmetic,
             float64=0.5 * EPSILON * raw_norms + arithmetic,
             rounding=rounding,
             dust=dust,
             levels=np.maximum(np.maximum(rounding, doubt), dust),
-            thresholds=threshold * spreads,
+            thresholds=limits.tolerances * spreads,
             visible=DOUBTFUL**0.5 * spreads,
             unmeasurable=unmeasurable,
             in_square_root=in_square_root,
             absorbing=rounding * (unabsorbed is not None),
             is_float32=(moments.epsilon > EPSILON) & (dust == 0) & (tol is None),
+            tolerances=limits.tolerances,
+            dust_sizes=limits.dust,
         )
 
     @classmethod
@@ -118,11 +141,6 @@ class Noise:
     def take(self, columns: Indices) -> Noise:
         return Noise(*(getattr(self, field.name)[columns] for field in fields(self)))
 
-    def trusting(self, columns: Mask) -> Noise:
-        """Return the noise with these columns no longer in doubt."""
-        levels = np.where(columns, self.rounding, self.levels)
-        return replace(self, levels=levels, thresholds=self.thresholds * ~columns)
-
     def for_square_root(self) -> Noise:
         """Return levels that a float64 square root can be held to."""
         return replace(self, levels=np.maximum(self.levels, self.in_square_root))
@@ -132,9 +150,11 @@ class Noise:
         """Whether a few rows outweigh all the others."""
         return bool(np.count_nonzero(self.unmeasurable))
 
-    def affordable(self, rss: Array) -> Array:
-        """Return how much of each target's RSS may be put down to the rounding of the input."""
-        return np.asarray(EFFECT_SHARE / 4 * rss + self.visible[-len(rss) :] ** 2)
+    def may_blur(self, aliased: Indices, scaled_inverse: Callable[[], Array]) -> bool:
+        """Tell whether aliased float32 columns could sharpen a kept one that is marginal."""
+        return bool(
+            self.is_float32[aliased].any() and is_marginal(row_squares(scaled_inverse())).any()
+        )
 
     @property
     def tolerated(self) -> Array:
@@ -163,6 +183,14 @@ def perfect_floor(own: Array, inherited: Array, visible: Array) -> Array:
     return np.asarray(own + np.minimum(inherited, visible))
 
 
+def is_marginal(noise_shares: Array) -> Mask:
+    """Tell which kept columns are not far from aliased, given their floors over their residuals.
+
+    The shares are of squares.
+    """
+    return noise_shares > CLEAR_CUT**-2
+
+
 def count_independent(scaled_inverse: Array) -> int:
     """Tell how many leading columns have no combination that is zero to within noise.
 
@@ -176,24 +204,6 @@ def count_independent(scaled_inverse: Array) -> int:
     slack *= -1
     slack[np.diag_indices_from(slack)] += 1
     return count_positive_pivots(slack)
-
-
-def _dust(moments: Moments, layout: Layout, spreads: Array, raw_norms: Array, unit: float) -> Array:
-    """Dust is small beside the largest column, and also beside `unit`, a column of ones."""
-    largest = np.maximum.reduce(raw_norms[layout.features], initial=0.0)
-    epsilon = np.maximum(moments.epsilon, EPSILON)
-    is_small = spreads <= np.sqrt(epsilon) * largest
-    is_small[layout.constant] = is_small[layout.targets] = False
-    if not np.count_nonzero(is_small):
-        return np.zeros(layout.width)
-    # After PCA, a null component is up to five roundings of the first one. Or it is mixed
-    # with weak real components, which then explain all but a third of a rounding.
-    rounding = epsilon * largest
-    dust = np.where(spreads <= 8 * rounding, 8 * rounding, 0.5 * rounding)
-    dust = np.minimum(dust, np.where(epsilon > EPSILON, LARGEST_DUST, LARGEST_DUST**2) * unit)
-    # The rounding of a sine grows with its argument, which we do not see.
-    tiny = DOUBTFUL * min(largest, unit)
-    return np.asarray(np.maximum(dust, tiny * (spreads <= tiny)) * is_small)
 
 
 def _scale_of_ordinary_rows(moments: Moments, layout: Layout) -> float:

@@ -140,7 +140,7 @@ class Refiner:
         if current.basis is not None:
             replaced[current.basis.changed] = True
         order = np.arange(layout.n_design)
-        if wanted.reordered:
+        if wanted.reordered or wanted.postponed:
             order = np.append(wanted.kept, order[~mask_of(wanted.kept, layout.n_design)])
         changed = order[replaced[order]]
         columns = np.concatenate([changed, np.arange(layout.n_design, layout.width)])

@@ -31,7 +31,7 @@ from sweepreg._reduce import (
 from sweepreg._solve.aliases import Aliases, without_noise
 from sweepreg._solve.error_bounds import depths_needed
 from sweepreg._solve.factorization import Factorization, Pivoting
-from sweepreg._solve.noise import Noise, inherited_noise, perfect_floor
+from sweepreg._solve.noise import Noise, inherited_noise, is_marginal, perfect_floor
 
 # Dense rows are faster below this rank or this many products, or if a larger share of a row is
 # filled in, by the data or by the basis.
@@ -85,7 +85,7 @@ class Solution:
 
     @property
     def pivoting(self) -> Pivoting:
-        return Pivoting(self.kept, self.reordered)
+        return self.factorization.pivoting._replace(kept=self.kept)
 
     @cached_property
     def aliased(self) -> Indices:
@@ -177,7 +177,7 @@ class Solution:
     @property
     def marginal(self) -> Mask:
         """Which kept columns are not far from aliased, as in a spectrum that has no gap."""
-        return self.noise_shares > CLEAR_CUT**-2
+        return is_marginal(self.noise_shares)
 
     @cached_property
     def total_squares(self) -> Array:
@@ -249,6 +249,17 @@ class Solution:
         """How each aliased feature follows from the kept parameters."""
         return self._leading_aliases(len(self.aliased))
 
+    @cached_property
+    def is_dust(self) -> Mask:
+        """For each aliased column, whether it was dropped as what rounding left of a zero."""
+        dust = self.noise.dust[self.aliased]
+        if not np.count_nonzero(dust):
+            return np.zeros(len(dust), dtype=bool)
+        sizes = np.array([self.leftovers, self._spreads[self.aliased]])
+        return np.asarray(
+            ((self.noise.rounding[self.aliased] < sizes) & (sizes <= dust)).any(axis=0)
+        )
+
     def obeyed_by(self, X: Table, epsilon: Array) -> Mask:
         """Tell which rows obey every alias, up to rounding at `epsilon`."""
         return self.aliases.obeyed_by(X, epsilon)
@@ -260,8 +271,7 @@ class Solution:
             nothing = np.empty((0, self.rank)), np.empty(0), np.empty(0, dtype=bool)
             return Aliases(self.layout, self.moments, noise, self.kept, aliased, *nothing)
         coefs, residuals = self._equations(aliased)
-        is_dust = (residuals > noise.rounding[aliased]) & (residuals <= noise.dust[aliased])
-        is_dust |= ((noise.rounding < self._spreads) & (self._spreads <= noise.dust))[aliased]
+        is_dust = self.is_dust[:count]
         coefs, changes = self._without_noise(coefs, aliased, residuals)
         if (floors := np.maximum(is_dust * noise.dust[aliased], noise.absorbing[aliased])).any():
             terms = np.abs(coefs) * self.moments.raw_norms[self.kept]

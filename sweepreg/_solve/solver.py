@@ -1,13 +1,9 @@
 """From rows or cross-products to a solution: choose the columns, and then refine."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-
 import numpy as np
 
-from sweepreg._numerics import Array, Mask, row_squares
-from sweepreg._numerics.tolerances import DOUBTFUL, RESOLUTION
+from sweepreg._numerics import Array, Indices, row_squares
+from sweepreg._numerics.tolerances import RESOLUTION
 from sweepreg._reduce import (
     CrossProducts,
     Moments,
@@ -17,50 +13,55 @@ from sweepreg._reduce import (
     reduce_plainly,
     refuse_if_too_large,
 )
-from sweepreg._solve.effects import columns_to_trust, rounding_costs_fit
 from sweepreg._solve.factorization import Factorization, Pivoting, factorize
 from sweepreg._solve.left_to_right import is_clear_cut, sweep_left_to_right
-from sweepreg._solve.noise import Noise
+from sweepreg._solve.noise import AliasLimits, Noise
+from sweepreg._solve.precedence import pivoting_by_turn
 from sweepreg._solve.refinement import FirstPass, Refiner
 from sweepreg._solve.solution import Solution
 from sweepreg._solve.strongest_first import leftmost_or, pivot_products
 from sweepreg._solve.wide import WideProducts, WideRows, WideSolution, is_wide
 
 
-def solve_rows(rows: Rows, tol: float | None, first_pass: FirstPass | None = None) -> Solution:
-    """Reduce the rows, as often as their conditioning demands, and sweep the result."""
-    unweighted = None if rows.weights is None else partial(_solve_unweighted, rows)
+def solve_rows(
+    rows: Rows, tol: float | None, first_pass: FirstPass | None = None, turns: Indices | None = None
+) -> Solution:
+    """Reduce the rows, as often as their conditioning demands, and sweep the result.
+
+    Of the features in an alias, the one with the last of the `turns` goes, or else the rightmost.
+    """
     if is_wide(rows):
         wide = WideRows(rows)
-        noise = Noise.of(wide.moments, rows.layout, tol, True, rows.unabsorbed)
-        return _weighing_effects(wide.solve, noise, tol, unweighted)
+        return wide.solve(Noise.of(wide.moments, rows.layout, tol, True, rows.unabsorbed), turns)
     refuse_if_too_large(rows.layout.n_features)
-    products, cancellation = first_pass or (reduce_plainly(rows), 1)
-    refiner = Refiner(products, rows, cancellation)
-    noise = Noise.of(refiner.products.moments, rows.layout, tol, True, rows.unabsorbed)
-    return _weighing_effects(partial(_solve, refiner), noise, tol, unweighted)
+    products, cancellation = first_pass or (reduce_plainly(rows).with_profile(rows), 1)
+    noise = Noise.of(products.moments, rows.layout, tol, True, rows.unabsorbed)
+    return _solve(Refiner(products, rows, cancellation), noise, turns)
 
 
 def solve_products(
-    products: CrossProducts, tol: float | None, unabsorbed: Moments | None = None
+    products: CrossProducts,
+    tol: float | None,
+    unabsorbed: Moments | None = None,
+    turns: Indices | None = None,
 ) -> Solution:
     """Sweep cross-products whose rows are gone."""
     noise = Noise.of(products.moments, products.layout, tol, False, unabsorbed)
-    return _weighing_effects(partial(_solve, Refiner(products.extended())), noise, tol, None)
+    return _solve(Refiner(products.extended()), noise, turns)
 
 
 def restore(
     stored: CrossProducts | WideProducts,
     pivoting: Pivoting,
     tol: float | None,
-    trusted: Mask,
+    limits: AliasLimits,
     unabsorbed: Moments | None = None,
 ) -> Solution:
     """Sweep the columns that were chosen before, whatever the rule would now say."""
     has_rows = isinstance(stored, WideProducts) or not stored.is_extended
-    noise = Noise.of(stored.moments, stored.layout, tol, has_rows, unabsorbed).trusting(trusted)
+    noise = Noise.of(stored.moments, stored.layout, tol, has_rows, unabsorbed, limits)
     if isinstance(stored, WideProducts):
-        own = pivoting._replace(kept=stored.columns.searchsorted(pivoting.kept))
+        own = pivoting.among(stored.columns)
         return WideSolution(
             stored, factorize(stored.leading.gram, stored.leading.basis, own), noise
         )
@@ -82,8 +83,8 @@ def reduce_batch(rows: Rows) -> CrossProducts | None:
     if not rows.n_counted:
         return None
     if rows.n_counted <= max(2 * rows.layout.n_design, 256):
-        return reduce_exactly(counted_rows(rows))
-    return _in_accurate_basis(Refiner(reduce_plainly(rows), rows)).extended()
+        return reduce_exactly(counted_rows(rows)).with_profile(rows)
+    return _in_accurate_basis(Refiner(reduce_plainly(rows), rows)).extended().with_profile(rows)
 
 
 def _in_accurate_basis(refiner: Refiner) -> CrossProducts:
@@ -94,37 +95,19 @@ def _in_accurate_basis(refiner: Refiner) -> CrossProducts:
     return refiner.to_store()
 
 
-def _solve(refiner: Refiner, noise: Noise, may_keep_order: bool) -> Solution:
-    if not (may_keep_order and sweep_left_to_right(refiner, noise)):
-        _reveal_rank(refiner, noise, may_keep_order)
+def _solve(refiner: Refiner, noise: Noise, turns: Indices | None) -> Solution:
+    if not sweep_left_to_right(refiner, noise):
+        _reveal_rank(refiner, noise)
+    solution = Solution(refiner.to_store(), refiner.current, noise)
+    if (pivoting := pivoting_by_turn(solution, turns)) is None:
+        return solution
+    del solution
+    refiner.start(pivoting)
+    refiner.refine(noise, pivoting)
     return Solution(refiner.to_store(), refiner.current, noise)
 
 
-def _solve_unweighted(rows: Rows) -> Solution:
-    return solve_rows(replace(rows, weights=None), DOUBTFUL)
-
-
-def _weighing_effects(
-    solve: Callable[[Noise, bool], Solution],
-    noise: Noise,
-    tol: float | None,
-    unweighted: Callable[[], Solution] | None,
-) -> Solution:
-    """Solve and, under the automatic rule, solve again if the targets call for other columns."""
-    solution = solve(noise, True)
-    if tol is not None or solution.rank == solution.layout.n_parameters:
-        return solution
-    if (trusted := columns_to_trust(solution, unweighted)) is not None:
-        noise = noise.trusting(trusted)
-        del solution
-        solution = solve(noise, True)
-    if not solution.reordered and rounding_costs_fit(solution):
-        del solution
-        return solve(noise, False)
-    return solution
-
-
-def _reveal_rank(refiner: Refiner, noise: Noise, may_keep_order: bool) -> None:
+def _reveal_rank(refiner: Refiner, noise: Noise) -> None:
     """Take the strongest columns first, and go back to the leftmost if those do as well."""
     layout = refiner.products.layout
     pivot_products(refiner, noise)
@@ -137,7 +120,7 @@ def _reveal_rank(refiner: Refiner, noise: Noise, may_keep_order: bool) -> None:
         if len(strongest.kept) == layout.n_parameters:
             pivoting = Pivoting(np.sort(strongest.kept))
         else:
-            pivoting = leftmost_or(root, noise, layout, may_keep_order, lambda: strongest)
+            pivoting = leftmost_or(root, noise, layout, lambda: strongest)
         refiner.start(pivoting, None if noise.is_graded else root)
         del root
         refiner.refine(noise, pivoting)

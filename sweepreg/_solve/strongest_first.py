@@ -28,21 +28,22 @@ from sweepreg._solve.refinement import MOST_ROUNDS, Refiner
 
 # How many directions beyond those of the kept columns are looked at.
 _OVERSAMPLING = 8
+# A principal component's strength is its norm, in units of the columns' noise. The noise itself
+# has components of up to 3, and past the upper limit a few columns hold a component to six digits.
+_WEAK_STRENGTHS = (5, 1000)
+# The square of what the kept columns may miss of one, in the same units. With this, the RSS of
+# smooth float32 columns is within 1% of an SVD's.
+_MOST_BLUR = 0.3
 
 
 def leftmost_or(
-    root: Array,
-    noise: Noise,
-    layout: Layout,
-    may_keep_order: bool,
-    strongest: Callable[[], Pivoting],
+    root: Array, noise: Noise, layout: Layout, strongest: Callable[[], Pivoting]
 ) -> Pivoting:
     """Choose the leftmost columns if the rank is clear-cut, and otherwise the strongest."""
-    if may_keep_order:
-        leftmost = Leftmost(root[:, : layout.n_parameters], noise, stop_if_unclear=True)
-        if leftmost.is_clear_cut:
-            return Pivoting(leftmost.kept)
-        del leftmost
+    leftmost = Leftmost(root[:, : layout.n_parameters], noise, stop_if_unclear=True)
+    if leftmost.is_clear_cut:
+        return Pivoting(leftmost.kept)
+    del leftmost
     return _average_out_rounding(root, strongest(), noise, layout)
 
 
@@ -90,27 +91,22 @@ def pivot_square_root(root: Array, noise: Noise, layout: Layout) -> Pivoting:
 def _average_out_rounding(
     root: Array, pivoting: Pivoting, noise: Noise, layout: Layout
 ) -> Pivoting:
-    """Keep further float32 columns, if the rounding of the kept ones costs some of the fit.
+    """Keep further float32 columns, until they reproduce every clear principal component.
 
-    A weak direction is blurred by rounding in a few columns, and sharp in all of them together.
-    So columns are added, by their gain, until the fit is that of the directions which stand
-    clear of the noise.
+    A weak component is blurred by rounding in a few columns, and sharp in all of them together.
     """
     spare = noise.is_float32[: layout.n_parameters] & ~mask_of(pivoting.kept, layout.n_parameters)
     if not spare.any():
         return pivoting
-    residuals = _centred(root, layout)
-    errors = residuals[:, layout.targets].copy()
-    residuals = residuals[:, : layout.n_parameters] * _scales(noise, layout)
+    residuals = _centred(root, layout)[:, : layout.n_parameters] * _scales(noise, layout)
     axes = np.linalg.qr(residuals[:, pivoting.kept[layout.features.start :]])[0]
-    attainable = _rss_on_clear_directions(residuals, axes, errors)
+    errors = _weak_components(residuals, axes)
     residuals -= axes @ (axes.T @ residuals)
     errors -= axes @ (axes.T @ errors)
-    goals = attainable + noise.affordable(attainable)
     added = []
-    while (short := row_squares(errors.T) > goals).any():
+    while (blurs := row_squares(errors.T)).max(initial=0.0) > _MOST_BLUR:
         pivots = row_squares(residuals.T)
-        gains = (errors[:, short.argmax()] @ residuals) ** 2
+        gains = (errors[:, blurs.argmax()] @ residuals) ** 2
         gains *= reciprocal(pivots, spare & (pivots * CLEAR_CUT > 1))
         if not gains.any():
             break
@@ -121,16 +117,18 @@ def _average_out_rounding(
     return Pivoting(np.append(pivoting.kept, np.array(added, dtype=np.intp)), True)
 
 
-def _rss_on_clear_directions(scaled: Array, axes: Array, targets: Array) -> Array:
-    """Regress on the singular vectors well above the noise, by a step of subspace iteration."""
+def _weak_components(scaled: Array, axes: Array) -> Array:
+    """Return the principal components that are clear of the noise, but not by far.
+
+    One step of subspace iteration from the kept columns' `axes` finds them.
+    """
     right = axes.T @ scaled
     strongest = np.argsort(-row_squares((scaled - axes @ right).T))[:_OVERSAMPLING]
     further = scaled[:, strongest] - axes @ right[:, strongest]
     right = np.linalg.qr(np.vstack([right, further.T @ scaled]).T)[0]
-    right = scaled @ right
-    left, strengths = np.linalg.svd(right, full_matrices=False)[:2]
-    left *= strengths > CLEAR_CUT**0.5 / 2
-    return row_squares((targets - left @ (left.T @ targets)).T)
+    left, strengths = np.linalg.svd(scaled @ right, full_matrices=False)[:2]
+    is_weak = (_WEAK_STRENGTHS[0] < strengths) & (strengths < _WEAK_STRENGTHS[1])
+    return np.asarray(left[:, is_weak] * strengths[is_weak])
 
 
 def _centred(root: Array, layout: Layout) -> Array:

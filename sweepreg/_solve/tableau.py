@@ -149,6 +149,19 @@ class Tableau:
         for start in range(0, len(columns), _PANEL):
             self._enter_panel(columns[start : start + _PANEL], wanted[:, start : start + _PANEL])
 
+    def enter_strongest_first(self, columns: Indices) -> None:
+        """Enter these columns as a fit to them would, which pivots if the rank is a close call."""
+        if not self._has_suspects:
+            self.enter_all(columns)
+            return
+        is_suspect = self._noise.suspect[:, columns].any(axis=0)
+        self.enter_all(columns[~is_suspect])
+        waiting = columns[is_suspect].tolist()
+        while waiting:
+            floors = self._least_floors[0, waiting]
+            strengths = np.sqrt(self.pivots()[0, waiting]) * reciprocal(floors, floors > 0)
+            self.enter(waiting.pop(strengths.argmax()))
+
     def leave_all(self, columns: Indices, where: Mask | bool = True) -> None:
         """Sweep these columns out. `where` is by problem and column."""
         # Nearly dependent columns lose twice the digits if they leave one at a time.

@@ -36,11 +36,13 @@ from sweepreg._reduce import (
     reduce_plainly,
     refuse_if_too_large,
     survey,
+    with_profile,
 )
 from sweepreg._solve.aliases import Aliases
-from sweepreg._solve.factorization import Factorization
+from sweepreg._solve.factorization import Factorization, Pivoting
 from sweepreg._solve.left_to_right import sweep_left_to_right
 from sweepreg._solve.noise import Noise
+from sweepreg._solve.precedence import pivoting_by_turn
 from sweepreg._solve.refinement import Refiner
 from sweepreg._solve.solution import Solution
 from sweepreg._solve.strongest_first import leftmost_or, pivot_square_root
@@ -88,6 +90,7 @@ class WideRows:
         n_rows = rows.n_counted
         n_cells = n_rows * rows.layout.n_features if sparse.issparse(rows.X) else 0
         refuse_if_too_large(n_rows, n_cells)
+        given = rows
         rows = counted_rows(rows)
         self.rows = rows = replace(rows, X=dense(rows.X[:]))
         shift, epsilon, weights = survey(rows)
@@ -96,28 +99,46 @@ class WideRows:
             self.values = rows.weigh(rows.block(slice(None), shift), slice(None))
             sums = self.values[:, constant] @ self.values
             squares = row_squares(self.values.T)
-        self.moments = Moments(shift, sums, squares, epsilon, float(sums[constant]), weights)
-        check_squares(rows, self.moments)
+        moments = Moments(shift, sums, squares, epsilon, float(sums[constant]), weights)
+        check_squares(rows, moments)
+        self.moments = with_profile(given, moments)
 
-    def solve(self, noise: Noise, may_keep_order: bool) -> WideSolution:
-        layout = self.rows.layout
-        first = layout.features.start
-        # Most often the leading columns span all the rows, which one sweep shows.
-        features = np.arange(len(self.rows) - first)
-        refiner, own_noise = self._reduce(features, noise)
-        square = np.s_[: len(self.rows), : len(self.rows)]
-        may_span = may_keep_order and cholesky(refiner.products.gram.products[square]) is not None
-        is_done = may_span and sweep_left_to_right(refiner, own_noise)
-        if not (is_done and len(refiner.current.kept) == len(self.rows)):
+    def solve(self, noise: Noise, turns: Indices | None) -> WideSolution:
+        solution = self._solve_on_leading_columns(noise)
+        if solution is None:
+            layout = self.rows.layout
             strongest = partial(pivot_square_root, self.values, noise, layout)
-            pivoting = leftmost_or(self.values, noise, layout, may_keep_order, strongest)
-            features = np.sort(pivoting.kept[first:]) - first
-            refiner, own_noise = self._reduce(features, noise)
-            columns = layout.columns_with(features)
-            own = pivoting._replace(kept=columns.searchsorted(pivoting.kept))
-            needs_root = pivoting.reordered and not noise.is_graded
-            refiner.start(own, self.values[:, columns] if needs_root else None)
-            refiner.refine(own_noise, own)
+            solution = self._solve_on(leftmost_or(self.values, noise, layout, strongest), noise)
+        pivoting = pivoting_by_turn(solution, turns)
+        return solution if pivoting is None else self._solve_on(pivoting, noise)
+
+    def _solve_on_leading_columns(self, noise: Noise) -> WideSolution | None:
+        """Most often they span all the rows, which one sweep shows."""
+        n_rows = len(self.rows)
+        features = np.arange(n_rows - self.rows.layout.features.start)
+        refiner, own_noise = self._reduce(features, noise)
+        may_span = cholesky(refiner.products.gram.products[:n_rows, :n_rows]) is not None
+        if may_span and sweep_left_to_right(refiner, own_noise):
+            return (
+                self._widened(refiner, features, noise)
+                if len(refiner.current.kept) == n_rows
+                else None
+            )
+        return None
+
+    def _solve_on(self, pivoting: Pivoting, noise: Noise) -> WideSolution:
+        first = self.rows.layout.features.start
+        features = np.sort(pivoting.kept[first:]) - first
+        refiner, own_noise = self._reduce(features, noise)
+        columns = self.rows.layout.columns_with(features)
+        own = pivoting.among(columns)
+        needs_root = pivoting.reordered and not noise.is_graded
+        refiner.start(own, self.values[:, columns] if needs_root else None)
+        refiner.refine(own_noise, own)
+        return self._widened(refiner, features, noise)
+
+    def _widened(self, refiner: Refiner, features: Indices, noise: Noise) -> WideSolution:
+        own_noise = noise.take(self.rows.layout.columns_with(features))
         leading = Solution(refiner.to_store(), refiner.current, own_noise)
         coordinates = _axes(leading, self.rows.select(features)).T @ self.values
         wide = WideProducts(leading.products, features, self.moments, coordinates)

@@ -106,3 +106,13 @@ def test_a_stream_with_few_rows_so_far_can_go_on_after_saving():
     X, y = word_counts(20)
     loaded = pickle.loads(pickle.dumps(SweepOLSRegressor().partial_fit(X[:5], y[:5])))
     assert_allclose(loaded.partial_fit(X[5:], y[5:]).coef_, SweepOLSRegressor().fit(X, y).coef_)
+
+
+def test_a_deep_copy_survives_a_first_read_of_an_attribute_meanwhile():
+    class Reader:
+        def __deepcopy__(self, memo):
+            return model.coef_
+
+    model = SweepOLSRegressor().fit([[0], [1], [2]], [1, 3, 5])
+    model.reader = Reader()
+    assert copy.deepcopy(model).coef_ == pytest.approx([2])

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from sweepreg import SweepFeatureSelector, SweepOLSRegressor, influence
 from sweepreg._reduce import Rows
 from sweepreg._solve import solve_rows
 from sweepreg._solve.sweeping import sweep_in_order
+
+pytestmark = pytest.mark.filterwarnings("ignore:Left out as what rounding")
 
 
 def orthogonal(n=400):
@@ -41,17 +42,16 @@ def test_largest_dust(dtype, size, expected):
     assert rank((1e15 * a).astype(dtype), (size * b).astype(dtype), y=c) == expected
 
 
-@pytest.mark.parametrize(("share", "expected"), [(0.01, 1), (0.04, 2)])
-def test_effect_share(share, expected):
-    a, b, c, _ = orthogonal(20_000)
-    assert rank(a + 1, 1e-15 * b, y=share**0.5 * b + (1 - share) ** 0.5 * c) == expected
+@pytest.mark.parametrize(("mean", "expected"), [(3e-5, 1), (3e-4, 2)])
+def test_centred(mean, expected):
+    a, b, c, _ = orthogonal()
+    assert rank(a + mean, 1e-16 * (b + 9), y=c) == expected
 
 
-@pytest.mark.parametrize(("p_value", "expected"), [(3e-6, 1), (3e-7, 2)])
-def test_effect_p_value(p_value, expected):
-    a, b, c, _ = orthogonal(40)
-    t = stats.t.isf(p_value / 2, 37)
-    assert rank(a + 1, 1e-15 * b, y=t / 37**0.5 * b + c) == expected
+@pytest.mark.parametrize(("size", "expected"), [(3e-13, 1), (3e-12, 2)])
+def test_signed_dust(size, expected):
+    a, b, c, _ = orthogonal()
+    assert rank(1e3 * (a + 1), size * b, y=c) == expected
 
 
 @pytest.mark.parametrize(("residual", "is_last"), [(3e-9, True), (3e-8, False)])

@@ -1,4 +1,8 @@
-"""Rounding is dropped and named. Tiny units and tiny differences stay if they have an effect."""
+"""Rounding is dropped and named. Tiny units and tiny differences stay, whatever y is."""
+
+import itertools
+import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -11,11 +15,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from sweepreg import SweepFeatureSelector, SweepOLSRegressor
-from tests import datasets, smooth
+from tests import datasets, problems, smooth
 from tests.exact import digits_of, exact_fit
 from tests.problems import seeded_uniform
 
 LEARN = pytest.mark.parametrize("learn", ["fit", "partial_fit"])
+
+pytestmark = pytest.mark.filterwarnings("ignore:Left out as what rounding")
 
 
 def vanishing_harmonic():
@@ -81,7 +87,7 @@ def test_no_search_and_no_positive_fit_uses_rounding():
 
 
 @pytest.mark.parametrize("tol", [0, 1e-10])
-def test_a_number_for_tol_takes_no_look_at_y(tol):
+def test_a_number_for_tol_is_the_whole_rule(tol):
     assert SweepOLSRegressor(tol=tol).fit(*vanishing_harmonic()).rank_ == 12
     assert SweepOLSRegressor(tol=tol).fit(*latencies()).rank_ == (1 if tol else 2)
 
@@ -96,16 +102,125 @@ def test_a_real_effect_in_farads_is_kept(learn):
     assert SweepFeatureSelector().fit(X, y).support_.all()
 
 
-@LEARN
-def test_of_several_tiny_columns_those_with_an_effect_on_any_target_are_kept(learn):
+@pytest.mark.parametrize("estimator", [SweepOLSRegressor, SweepFeatureSelector])
+def test_fit_warns_once_of_dust_with_its_names(estimator):
+    X, y = vanishing_harmonic()
+    with pytest.warns(UserWarning, match="'sin6', 'again'.*tol=0") as caught:
+        estimator().fit(X.assign(again=X.sin6[::-1].to_numpy(), copy=X.cos1), y)
+    assert len(caught) == 1
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        estimator().fit(X.drop(columns="sin6").assign(zero=0.0, copy=X.cos1), y)
+
+
+def in_batches(X, y, weights, size, **options):
+    model = SweepOLSRegressor(**options)
+    for start in range(0, len(y), size):
+        rows = slice(start, start + size)
+        model.partial_fit(X[rows], y[rows], None if weights is None else weights[rows])
+        model = pickle.loads(pickle.dumps(model)) if start == size else model
+    return model
+
+
+def with_dust(kind, rng, n=120):
+    """Return columns, and how many of them are real."""
+    a, b = rng.integers(3, size=n), rng.integers(4, size=n)
+    if kind == "sine":
+        return np.c_[np.sin(np.pi * np.arange(n)), np.cos(np.arange(n)), 1e9 + a], 2
+    if kind == "demeaned":
+        table = pd.DataFrame({"x": rng.normal(size=n), "area": rng.uniform(1, 9, 4)[b]})
+        return (table - table.groupby(b).transform(lambda c: c.to_numpy().mean())).to_numpy(), 1
+    return PCA().fit_transform(np.c_[np.eye(3)[a], np.eye(4)[b]].astype(kind)), 5
+
+
+@pytest.mark.parametrize("kind", ["sine", "demeaned", "f8", "f4"])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_dust_goes_with_weights_and_in_streams(kind, is_weighted):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X, rank = with_dust(kind, rng)
+        y = 1e15 * X[:, 0] + rng.normal(size=len(X))
+        weights = rng.poisson(2, len(X)) + (seed < 2) * 0.1 if is_weighted else None
+        assert SweepOLSRegressor().fit(X, y, weights).rank_ == rank
+        assert in_batches(X, y, weights, 1 if seed == 0 else 25).rank_ == rank
+
+
+def test_dust_and_whole_numbers_are_judged_alike_beside_absorbed_factors():
     rng = np.random.default_rng(0)
-    Z = rng.normal(size=(40, 8))
-    Y = np.c_[Z[:, 1:6].sum(axis=1), Z[:, 7]] + 0.1 * rng.normal(size=(40, 2))
-    model = getattr(SweepOLSRegressor(), learn)(Z * 10.0 ** -np.r_[0, 12:19], Y)
-    assert model.aliased_features_.tolist() == ["x6"]
+    times, y = latencies(200)
+    table = pd.DataFrame(times, columns=["start", "end"]).assign(
+        sine=np.sin(np.pi * np.arange(200)),
+        x=rng.normal(size=200),
+        farads=rng.uniform(1e-15, 2e-15, 200),
+        city=np.repeat(list("dcba"), 50),
+        firm=rng.integers(9, size=200),
+    )
+    whole = SweepOLSRegressor(absorb=["firm"]).fit(table, y)
+    for model in (whole, in_batches(table, y, None, 40, absorb=["firm"])):
+        assert model.aliased_features_.tolist() == ["sine"]
 
 
-def test_columns_that_are_all_tiny_and_ordinary_ones_beside_huge_need_no_effect():
+def test_the_aliases_never_depend_on_y():
+    for seed in range(120):
+        rng = np.random.default_rng(seed)
+        weights = None
+        if seed % 3 == 0:
+            X, _ = smooth.draw(seed // 3)
+        elif seed % 3 == 1:
+            X, _, weights = problems.KINDS[seed // 3 % len(problems.KINDS)](rng, 50)
+        else:
+            X, _ = with_dust(rng.choice(["sine", "demeaned", "f8", "f4"]), rng)
+            X = np.c_[X, X[:, 0] + 1e-11 * rng.normal(size=len(X))].astype(X.dtype)
+        noise = rng.normal(size=len(X))
+        weakest = np.linalg.svd((X - X.mean(axis=0)).astype(float), full_matrices=False)[0]
+        Y = np.c_[noise, weakest[:, [-1, weakest.shape[1] // 2]] + 1e-4 * noise[:, None]]
+        learn = "fit" if seed % 2 else "partial_fit"
+        together = getattr(SweepOLSRegressor(), learn)(X, Y, weights).aliased_mask_
+        for y in Y.T:
+            alone = getattr(SweepOLSRegressor(), learn)(X, y, weights).aliased_mask_
+            assert (alone == together).all(), seed
+
+
+def test_a_second_target_does_not_change_the_first():
+    a, b, c, d = np.random.default_rng(0).normal(size=(4, 40))
+    X, Y = np.c_[3 + a + b / 2, 5e-11 + 5e-12 * a], np.c_[a + c, 15 * a + d]
+    exact = exact_fit(X, Y[:, 0]).parameters[1:]
+    assert_allclose(SweepOLSRegressor().fit(X, Y).coef_[0], exact, 1e-10)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e-12, 1e-19, 1e-30])
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_tiny_units_with_no_effect_are_kept_beside_dates_and_money(unit, dtype):
+    rng = np.random.default_rng(0)
+    X = np.c_[8e5 + np.arange(50), rng.lognormal(12, 1, 50), unit * rng.lognormal(0, 2, 50)]
+    assert SweepOLSRegressor().fit(X.astype(dtype), rng.normal(size=50)).rank_ == 3
+
+
+def test_picofarads_are_kept_beside_a_polynomial_and_beside_absorbed_blocks():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        [*itertools.product([-1, 1], [0, 1], [1e-11, 2e-11, 5e-11])] * 5, columns=["a", "b", "cap"]
+    )
+    table = table.assign(temp=rng.uniform(20, 80, 60), block=np.arange(60) // 12)
+    table["y"] = 1e11 * table.cap + 0.1 * rng.normal(size=60)
+    for formula in ("y ~ poly(temp, 2) + a + cap", "y ~ a + b + cap | block"):
+        assert_allclose(SweepOLSRegressor(formula=formula).fit(table).coef_[-1], 1e11, 0.05)
+
+
+def test_a_calibration_of_six_points_keeps_its_concentration():
+    X = np.c_[np.array([1, 2, 5, 10, 20, 50]) * 1e-12, [20, 21, 20, 22, 21, 20]]
+    y = 2e10 * X[:, 0] + 0.03 * seeded_uniform(6, 1)
+    assert digits_of(SweepOLSRegressor().fit(X, y), exact_fit(X, y)) >= 10
+
+
+def test_exchange_rates_in_float32_are_kept_beside_their_date():
+    table = datasets.r_table("Ecdat", "Garch").dropna()
+    X = table[["date", "dm", "ddm", "bp", "cd", "dy"]].astype("float32")
+    assert_allclose(SweepOLSRegressor().fit(X, table.sf).tvalues_[[0, -1]], [-1.8, 27.9], atol=0.1)
+
+
+def test_columns_that_are_all_tiny_and_ordinary_ones_beside_huge_are_kept():
     rng = np.random.default_rng(0)
     X, y = rng.random((200, 3)), rng.normal(size=200)
     assert SweepOLSRegressor().fit(1e-30 * X, y).rank_ == 3
@@ -114,7 +229,7 @@ def test_columns_that_are_all_tiny_and_ordinary_ones_beside_huge_need_no_effect(
 
 
 @LEARN
-def test_a_tiny_difference_with_an_effect_is_kept(learn):
+def test_a_tiny_difference_of_whole_numbers_is_kept(learn):
     X, y = latencies()
     model = getattr(SweepOLSRegressor(), learn)(X, y)
     # The residuals are 1e-13 of the terms, where a stream has six digits of the RSS.
@@ -122,7 +237,8 @@ def test_a_tiny_difference_with_an_effect_is_kept(learn):
     assert_allclose([model.r2_, model.score(X, y)], 0.99995, atol=1e-5)
     assert SweepFeatureSelector(method="backward").fit(X, y).support_.all()
     noise = np.random.default_rng(1).normal(size=len(y))
-    assert getattr(SweepOLSRegressor(), learn)(X, noise).aliased_features_.tolist() == ["x1"]
+    assert getattr(SweepOLSRegressor(), learn)(X, noise).rank_ == 2
+    assert getattr(SweepOLSRegressor(), learn)(X / 1e6, y).aliased_features_.tolist() == ["x1"]
 
 
 def test_a_tiny_difference_is_kept_beside_smooth_columns():
@@ -131,10 +247,10 @@ def test_a_tiny_difference_is_kept_beside_smooth_columns():
     assert SweepOLSRegressor().fit(np.c_[bumps, X], y).r2_ > 0.9999
 
 
-def test_a_tiny_column_with_an_effect_is_kept_in_wide_data_of_low_rank():
+def test_a_tiny_column_is_kept_in_wide_data_of_low_rank():
     rng = np.random.default_rng(0)
     Z = rng.normal(size=(40, 3))
-    X = np.c_[Z[:, :2] @ rng.normal(size=(2, 80)), 1e-15 * Z[:, 2]]
+    X = np.c_[Z[:, :2] @ rng.normal(size=(2, 80)), 1e-15 * (Z[:, 2] + 9)]
     y = Z.sum(axis=1) + 0.1 * rng.normal(size=40)
     model = SweepOLSRegressor().fit(X, y)
     assert model.rank_ == 3

@@ -123,6 +123,17 @@ def test_searches_anova_and_positive_follow_the_regressor(X, y):
     assert_allclose(positive.rss_, rss_of(positive, X, y), 1e-4)
 
 
+@pytest.mark.parametrize("fixed", [slice(None), slice(0, None, 2), slice(40, None)])
+@pytest.mark.parametrize("method", ["forward", "stepwise", "backward"])
+def test_a_search_with_fixed_smooth_columns_has_the_rss_of_a_plain_fit(fixed, method):
+    X, y = smooth.spectra()
+    selector = SweepFeatureSelector(method=method, fixed_features=list(range(200))[fixed])
+    path = selector.fit(X, y).path_
+    for step in (0, -1):
+        refit = SweepOLSRegressor().fit(X[:, path["support"][step]], y)
+        assert_allclose(path["rss"][step], refit.rss_, 1e-4)
+
+
 def test_smooth_columns_leave_an_unrelated_one_identified():
     X, y = smooth.spectra(0, 300, 60, 10, 0.1)
     age = np.random.default_rng(1).normal(size=300)

@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import estimator_html_repr
 
 from sweepreg import SweepOLSRegressor
@@ -150,3 +152,32 @@ def test_a_rounded_sum_is_not_taken_for_an_exact_one():
     X[-1, 2] += 1e-4
     model = streamed(batches((X, y), [1000]), fit_intercept=False)
     assert digits_of(model, exact_fit(X, y, intercept=False)) >= 10
+
+
+def test_targets_in_another_order_are_refused():
+    X, Y = np.arange(8.0)[:, None], pd.DataFrame({"up": np.arange(8), "down": -np.arange(8)})
+    model, swapped = SweepOLSRegressor().fit(X, Y), Y[["down", "up"]]
+    unnamed = SweepOLSRegressor().fit(X, Y.to_numpy())
+    for call in (
+        lambda: model.partial_fit(X, swapped),
+        lambda: model.merge(SweepOLSRegressor().fit(X, swapped)),
+        lambda: unnamed.merge(model, SweepOLSRegressor().fit(X, swapped)),
+        lambda: model.score(X, swapped),
+        lambda: model.summary(X, swapped, cov="HC1"),
+    ):
+        with pytest.raises(ValueError, match=r"targets are \['up', 'down'\]"):
+            call()
+    assert model.partial_fit(X, Y.set_axis(["a", "b"], axis=1)).n_samples_seen_ == 16
+
+
+@pytest.mark.parametrize("formula", [None, "x"])
+def test_a_stream_may_begin_with_batches_in_which_no_row_counts(formula):
+    X, y = pd.DataFrame({"x": [np.nan] * 4 + [1, 2, 3, 5]}), np.arange(8.0) ** 2
+    whole = SweepOLSRegressor(formula=formula, on_missing="drop").fit(X, y)
+    waiting = clone(whole).partial_fit(X[:2], y[:2]).partial_fit(X[4:], y[4:], 0)
+    with pytest.raises(NotFittedError):
+        waiting.predict(X)
+    stream = pickle.loads(pickle.dumps(waiting)).partial_fit(X[2:], y[2:])
+    for model in (stream, waiting.merge(clone(whole).fit(X[2:], y[2:]))):
+        assert str(model.summary()) == str(whole.summary())
+    assert waiting.fit(X[4:], y[4:]).partial_fit(X[4:], y[4:]).summary().notes == []

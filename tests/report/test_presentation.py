@@ -119,6 +119,15 @@ def test_held_out_rows_have_every_plot_but_leverage(awkward):
         DiagnosticsDisplay.from_estimator(model, X[:9], y[:9], kind="leverage")
 
 
+def test_forgotten_weights_are_named_as_the_cause(awkward):
+    _, X, y = awkward
+    model = SweepOLSRegressor().fit(X, y, 1 + np.arange(len(y)) % 3)
+    with pytest.warns(UserWarning, match="fitted with weights, and no sample_weight"):
+        DiagnosticsDisplay.from_estimator(model, X, y)
+    with pytest.raises(ValueError, match="fitted with weights, and no sample_weight"):
+        model.summary(X, y, cov="HC1")
+
+
 def test_a_perfect_fit_and_several_targets_can_be_drawn():
     X = np.arange(10.0)[:, None]
     model = SweepOLSRegressor().fit(X, X ** [1, 2])

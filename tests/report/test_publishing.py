@@ -111,6 +111,16 @@ def test_dated_rows_out_of_order_are_refused():
         assert errors["x"] == pytest.approx(0.1477624, abs=1e-7)
 
 
+@pytest.mark.filterwarnings("ignore:Found unknown categories")
+@pytest.mark.parametrize("handle_unknown", ["ignore", "warn", "infrequent_if_exist"])
+def test_a_new_level_is_estimable_only_if_the_encoder_makes_it_infrequent(handle_unknown):
+    X = pd.DataFrame({"city": [*"ab" * 9, "c", "d"], "lot": np.arange(20) % 3})
+    step = OneHotEncoder(drop="first", min_frequency=3, handle_unknown=handle_unknown)
+    pipeline = make_pipeline(step, SweepOLSRegressor()).fit(X, seeded_uniform(20, 1))
+    table = summary(pipeline).predict(pd.DataFrame({"city": ["c", "z"], "lot": 1}))
+    assert table.estimable.tolist() == [True, table.prediction[0] == table.prediction[1]]
+
+
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_level_that_an_encoder_never_saw_has_no_interval(nested):
     level = np.arange(30) % 3
