@@ -1,6 +1,7 @@
 """Arguments that name a choice or some columns."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -45,9 +46,16 @@ class ColumnFinder:
 def suggestion(wrong: str, names: Collection[str]) -> str:
     """Return a sentence with the names that may have been meant, or nothing."""
     similar = [name for name in names if wrong.casefold() == name.strip().casefold()]
-    similar = similar or [name for name in names if wrong and wrong in name]
-    similar = similar or difflib.get_close_matches(wrong, names)
+    similar = similar or [name for name in names if wrong and _has_word(name, wrong)]
+    if not similar:  # x3 is no misspelling of x1, nor is a short word of its neighbour: lag, log
+        digits = re.findall(r"\d", wrong)
+        alike = [name for name in names if re.findall(r"\d", name) == digits]
+        similar = difflib.get_close_matches(wrong, alike, cutoff=0.7)
     return f" Did you mean {' or '.join(map(repr, similar[:3]))}?" if similar else ""
+
+
+def _has_word(name: str, word: str) -> bool:
+    return word in name and bool(re.search(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", name))
 
 
 def as_list(items: Any) -> list[Any]:

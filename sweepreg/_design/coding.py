@@ -15,7 +15,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from sweepreg._design.factors import Labels, Levels
+from sweepreg._design.formula_limits import MAX_TERMS, past_limit
 from sweepreg._design.frames import Frame
+from sweepreg._design.spellings import check_on_rows
 from sweepreg._design.text import check_factor
 from sweepreg._design.variables import Variables
 from sweepreg._numerics import Array, cached_property
@@ -65,6 +67,9 @@ class Coding:
         intercept: bool,
         for_search: bool,
     ) -> tuple[Coding, Values]:
+        formula = variables.formula
+        for expression in itertools.chain(formula.responses, formula.variables, *formula.absorbed):
+            check_on_rows(expression, frame, variables.states, weights)
         levels = {}
         widths = {}
         values = {}
@@ -74,7 +79,7 @@ class Coding:
             else:
                 widths[j] = column.shape[1] if column.ndim == 2 else 0
                 values[j] = column
-        has_interaction = any(len(term) > 1 for term in variables.formula.terms)
+        has_interaction = any(len(term) > 1 for term in formula.terms)
         has_grid = levels or variables.booleans or has_interaction
         totals = (
             _totals(variables, {j: values[j] for j in widths}, frame, weights) if has_grid else {}
@@ -100,7 +105,7 @@ class Coding:
     def check_factors(
         self, is_final: bool, values: Values | None = None, frame: Frame | None = None
     ) -> None:
-        """Refuse text that is no factor and, if no more rows may follow, a misspelt level."""
+        """Refuse text that is no factor and, if no more rows may follow, a misspelt baseline."""
         for j, levels in self.levels.items():
             expression = self.variables.formula.variables[j]
             if self.variables.kinds[j] == "text":
@@ -110,10 +115,10 @@ class Coding:
                 continue
             # A full list may name levels that these rows lack.
             is_absent = levels.positions(asked) < 0
-            if is_absent.any() and np.count_nonzero(~is_absent) < len(levels):
+            if is_absent[0] and np.count_nonzero(~is_absent) < len(levels):
                 raise ValueError(
                     f"In the formula, {expression.text} names the level "
-                    f"{asked.tolist()[is_absent.argmax()]!r}, which does not occur. The levels "
+                    f"{asked.tolist()[0]!r}, which does not occur. The levels "
                     f"begin {levels.names[:8]}."
                 )
 
@@ -125,15 +130,21 @@ class Coding:
 
     def check_size(self, n_rows: float = np.inf) -> None:
         """Refuse what the solver would, but before any column is named, and name the cause."""
-        if self.levels and self.terms:
-            name, term = max(
-                zip(self.term_names, self.terms, strict=True), key=lambda t: t[1].width
-            )
-            side = int(min(self.n_columns, n_rows))
+        terms = self.variables.formula.terms
+        if not (self.levels or any(self.widths.values()) or any(len(term) > 1 for term in terms)):
+            return
+        # Unlike a level's column, each product of numbers is built in full, however few the rows.
+        n_products = sum(math.prod(self.widths.get(j) or 1 for j in term) for term in terms)
+        if n_products > max(MAX_TERMS, len(terms)):
+            raise past_limit(f"{n_products:,} columns of splines and their products,", MAX_TERMS)
+        name, term = max(zip(self.term_names, self.terms, strict=True), key=lambda t: t[1].width)
+        advice = "Use fewer terms."
+        if not self.levels.keys().isdisjoint(term.variables):
             advice = f"The term {name!r} alone has {term.width:,} columns. Join its rare levels"
             is_factor = self.levels.keys() >= set(term.variables)
             advice += f", or pass absorb=[{name!r}] to SweepOLSRegressor." if is_factor else "."
-            refuse_if_too_large(side, side * self.n_columns, advice)
+        side = int(min(self.n_columns, n_rows))
+        refuse_if_too_large(side, side * self.n_columns, advice)
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -174,16 +185,24 @@ class Coding:
         R takes any term that has those variables. But `a:x` does not span `a`, so here the
         other variables must be factors.
         """
-        terms = self.variables.formula.terms
-        rest = set(terms[position]) - {factor}
+        rest = frozenset(self.variables.formula.terms[position]) - {factor}
         if not rest and self.intercept:
             return -1
-        for earlier in range(position):
-            extra = set(terms[earlier]) - rest
-            is_spanned = not extra if self.for_search else extra <= self.levels.keys()
-            if is_spanned and rest.issubset(terms[earlier]):
-                return earlier
-        return None
+        first = self._first_spanning.get(rest, position)
+        return first if first < position else None
+
+    @cached_property
+    def _first_spanning(self) -> dict[frozenset[int], int]:
+        """The first term that is a set of variables, or is that set and one factor.
+
+        Terms come by their order, so none with two more variables can come early enough.
+        """
+        first: dict[frozenset[int], int] = {}
+        for position, term in enumerate(map(frozenset, self.variables.formula.terms)):
+            first.setdefault(term, position)
+            for factor in () if self.for_search else term & self.levels.keys():
+                first.setdefault(term - {factor}, position)
+        return first
 
     def written(self, positions: Iterable[int]) -> str:
         """Return the formula of some terms, which stands without `categorical_features`."""

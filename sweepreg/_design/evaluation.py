@@ -3,7 +3,7 @@
 import ast
 import inspect
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,20 @@ from sweepreg._design.frames import Frame
 from sweepreg._design.transforms import TRANSFORMS
 from sweepreg._numerics import Array
 
+
+def _choose(test: Array, yes: Any, no: Any) -> Array:
+    """As in R, a test that is NaN is neither true nor false."""
+    return np.where(np.isnan(test), np.nan, np.where(test, yes, no))
+
+
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
     ast.Pow: np.power, ast.Mod: np.mod, ast.FloorDiv: np.floor_divide,
     ast.USub: np.negative, ast.UAdd: np.positive,
-    ast.Not: np.logical_not, ast.And: np.logical_and, ast.Or: np.logical_or,
-} | COMPARISONS  # fmt: skip
+    ast.Not: partial(_choose, yes=0, no=1),
+    ast.And: np.logical_and, ast.Or: np.logical_or,
+    **COMPARISONS,
+}  # fmt: skip
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "I": lambda x: x,
     "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
@@ -26,7 +34,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "clip": lambda x, low, high: np.clip(x, low, high),
     "ceiling": np.ceil, "asinh": np.arcsinh, "pmin": np.minimum, "pmax": np.maximum,
 }  # fmt: skip
-FUNCTIONS["where"] = FUNCTIONS["ifelse"] = lambda test, yes, no: np.where(test, yes, no)
+FUNCTIONS["where"] = FUNCTIONS["ifelse"] = _choose
 FUNCTIONS |= {
     function.__name__: function
     for function in (
@@ -65,10 +73,13 @@ class Evaluator:
                 for name in columns_in(self._tree)
                 if not self._frame.has_labels(name)
             ]
+            where = f", where {' and '.join(inputs)}" if inputs else ""
+            is_log = isinstance(node, ast.Call) and called(node) in ("log", "log2", "log10")
+            is_log_of_zero = is_log and np.isneginf(values[~is_finite]).all()
+            advice = ", or use another function, such as log1p" if is_log_of_zero else ""
             raise ValueError(
                 f"{self._source} is not a finite number at row position "
-                f"{self._frame.position(row)}, where {' and '.join(inputs)}. Leave such rows out, "
-                "or use another function, such as log1p for zeros."
+                f"{self._frame.position(row)}{where}. Leave such rows out{advice}."
             )
         return values
 
@@ -100,9 +111,7 @@ class Evaluator:
         try:
             return ast.literal_eval(node)
         except ValueError:
-            raise self._error(
-                "only the first argument may be a column, and the rest must be literals"
-            ) from None
+            raise self._error(f"{ast.unparse(node)} must be a literal, such as 3 or 'a'") from None
 
     def _call(self, call: ast.Call) -> Any:
         name = called(call)
@@ -122,7 +131,7 @@ class Evaluator:
         except TypeError:
             takes = [p for p in inspect.signature(function).parameters if p != "remember"]
             raise self._error(f"the arguments of {name} are {', '.join(takes)}") from None
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             raise self._error(str(error).rstrip(".")) from None
 
     def _remembering(self, call: ast.Call, x: Array) -> Callable[..., list[float]]:

@@ -8,36 +8,39 @@ from __future__ import annotations
 
 import ast
 import re
+import sys
 from collections.abc import Collection
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from sweepreg._design.arguments import suggestion
 from sweepreg._design.evaluation import FUNCTIONS, OPERATORS, Evaluator, called, columns_in
-from sweepreg._design.factors import NO_LEVELS, Labels, as_levels
+from sweepreg._design.factors import NO_LEVELS, Labels, as_levels, union
+from sweepreg._design.formula_limits import too_deep
 from sweepreg._design.frames import Frame
 from sweepreg._design.transforms import TRANSFORMS
 from sweepreg._numerics import Array, cached_property
 
 STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 QUOTED_NAME = r"`[^`]*`"
-NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?(?![\w.])"
+NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?(?![\w.])"
 NAME = r"[\w.]+"
 
 _TOKEN = re.compile(rf"({STRING}|{NUMBER})|({QUOTED_NAME}|{NAME})|%in%|%%|&&?|\|\|?|!(?!=)|[~^]")
 # R's spellings. As `and` and `or`, & and | bind more loosely than comparisons, as they do in R.
 # `_Reader.visit_BinOp` finishes %% and %in%, which the + tells apart.
-_SPELLINGS = {"%in%": "@ +", "%%": "@", "^": "**", "!": "not", "~": "not"}
+_SPELLINGS = {"%in%": "@ +", "%%": "@", "^": "**", "!": "not"}
 _SPELLINGS |= {"&": "and", "&&": "and", "|": "or", "||": "or", "np.pi": repr(np.pi)}
 _SPELLINGS |= {word: word for word in ("and", "or", "not", "in", "True", "False")}
 _SPELLINGS |= {"TRUE": "True", "FALSE": "False"}
 # These give way to a column of the same name.
 _CONSTANTS = {"pi": repr(np.pi), "T": "True", "F": "False"}
 _INSTEAD = {"cbind": "For several targets, write a + b ~ x.", "offset": "Write I(y - z) ~ x."}
+_INSTEAD |= dict.fromkeys(("ln", "lg"), "Did you mean 'log', 'log2' or 'log10'?")
 
-_FACTOR_CALLS = ("C", "factor", "as.factor", "relevel")
-_BASELINE_CALLS = ("contr.treatment", "Treatment")
+FACTOR_CALLS = ("C", "factor", "as.factor", "relevel")
+BASELINE_CALLS = ("contr.treatment", "Treatment")
 _NODES = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.List, ast.keyword, ast.Load)
 
 
@@ -58,12 +61,15 @@ class Expression:
 
     @classmethod
     def parse(cls, text: str, columns: Collection[str]) -> Expression:
-        tree = _Reader(text, columns).tree
-        leading = None
-        while isinstance(tree, ast.Call) and called(tree) in _FACTOR_CALLS and tree.args:
-            asked = _leading_levels(text, tree)
-            leading = asked if leading is None or not len(leading) else leading
+        try:
+            tree = _Reader().visit(python_tree(text, columns))
+        except RecursionError:
+            raise too_deep() from None
+        orders = []
+        while isinstance(tree, ast.Call) and called(tree) in FACTOR_CALLS and tree.args:
+            orders.append(_leading_levels(text, tree))
             tree = tree.args[0]
+        leading = reduce(union, orders) if orders else None
         _validate(text, tree)
         expression = cls(text, tree, leading)
         if not expression.columns:
@@ -128,30 +134,41 @@ def quoted(name: str) -> str:
     return f"Q({name!r})" if "`" in name else f"`{name}`"
 
 
-class _Reader(ast.NodeTransformer):
-    """Parses with stand-ins for the names, which may be keywords or hold any character."""
+def python_tree(text: str, columns: Collection[str], tilde: str = "not") -> ast.expr:
+    """Parse with stand-ins for the names, which may be keywords or hold any character."""
+    spellings = _SPELLINGS | {k: v for k, v in _CONSTANTS.items() if k not in columns}
+    spellings["~"] = tilde
+    names: dict[str | None, str] = {}
 
-    def __init__(self, text: str, columns: Collection[str]) -> None:
-        self._names: dict[str, str] = {}
-        self._spellings = _SPELLINGS | {k: v for k, v in _CONSTANTS.items() if k not in columns}
-        try:
-            parsed = ast.parse(" ".join(_TOKEN.sub(self._stand_in, text).split("\n")).strip())
-            (statement,) = parsed.body
-            self.tree: ast.expr = self.visit(statement).value
-        except (SyntaxError, ValueError, AttributeError, KeyError):
-            raise ValueError(f"In the formula, {text} is not a valid expression.") from None
-
-    def _stand_in(self, token: re.Match[str]) -> str:
+    def stand_in(token: re.Match[str]) -> str:
         if token[1]:
             return token[1]
-        if token[0] in self._spellings:
-            return f" {self._spellings[token[0]]} "
-        key = f"v{len(self._names)}"
-        self._names[key] = token[0].strip("`")
+        if token[0] in spellings:
+            return f" {spellings[token[0]]} "
+        key = f"v{len(names)}"
+        names[key] = token[0].strip("`")
         return f" {key} "
 
+    try:
+        source = _TOKEN.sub(stand_in, text).replace("\n", " ").strip()
+        tree = ast.parse(source, mode="eval").body
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name):
+                node.id = names[node.id]
+            elif isinstance(node, ast.keyword):
+                node.arg = names[node.arg]
+    except (SyntaxError, ValueError, KeyError):
+        raise ValueError(f"In the formula, {text} is not a valid expression.") from None
+    except (RecursionError, MemoryError):  # the parser's own stack overflows as a MemoryError
+        raise too_deep() from None
+    return tree
+
+
+class _Reader(ast.NodeTransformer):
+    """Gives R's operators, `c` and `Q` their meaning in Python's tree."""
+
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        return ast.Name(self._names[node.id])
+        return ast.Name(node.id)  # as `of_column` makes it, so that their keys agree
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         """R's %% and %in% bind more tightly than a product, so they take only its last factor."""
@@ -173,14 +190,11 @@ class _Reader(ast.NodeTransformer):
     def visit_Tuple(self, node: ast.Tuple) -> ast.expr:
         return ast.List([self.visit(item) for item in node.elts])
 
-    def visit_keyword(self, node: ast.keyword) -> ast.keyword:
-        return ast.keyword(self._names[node.arg or ""], self.visit(node.value))
-
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
         if called(node) == "c":
             return ast.List(node.args)
-        if called(node) == "Q" and len(node.args) == 1:
+        if called(node) == "Q" and [type(each) for each in node.args] == [ast.Constant]:
             return ast.Name(str(ast.literal_eval(node.args[0])))
         return node
 
@@ -189,13 +203,15 @@ def _validate(text: str, tree: ast.expr) -> None:
     known = sorted([*FUNCTIONS, *TRANSFORMS], key=str.lower)
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and (name := called(node)) not in known:
-            hint = f" {_INSTEAD[name]}" if name in _INSTEAD else suggestion(name, known)
             raise ValueError(
                 f"In the formula, {text} calls {name or 'something'!r}, which is not allowed there."
-                f"{hint} The functions are {', '.join(known)} and, around a "
+                f"{_hint(name, known)} The functions are {', '.join(known)} and, around a "
                 "whole variable, C. Compute anything else as a column first."
             )
-        is_literal = isinstance(node, ast.Constant) and isinstance(node.value, int | float | str)
+        value = node.value if isinstance(node, ast.Constant) else None
+        if isinstance(value, int) and value > sys.float_info.max:
+            raise ValueError(f"In the formula, {text} has a number that is too large.")
+        is_literal = isinstance(value, int | float | str)
         if not (is_literal or isinstance(node, (ast.Call, ast.Name, *_NODES, *OPERATORS))):
             raise ValueError(
                 f"In the formula, {text} is not allowed: a variable may hold only columns, "
@@ -203,12 +219,20 @@ def _validate(text: str, tree: ast.expr) -> None:
             )
 
 
+def _hint(name: str, known: list[str]) -> str:
+    """Suggest only a function of the same letters: one letter away, `lag` is not `log`."""
+    if name in _INSTEAD:
+        return f" {_INSTEAD[name]}"
+    meant = [other for other in known if sorted(other.lower()) == sorted(name.lower())]
+    return f" Did you mean {meant[0]!r}?" if meant else ""
+
+
 def _leading_levels(text: str, call: ast.Call) -> Array:
     """Read the baseline or the order of the levels, as R, formulaic or patsy writes it."""
     leading: list[Any] = []
     options = [(None, value) for value in call.args[1:]]
     for key, value in options + [(word.arg, word.value) for word in call.keywords]:
-        if isinstance(value, ast.Call) and called(value) in _BASELINE_CALLS:
+        if isinstance(value, ast.Call) and called(value) in BASELINE_CALLS:
             leading = [
                 *_leading_levels(text, ast.Call(value.func, [value, *value.args], value.keywords)),
                 *leading,
@@ -216,9 +240,9 @@ def _leading_levels(text: str, call: ast.Call) -> Array:
             continue
         try:
             given = ast.literal_eval(value)
-        except ValueError:
+        except (ValueError, TypeError):
             key = "other"
-        if key == "levels" and isinstance(given, list):
+        if key == "levels" and isinstance(given, list) and all(map(np.isscalar, given)):
             leading += given
         elif key in (None, "base", "ref", "reference", "baseline") and np.isscalar(given):
             leading.insert(0, given)

@@ -83,17 +83,18 @@ def ns(
     n_inner = _count("df", df, 1) - 1
     breaks = remember(lambda sample: _breaks(sample, n_inner, knots, lower_bound, upper_bound))
     splines = _b_splines(breaks, 3)
-    inside = np.clip(x, breaks[0], breaks[-1])
-    basis = splines(inside)
-    beyond = np.flatnonzero(inside != x)
-    basis[beyond] += splines(inside[beyond], nu=1) * (x - inside)[beyond, None]
+    basis = _straight_beyond(splines, x, breaks)
     curvatures = splines([breaks[0], breaks[-1]], nu=2)[:, 1:]
     return np.asarray(basis[:, 1:] @ np.linalg.qr(curvatures.T, mode="complete")[0][:, 2:])
 
 
 def cr(x: Array, remember: Remember, df: int) -> Array:
-    """formulaic's natural cubic splines, which span the constant."""
-    return _cardinal_splines(x, remember, _count("df", df, 2) - 2, (None, None), cyclic=False)
+    """Natural cubic splines as in patsy: each is 1 at one knot, and 0 at the others."""
+    from scipy.interpolate import CubicSpline
+
+    n_inner = _count("df", df, 2) - 2
+    breaks = remember(lambda sample: _breaks(np.unique(sample), n_inner, None, None, None))
+    return _straight_beyond(CubicSpline(breaks, np.eye(len(breaks)), bc_type="natural"), x, breaks)
 
 
 def cc(
@@ -103,25 +104,51 @@ def cc(
     lower_bound: float | None = None,
     upper_bound: float | None = None,
 ) -> Array:
-    """formulaic's cyclic cubic splines, whose period runs from one bound to the other."""
+    """Cyclic cubic splines like those of `cr`, whose period runs from one bound to the other."""
     bounds = (lower_bound, upper_bound)
-    return _cardinal_splines(x, remember, _count("df", df, 2) - 1, bounds, cyclic=True)
+    n_inner = _count("df", df, 2) - 1
+    breaks = remember(lambda sample: _breaks(np.unique(sample), n_inner, None, *bounds))
+    widths = np.diff(breaks)
+    wrapped = breaks[0] + (x - breaks[0]) % (breaks[-1] - breaks[0])
+    piece = np.searchsorted(breaks[1:-1], wrapped)
+    share = ((wrapped - np.take(breaks, piece)) / widths[piece])[:, None]
+    values = np.eye(len(widths))
+    curvatures = _cyclic_curvatures(widths)
+    basis = np.zeros((len(x), len(widths)))
+    for knot, weight in [(piece, 1 - share), ((piece + 1) % len(widths), share)]:
+        bend = (weight**3 - weight) * widths[piece, None] ** 2 / 6
+        basis += weight * values[knot] + bend * curvatures[knot]
+    return basis
 
 
 TRANSFORMS: dict[str, Callable[..., Array]] = {
     function.__name__: function for function in (bs, cc, center, cr, ns, poly, scale)
 }
+BASES = ("bs", "cc", "cr", "ns", "poly")
+"""The transforms that give a matrix."""
 
 
-def _cardinal_splines(
-    x: Array, remember: Remember, n_inner: int, bounds: tuple[Any, Any], cyclic: bool
-) -> Array:
-    from formulaic.transforms import cyclic_cubic_spline, natural_cubic_spline
+def _straight_beyond(splines: Any, x: Array, breaks: list[float]) -> Array:
+    """Evaluate splines, continued along their tangents beyond the bounds."""
+    inside = np.clip(x, breaks[0], breaks[-1])
+    basis: Array = splines(inside)
+    beyond = np.flatnonzero(inside != x)
+    basis[beyond] += splines(inside[beyond], nu=1) * (x - inside)[beyond, None]
+    return basis
 
-    breaks = remember(lambda sample: _breaks(np.unique(sample), n_inner, None, *bounds))
-    function = cyclic_cubic_spline if cyclic else natural_cubic_spline
-    columns = function(x, knots=breaks[1:-1], lower_bound=breaks[0], upper_bound=breaks[-1])
-    return np.array(list(columns.values())).T
+
+def _cyclic_curvatures(widths: Array) -> Array:
+    """Return each cyclic spline's second derivative at each knot, as knots by splines.
+
+    With two knots, which are neighbours twice over, this equals patsy's and not SciPy's.
+    """
+    before = np.roll(widths, 1)
+    left = np.diag((before + widths) / 3)
+    right = np.diag(-1 / before - 1 / widths)
+    for i, width in enumerate(before):
+        left[i, i - 1] = left[i - 1, i] = width / 6
+        right[i, i - 1] = right[i - 1, i] = 1 / width
+    return np.linalg.solve(left, right)
 
 
 def _breaks(sample: Array, n_inner: int, knots: Any, lower: Any, upper: Any) -> list[float]:
@@ -132,6 +159,8 @@ def _breaks(sample: Array, n_inner: int, knots: Any, lower: Any, upper: Any) -> 
         raise ValueError(f"a spline needs a range of values, but has only {lower:g} to {upper:g}")
     if knots is None:
         inside = sample[(lower <= sample) & (sample <= upper)]
+        if n_inner and not len(inside):
+            raise ValueError("no training value lies between the bounds")
         knots = np.quantile(inside, np.arange(1, n_inner + 1) / (n_inner + 1))
     # A knot at a bound, as when most values are 0, would add a column of zeros.
     return [lower, *(knot for knot in np.sort(np.ravel(knots)) if lower < knot < upper), upper]
@@ -145,7 +174,7 @@ def _b_splines(breaks: list[float], degree: int) -> Any:
 
 
 def _count(name: str, value: Any, least: int) -> int:
-    if not (isinstance(value, int | float) and value == int(value) >= least):
+    if not (isinstance(value, int | float) and value % 1 == 0 and value >= least):
         raise ValueError(f"{name} must be a whole number of at least {least}, but is {value!r}")
     refuse_if_too_large(int(value))
     return int(value)

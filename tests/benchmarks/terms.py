@@ -5,6 +5,7 @@ import warnings
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import patsy
 import polars as pl
 import pyarrow as pa
 import pyfixest
@@ -13,6 +14,7 @@ from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.multicomp import pairwise_tukeyhsd
 
 from sweepreg import SweepOLSRegressor
+from sweepreg._design.formula import parse_formula
 from tests.benchmarks.timing import compare, header
 
 FORMULA = "y ~ a * b + a:x + bs(x, df=5) + np.log(z)"
@@ -34,6 +36,26 @@ def terms():
         header(f"Formulas and terms, {n:,} rows", "task", "time", "peer", "times faster")
         with warnings.catch_warnings(action="ignore"):
             one_size(simulated(n))
+    full_factorial()
+
+
+def full_factorial():
+    header("A full factorial of ten columns, 2,000 rows", "task", "time", "peer", "times faster")
+    names = tuple("abcdefghij")
+    formula = f"y ~ ({' + '.join(names)})**10"
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(2000, 11)), columns=[*names, "y"])
+    compare(
+        "expanding its 1,023 terms",
+        lambda: parse_formula.__wrapped__(formula, tuple(table)),
+        "patsy",
+        lambda: patsy.ModelDesc.from_formula(formula),
+    )
+    compare(
+        "`fit`",
+        lambda: SweepOLSRegressor(formula=formula).fit(table).pvalues_,
+        "statsmodels",
+        lambda: smf.ols(formula, table).fit().pvalues,
+    )
 
 
 def one_size(table):

@@ -33,6 +33,7 @@ def fit(formula, table, **options):
         ("rooms + C(rooms)", "rooms C(rooms)"),
         ("I(size**2) + I(size ^ 2)", "I(size**2)"),
         ("size + year %in% kind", "size year:kind"),
+        ("size %in% (kind + city)", "size:kind:city"),
         ("1", ""),
     ],
 )
@@ -242,7 +243,6 @@ def test_a_selectors_formula_has_the_left_side(houses):
         ("city ~ size", r"I\(city == '\w+'\)"),
         ("cbind(price, size) ~ year", r"a \+ b ~ x"),
         ("price ~ (size - 1) + year", "1 stands among terms in brackets"),
-        ("price ~ size %in% (kind + city)", "single variable"),
         ("price ~ C(kind, levels=['Loft', 'flat', 'house'])", "'Loft', which does not occur"),
         ("price ~ C(kind, base='Loft', levels=['loft', 'flat'])", "not among its levels"),
         ("price ~ log(city)", "'city' of X holds text"),
