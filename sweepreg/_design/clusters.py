@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from sweepreg._design.arguments import as_list, suggestion
-from sweepreg._design.factors import Labels
+from sweepreg._design.frames import read_labels
 from sweepreg._design.tables import as_frame, refuse_dask
 from sweepreg._design.training import names_of, warn_if_reordered
-from sweepreg._numerics import Array, Indices
+from sweepreg._numerics import Indices
 from sweepreg._reduce import Rows
+
+_MOST_CLUSTERINGS = 2
 
 
 def cluster_codes(clusters: Any, X: Any, rows: Rows) -> dict[str, Indices]:
@@ -21,26 +23,23 @@ def cluster_codes(clusters: Any, X: Any, rows: Rows) -> dict[str, Indices]:
     n_given = len(rows)
     if rows.positions is not None:
         n_given = X.shape[0] if hasattr(X, "shape") else len(X)
-    is_short_list = isinstance(clusters, list | tuple) and len(clusters) <= 2 < n_given
-    labels: Array | pd.DataFrame
-    if type(clusters) is np.ndarray and clusters.ndim == 1 and clusters.dtype.kind == "i":
-        names = []
-        labels = clusters[:, None]  # making a frame of them shows in a small summary
-    elif isinstance(clusters, str) or is_short_list:
+    if _are_names(clusters, X, n_given):
         names = as_list(clusters)
-        labels = pd.concat([_named_labels(X, name) for name in names], axis=1)
+        _check_count(len(names))
+        codes = [_named_codes(X, name) for name in names]
     else:
         warn_if_reordered(X, clusters=clusters)
-        labels = _read_labels(clusters)
+        columns = _columns(clusters)
+        if columns and len(columns[0]) != n_given:
+            raise ValueError(
+                f"clusters must have a label for each of the {n_given:,} rows, but has "
+                f"{len(columns[0]):,}."
+            )
+        _check_count(len(columns))
         names = names_of(clusters) or []
-    if len(labels) != n_given or labels.shape[1] > 2:
-        raise ValueError(
-            f"clusters must have {n_given:,} rows and one or two columns, but has shape "
-            f"{labels.shape}."
-        )
+        codes = [_codes(column) for column in columns]
     chosen = slice(None) if rows.positions is None else rows.positions
-    columns = labels.T if isinstance(labels, np.ndarray) else [each for _, each in labels.items()]
-    codes = [_codes(column)[chosen] for column in columns]
+    codes = [own[chosen] for own in codes]
     missing = np.min(codes, axis=0) < 0
     if (missing := missing if rows.weights is None else missing & (rows.weights > 0)).any():
         row = np.arange(n_given)[chosen][missing.argmax()]
@@ -53,10 +52,35 @@ def cluster_codes(clusters: Any, X: Any, rows: Rows) -> dict[str, Indices]:
     return dict(zip(names, codes, strict=True))
 
 
-def _named_labels(X: Any, name: Any) -> pd.DataFrame:
-    """Read a column of X, or a combination such as `state:year`."""
+def _are_names(clusters: Any, X: Any, n_rows: int) -> bool:
+    """Tell names of columns from a label for each row."""
+    if not isinstance(clusters, list | tuple) or len(clusters) == n_rows:
+        return isinstance(clusters, str)
+    if any(np.ndim(item) and len(item) == n_rows for item in clusters):
+        raise ValueError(
+            "clusters is a list of whole columns. Pass their names, or a table that holds them."
+        )
+    known = _column_names(X)
+    is_short = len(clusters) <= _MOST_CLUSTERINGS
+    return is_short or any(isinstance(item, str) and item in known for item in clusters)
+
+
+def _check_count(count: int) -> None:
+    if not 1 <= count <= _MOST_CLUSTERINGS:
+        raise ValueError(
+            f"clusters must give one or two clusterings, but gives {count}. One that lies within "
+            "another, as firms do within industries, adds nothing and can be left out."
+        )
+
+
+def _column_names(X: Any) -> list[Any]:
     frame = as_frame(X)
-    known = list(getattr(X if frame is None else frame, "columns", ()))
+    return list(getattr(X if frame is None else frame, "columns", ()))
+
+
+def _named_codes(X: Any, name: Any) -> Indices:
+    """Read a column of X, or a combination such as `state:year`."""
+    known = _column_names(X)
     parts = [name] if not isinstance(name, str) or name in known else re.split(r"\s*[:^]\s*", name)
     for part in parts:
         if not (isinstance(part, str) and part in known):
@@ -64,23 +88,34 @@ def _named_labels(X: Any, name: Any) -> pd.DataFrame:
                 f"clusters must be a label for each row, or names of columns of X, not {part!r}."
                 + suggestion(str(part), [*map(str, known)])
             )
-    if len(parts) == 1:
-        return _read_labels(X[name])
-    table = pd.concat([_read_labels(X[part]) for part in parts], axis=1, ignore_index=True)
-    return table.groupby(list(table.columns), observed=True).ngroup().to_frame()
+    table = X if (frame := as_frame(X)) is None else frame
+    codes = _codes(table[parts[0]])
+    for own in (_codes(table[part]) for part in parts[1:]):
+        pairs = pd.factorize(codes * (own.max() + 1) + own)[0]
+        codes = np.where((codes < 0) | (own < 0), -1, pairs)
+    return codes
 
 
 def _codes(column: Any) -> Indices:
-    is_whole = isinstance(column.dtype, np.dtype) and column.dtype.kind == "i"
-    return Labels.of(np.asarray(column)).codes if is_whole else pd.factorize(column)[0]
+    return read_labels(column).merged().codes.astype(np.intp, copy=False)
 
 
-def _read_labels(labels: Any) -> pd.DataFrame:
-    if isinstance(labels, list | pd.Series | pd.DataFrame):
-        return pd.DataFrame(labels).reset_index(drop=True)
-    # NumPy would give two columns one dtype, and a missing Arrow category the last label.
-    if (frame := as_frame(labels)) is not None:
-        return pd.DataFrame(frame.to_dict(as_series=False))
-    if nw.dependencies.is_pyarrow_chunked_array(labels):
-        return pd.DataFrame(labels.to_pandas())
-    return pd.DataFrame(np.asarray(labels))
+def _columns(labels: Any) -> list[Any]:
+    """Return each clustering's column in its own dtype, since a common one could merge labels."""
+    if isinstance(labels, list | tuple):
+        labels = np.array(labels, dtype=object)
+    elif isinstance(labels, pd.Index | pd.api.extensions.ExtensionArray):
+        labels = pd.Series(labels)
+    elif (pa := nw.dependencies.get_pyarrow()) and isinstance(labels, pa.Array):
+        labels = pa.chunked_array([labels])
+    if isinstance(labels, pd.Series):
+        return [labels]
+    if isinstance(labels, pd.DataFrame):
+        return [column for _, column in labels.items()]
+    if not isinstance(labels, np.ndarray):
+        if (frame := as_frame(labels)) is not None:
+            return list(frame.iter_columns())
+        if nw.dependencies.is_into_series(labels):
+            return [nw.from_native(labels, series_only=True)]
+    array = np.atleast_1d(np.asarray(labels))
+    return list(array.reshape(len(array), -1).T)

@@ -8,7 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from sweepreg._design.level_values import (
+    Level,
+    Spellings,
+    as_levels,
+    as_number,
+    as_text,
+    factorize,
+    is_text,
+    reprints,
+    share_a_dtype,
+    sort_keys,
+    sorted_order,
+)
 from sweepreg._numerics import Array, Indices, cached_property
+
+__all__ = ["NO_LEVELS", "Labels", "Levels", "as_levels", "union"]
 
 NO_LEVELS = np.zeros(0, dtype=np.int64)
 
@@ -18,19 +33,21 @@ class Labels(NamedTuple):
 
     codes: Array
     values: Array
-    """Numbers, or else text."""
+    """Distinct levels: numbers, text, or both."""
     leading: Array = NO_LEVELS
     """The values that are declared to come first, in order. Others are sorted."""
     is_text: bool = False
     """Whether it came as text, and so may not be meant as a factor."""
     are_names: bool = False
     """Whether the values are our own names for others, such as dates."""
+    is_ordered: bool = False
+    """Whether the values are an ordered category's, from the lowest."""
 
     @classmethod
     def of(cls, column: Any) -> Labels:
         if isinstance(column.dtype, pd.CategoricalDtype):
-            categories = column.dtype.categories
-            return cls._of_distinct(column.array.codes, categories).as_ordered()
+            labels = cls.of_distinct(column.array.codes, column.dtype.categories)
+            return labels.as_ordered(bool(column.dtype.ordered))
         if isinstance(column, np.ndarray) and column.dtype.kind == "i" and len(column):
             lowest = int(column.min())
             highest = int(column.max())
@@ -38,32 +55,49 @@ class Labels(NamedTuple):
                 codes = np.subtract(column, lowest, dtype=np.intp)
                 return cls(codes, np.arange(lowest, highest + 1))
         codes, distinct = pd.factorize(column)
-        labels = cls._of_distinct(codes, distinct)
+        labels = cls.of_distinct(codes, distinct)
         if column.dtype.kind == "m":  # as text, "10 days" would come before "2 days"
             return labels.led_by(labels.values[np.argsort(distinct)])
         return labels
 
     @classmethod
-    def _of_distinct(cls, codes: Array, distinct: Any) -> Labels:
+    def of_distinct(cls, codes: Array, distinct: Any) -> Labels:
+        given = np.asarray(distinct)
+        if is_text(given):
+            return cls(codes, given)
         values = as_levels(distinct)
-        if distinct.dtype == object and len(set(values.tolist())) < len(values):  # 1 beside "1"
-            merged, values = pd.factorize(values)
-            codes = np.append(merged, -1)[codes]
-        is_own = values.dtype != object or pd.api.types.infer_dtype(distinct) in ("string", "empty")
-        return cls(codes, values, are_names=not is_own)
+        if given.dtype.kind in "fiu":
+            return cls(codes, values)
+        pairs = zip(values, given, strict=True)
+        are_names = any(isinstance(new, str) and not isinstance(old, str) for new, old in pairs)
+        labels = cls(codes, values, are_names=are_names)
+        return labels._recoded(*pd.factorize(values))  # 0.1 beside Decimal("0.1")
+
+    def merged(self) -> Labels:
+        """Return the labels with each number as the text among them that spells it, if any."""
+        if self.values.dtype != object or is_text(self.values):
+            return self
+        return self._recoded(*factorize([self.values]))
+
+    def _recoded(self, places: Indices, values: Array) -> Labels:
+        if len(values) == len(self.values):
+            return self
+        return self._replace(codes=np.append(places, -1)[self.codes], values=values)
 
     def in_use(self) -> Labels:
         """Return only the values that some row holds, with no codes."""
-        counts = np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
+        counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.values))
         return self._replace(codes=NO_LEVELS, values=self.values[counts > 0])
 
     def led_by(self, leading: Array) -> Labels:
         """Return the labels with these values first."""
         return self._replace(leading=union(leading, self.leading))
 
-    def as_ordered(self) -> Labels:
+    def as_ordered(self, is_ordered: bool) -> Labels:
         """Declare the order of the values, unless it is the sorted one, as pandas gives unasked."""
-        return self if (self.values[:-1] <= self.values[1:]).all() else self.led_by(self.values)
+        keys = sort_keys(self.values)
+        leading = self.leading if (keys[:-1] <= keys[1:]).all() else self.values
+        return self._replace(leading=leading, is_ordered=is_ordered)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +113,7 @@ class Levels:
     @classmethod
     def of(cls, labels: Labels, weights: Array | None) -> tuple[Levels, Indices]:
         """Return the levels, and each row's. A level of no weight is given the baseline."""
+        labels = labels.merged()
         n_values = len(labels.values)
         counted = labels.codes if weights is None else labels.codes[weights > 0]
         counts = np.bincount(counted, minlength=n_values)
@@ -101,39 +136,44 @@ class Levels:
 
     def positions(self, values: Array) -> Indices:
         """Return each value's level, or -1. The number 4 and the text "4" are the same."""
-        if self.values.dtype != object and values.dtype != object:
+        if self.values.dtype != object and share_a_dtype([self.values, values]):
             return self._index.get_indexer(pd.Index(values))
-        known = self._by_name
-        if values.dtype != object and known.keys() <= {"False", "True"}:
-            known = {str(int(name == "True")): j for name, j in known.items()}
-        return np.array([known.get(name, -1) for name in as_text(values)], dtype=np.intp)
+        known = self._by_value
+        found = [known[v] if v in known else self._respelt(v) for v in values.tolist()]
+        return np.array(found, dtype=np.intp)
 
     def merge(self, other: Levels) -> Levels:
-        values = union(self.values, other.values)
+        places, values = factorize([self.values, other.values])
+        counts = np.bincount(places, np.append(self.counts, other.counts)).astype(np.int64)
+        weights = np.bincount(places, np.append(self.weights, other.weights))
         leading = union(self.leading, other.leading)
-        both = Levels(values, np.zeros(len(values), dtype=np.int64), np.zeros(len(values)), leading)
-        for part in (self, other):
-            places = both.positions(part.values)
-            both.counts[places] += part.counts
-            both.weights[places] += part.weights
-        return replace(both, are_names=self.are_names or other.are_names)._arranged()[0]
+        are_names = self.are_names or other.are_names
+        return Levels(values, counts, weights, leading, are_names)._arranged()[0]
+
+    def _respelt(self, value: Level) -> int:
+        """Return the level that a value stands for in another dtype, or -1."""
+        if isinstance(value, str):
+            others = [as_number(value), *reprints(value)]
+        else:
+            others = [self._spellings.of(value)]
+        return next((self._by_value[other] for other in others if other in self._by_value), -1)
 
     @cached_property
     def _index(self) -> pd.Index[Any]:
         return pd.Index(self.values)
 
     @cached_property
-    def _by_name(self) -> dict[str, int]:
-        return {name: j for j, name in enumerate(self.names)}
+    def _by_value(self) -> dict[object, int]:
+        """Python, unlike NumPy, compares an integer with a float exactly."""
+        return {value: j for j, value in enumerate(self.values.tolist())}
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings(self.values)
 
     def _arranged(self) -> tuple[Levels, Indices]:
         """Leave out the unused values, and put the others in order."""
-        if self.values.dtype == object:  # Python sorts text three times as fast as NumPy does
-            order = np.array(
-                sorted(range(len(self)), key=self.values.tolist().__getitem__), np.intp
-            )
-        else:
-            order = np.argsort(self.values, kind="stable")
+        order = sorted_order(self.values)
         if len(self.leading):
             first = self.positions(self.leading)
             order = pd.unique(np.append(first[first >= 0], order))
@@ -142,43 +182,8 @@ class Levels:
         return replace(self, **fields), order
 
 
-def as_levels(distinct: Any) -> Array:
-    """Return values as int64, float64 or text, which mean the same in every kind of frame."""
-    values = np.asarray(distinct)
-    if values.dtype == object:
-        kind = pd.api.types.infer_dtype(values, skipna=False)
-        if kind == "string":
-            return values
-        if kind in ("integer", "floating", "mixed-integer-float", "decimal"):
-            values = np.array(values.tolist(), dtype=float if kind == "decimal" else None)
-    if values.dtype.kind == "f":
-        # By way of text, float32's 0.1 becomes float64's.
-        values = values.astype(str).astype(float) if values.itemsize < 8 else values
-        is_whole = ((values == np.rint(values)) & (np.abs(values) <= 2**53)).all()
-        return values.astype(np.int64) if is_whole else values
-    if values.dtype.kind in "iu":
-        return values if values.dtype == np.uint64 else values.astype(np.int64, copy=False)
-    return np.array([_name(value) for value in pd.Index(distinct).tolist()], dtype=object)
-
-
-def as_text(values: Array) -> Array:
-    if values.dtype == object:
-        return values
-    return np.array([_name(value) for value in values.tolist()], dtype=object)
-
-
 def union(first: Array, second: Array) -> Array:
-    """Return the distinct values in order of appearance: as text, if either holds text."""
+    """Return the distinct levels in order of appearance."""
     if not (len(first) and len(second)):
         return first if len(first) else second
-    if object in (first.dtype, second.dtype):
-        return np.asarray(pd.unique(np.append(as_text(first), as_text(second))))
-    return np.asarray(pd.unique(np.append(first, second)))
-
-
-def _name(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value).removesuffix(" 00:00:00")
+    return factorize([first, second])[1]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -13,18 +14,27 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from sweepreg._design.arguments import suggestion
-from sweepreg._design.factors import Labels, as_levels
+from sweepreg._design.factors import Labels
+from sweepreg._design.level_values import BOOLEANS, as_levels
 from sweepreg._design.tables import (
     LABEL_DTYPES,
     as_frame,
     feature_names,
     holds_text,
+    is_beyond_numpy,
     parse_numbers,
     refuse_lazy,
     within_numpy,
 )
 from sweepreg._numerics import Array, Indices, Mask
 from sweepreg._reduce import feature_name
+
+
+class _Wide(NamedTuple):
+    """Decimals or 128-bit integers. As numbers they are rounded, and as labels they are exact."""
+
+    rounded: Array
+    column: nw.Series[Any]
 
 
 class Frame:
@@ -64,7 +74,7 @@ class Frame:
         part.n_rows = len(kept)
         part._columns = {}
         part._finite = {name: True for name, is_finite in self._finite.items() if is_finite}
-        part._read = lambda j: _take(self._column(self.names[j]), kept)
+        part._read = lambda j: _take(self._source(self.names[j]), kept)
         return part
 
     def position(self, row: int) -> int:
@@ -86,9 +96,13 @@ class Frame:
             return bool(column.dtype == bool)
         return not isinstance(column, Labels) and pd.api.types.infer_dtype(column) == "boolean"
 
+    def numpy_dtype(self, name: str) -> np.dtype[Any] | None:
+        """Return the dtype of `numbers`, if they are the column's own values, unconverted."""
+        column = self._source(name)
+        return column.dtype if isinstance(column, np.ndarray) else None
+
     def labels(self, name: str) -> Labels:
-        column = self._column(name)
-        return column if isinstance(column, Labels) else Labels.of(column)
+        return _as_labels(self._source(name))
 
     def numbers(self, name: str) -> Array:
         """Return a column in its own dtype, if that is one of NumPy's."""
@@ -98,6 +112,8 @@ class Frame:
         if isinstance(column, Labels):
             if column.values.dtype != object:
                 return np.asarray(column.values[column.codes])
+            if all(value in BOOLEANS for value in column.values):
+                return np.array([BOOLEANS[value] for value in column.values], bool)[column.codes]
             column = pd.Series(column.values[column.codes], dtype=object)
         elif column.dtype.kind in "fiub":
             return np.asarray(column.to_numpy(np.float64, na_value=np.nan))
@@ -124,9 +140,28 @@ class Frame:
         return {name: mask for name, mask in masks.items() if mask.any()}
 
     def _column(self, name: str) -> Any:
+        column = self._source(name)
+        return column.rounded if isinstance(column, _Wide) else column
+
+    def _source(self, name: str) -> Any:
         if name not in self._columns:
             self._columns[name] = self._read(self.column_position(name))
         return self._columns[name]
+
+
+def read_labels(column: Any) -> Labels:
+    """Return the labels of a NumPy vector, or of a pandas or narwhals series."""
+    if isinstance(column, np.ndarray):
+        return _as_labels(_from_array(column))
+    is_pandas = isinstance(column, pd.Series)
+    return _as_labels(_from_pandas(column) if is_pandas else _from_narwhals(column))
+
+
+def _as_labels(column: Any) -> Labels:
+    if isinstance(column, _Wide):
+        digits = read_labels(column.column.cast(nw.String))
+        return Labels.of_distinct(digits.codes, np.array([*map(Decimal, digits.values)], object))
+    return column if isinstance(column, Labels) else Labels.of(column)
 
 
 def _as_array(X: Any) -> Array:
@@ -157,8 +192,8 @@ def _from_pandas(column: pd.Series[Any]) -> Any:
         return column.to_numpy(getattr(dtype, "numpy_dtype", np.float64), na_value=np.nan)
     if isinstance(dtype, pd.CategoricalDtype):
         return Labels.of(column)
-    if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
-        return Labels.of(_arrow_to_pandas(column.array.__arrow_array__()))
+    if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith(("dictionary", "string_view")):
+        return _from_arrow(column.array.__arrow_array__())
     if not holds_text(column):
         return column
     labels = Labels.of(column.to_numpy() if dtype == np.object_ else column.array)
@@ -169,14 +204,14 @@ def _from_narwhals(column: nw.Series[Any]) -> Any:
     dtype = column.dtype
     if dtype.is_nested():
         raise ValueError(f"Column {column.name!r} of X holds lists or structs. Cast it to text.")
-    if dtype.is_numeric():
-        column = within_numpy(column)
-    if (column.dtype.is_integer() or dtype == nw.Boolean) and column.null_count():
+    if is_beyond_numpy(column):
+        return _Wide(within_numpy(column).to_numpy(), column)
+    if (dtype.is_integer() or dtype == nw.Boolean) and column.null_count():
         # As floats, large identifiers would run together.
         values = column.fill_null(False if dtype == nw.Boolean else 0).to_numpy()
         return pd.Series(pd.array(values)).mask(column.is_null().to_numpy())
     if not column.implementation.is_polars():
-        return _from_pandas(_arrow_to_pandas(column.to_native()))
+        return _from_arrow(column.to_native())
     if getattr(dtype, "time_zone", None):
         return pd.Series(column.to_list())
     if dtype not in LABEL_DTYPES:
@@ -187,25 +222,37 @@ def _from_narwhals(column: nw.Series[Any]) -> Any:
     values = as_levels(np.array(column.dtype.categories, dtype=object))  # type: ignore[attr-defined]
     codes = nw.from_native(column.to_native().to_physical(), series_only=True).cast(nw.Int32)
     labels = Labels(codes.fill_null(-1).to_numpy(), values, is_text=dtype == nw.String)
-    return labels.as_ordered() if isinstance(dtype, nw.Enum) else labels
+    return labels.as_ordered(True) if isinstance(dtype, nw.Enum) else labels
 
 
-def _arrow_to_pandas(column: Any) -> Any:
-    """pandas may refuse a dictionary that has a null value, or unsigned indices."""
-    if hasattr(column.type, "index_type"):
-        has_null = any(chunk.dictionary.null_count for chunk in column.chunks)
-        if has_null:
-            column = column.cast(column.type.value_type).dictionary_encode()
-        else:
-            column = column.cast(
-                nw.dependencies.get_pyarrow().dictionary("int32", column.type.value_type)
-            )
-    return column.to_pandas()
+def _from_arrow(column: Any) -> Any:
+    pa = nw.dependencies.get_pyarrow()
+    if pa.types.is_string_view(column.type):
+        column = column.cast(pa.large_string())  # few of Arrow's functions take views
+    if not pa.types.is_dictionary(column.type):
+        return _from_pandas(column.to_pandas())
+    # pandas may refuse a dictionary that has a null, a repeated value or unsigned indices.
+    chunks = column.chunks or [pa.array([], column.type)]
+    values = pa.chunked_array([chunk.dictionary for chunk in chunks])
+    if pa.types.is_string_view(values.type):
+        values = values.cast(pa.large_string())
+    entries = Labels.of(values.to_pandas(integer_object_nulls=True))
+    codes = []
+    start = 0
+    for chunk in chunks:
+        own = np.append(entries.codes[start : start + len(chunk.dictionary)], -1)
+        codes.append(own.take(chunk.indices.cast("int64").fill_null(-1).to_numpy()))
+        start += len(chunk.dictionary)
+    labels = entries._replace(codes=np.concatenate(codes))
+    # An unordered dictionary is in order of appearance, which nobody declared.
+    return labels.as_ordered(True) if column.type.ordered else labels
 
 
 def _take(column: Any, kept: Indices) -> Any:
     if isinstance(column, Labels):
         return column._replace(codes=column.codes.take(kept))
+    if isinstance(column, _Wide):
+        return _Wide(column.rounded.take(kept), column.column[kept])
     return column.take(kept)
 
 

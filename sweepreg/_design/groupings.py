@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sweepreg._design.factors import Labels, Levels, as_text, union
+from sweepreg._design.factors import Labels, Levels, union
+from sweepreg._design.level_values import factorize
 from sweepreg._numerics import Array, Indices
 
 
@@ -39,13 +40,9 @@ class Grouping:
             values = [
                 part.variables[i].values[m[i]] for part, m in zip(parts, members, strict=True)
             ]
-            if any(each.dtype == object for each in values):
-                values = [as_text(each) for each in values]
             are_names = any(part.variables[i].are_names for part in parts)
             leading = reduce(union, (part.variables[i].leading for part in parts))
-            columns.append(
-                Labels.of(np.concatenate(values))._replace(leading=leading, are_names=are_names)
-            )
+            columns.append(Labels(*factorize(values), leading, are_names=are_names))
         joined, levels = cls.of(columns, None)
         return joined, np.split(levels, np.cumsum([len(part) for part in parts])[:-1])
 

@@ -10,6 +10,7 @@ from collections import Counter
 import numpy as np
 
 from sweepreg._design.coding import Coding, Term
+from sweepreg._design.factors import Levels
 from sweepreg._numerics import Array, Indices
 from sweepreg._reduce import Layout
 
@@ -21,7 +22,7 @@ def recoding(old: Coding, new: Coding, layout: Layout) -> tuple[Array, Indices] 
 
     None means that the codings have the same columns.
     """
-    maps = {j: levels.positions(new.levels[j].values) for j, levels in old.levels.items()}
+    maps = {j: _old_levels(levels, new.levels[j]) for j, levels in old.levels.items()}
     if all(np.array_equal(own, np.arange(len(own))) for own in maps.values()):
         return None
     sources = np.full(new.n_columns, old.n_columns)  # the first combination, which is zero
@@ -47,6 +48,13 @@ def recoding(old: Coding, new: Coding, layout: Layout) -> tuple[Array, Indices] 
             at = layout.constant if source == _CONSTANT else first + source
             combinations[column, at] = multiple
     return combinations, sources
+
+
+def _old_levels(old: Levels, new: Levels) -> Indices:
+    """Return each new level's old one, or -1. Of "007" and "7", only one takes over from 7."""
+    positions = np.full(len(new), -1)
+    positions[new.positions(old.values)] = np.arange(len(old))
+    return positions
 
 
 def _old_cells(term: Term, maps: dict[int, Indices]) -> Indices:

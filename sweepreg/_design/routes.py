@@ -11,6 +11,8 @@ from sklearn import metrics
 
 from sweepreg._design.batches import Batch, NoRows, reduce_rows
 from sweepreg._design.design import Design
+from sweepreg._design.frames import read_labels
+from sweepreg._design.level_values import as_text
 from sweepreg._design.outcomes import read_scored
 from sweepreg._design.samples import Request
 from sweepreg._design.tables import LABEL_DTYPES, as_frame, is_dask, read_table, refuse_dask
@@ -59,13 +61,28 @@ def take_columns(X: Any, design: Design, positions: Indices, library: str = "def
     table = as_frame(X)
     assert table is not None
     table = table[:, own]
-    plain = (
-        c for c in compress(table.columns, is_factor) if table[c].dtype not in LABEL_DTYPES[1:]
+    table = table.with_columns(
+        _as_category(table[column], design, name)
+        for column, name in compress(zip(table.columns, names, strict=True), is_factor)
+        if table[column].dtype not in LABEL_DTYPES[1:]
     )
-    table = table.with_columns(nw.col(c).cast(nw.String).cast(nw.Categorical) for c in plain)
     if library == "default":
         return table.to_native()
     return table.to_pandas() if library == "pandas" else table.to_polars()
+
+
+def _as_category(column: nw.Series[Any], design: Design, name: str) -> nw.Series[Any]:
+    """Return a category of text, in which a level has its training name whatever its dtype."""
+    if column.dtype.is_temporal():
+        return column.cast(nw.String).cast(nw.Categorical)
+    assert design.coding is not None
+    variables = design.coding.variables.formula.variables
+    levels = next(own for j, own in design.coding.levels.items() if variables[j].column == name)
+    labels = read_labels(column)
+    positions = levels.positions(labels.values)
+    names = np.where(positions < 0, as_text(labels.values), as_text(levels.values)[positions])
+    texts = nw.new_series(column.name, [*names, None], nw.String, backend=column.implementation)
+    return texts[labels.codes.astype(np.intp) % len(texts)].cast(nw.Categorical)
 
 
 def r2_score(

@@ -119,7 +119,8 @@ def _parse_unless_labels(column: pd.Series[Any], role: str, name: object) -> Arr
 def holds_text(column: pd.Series[Any]) -> bool:
     if column.dtype == object:
         return any(isinstance(value, str) for value in column.to_numpy())
-    return pd.api.types.is_string_dtype(column.dtype) or str(column.dtype).startswith("dictionary")
+    is_arrow_text = str(column.dtype).startswith(("dictionary", "string_view"))
+    return is_arrow_text or pd.api.types.is_string_dtype(column.dtype)
 
 
 def read_table(
@@ -298,10 +299,13 @@ def _frame_column(column: Any, role: str, parse: _Parser) -> Any:
     return native.to_numpy() if n_chunks == 1 else column
 
 
+def is_beyond_numpy(column: Any) -> bool:
+    """Tell whether a narwhals column holds numbers that NumPy has no dtype for."""
+    return column.dtype.base_type() in (nw.Decimal, nw.Int128, nw.UInt128)
+
+
 def within_numpy(column: Any) -> Any:
-    """Cast the numbers that NumPy has no dtype for."""
-    is_foreign = column.dtype.base_type() in (nw.Decimal, nw.Int128, nw.UInt128)
-    return column.cast(nw.Float64) if is_foreign else column
+    return column.cast(nw.Float64) if is_beyond_numpy(column) else column
 
 
 def _is_sparse(dtype: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from sweepreg._design.factors import Labels, Levels
+from sweepreg._design.level_values import as_text
 from sweepreg._numerics import Array, Mask
 from sweepreg._warning import warn
 
@@ -45,19 +46,19 @@ _Rows: TypeAlias = tuple[Array, Callable[[int], int]] | None
 
 
 def holds_numbers(labels: Labels) -> bool:
-    return labels.values.dtype != object or all(map(_NUMBER.fullmatch, labels.values))
+    return labels.values.dtype != object or all(map(_NUMBER.fullmatch, as_text(labels.values)))
 
 
 def mostly_numbers(labels: Labels) -> bool:
     return (
         labels.values.dtype != object
-        or _matching(_FORMATTED, labels.values[:_MOST_EXAMINED]).mean() > 0.5
+        or _matching(_FORMATTED, as_text(labels.values[:_MOST_EXAMINED])).mean() > 0.5
     )
 
 
 def is_decimals(labels: Labels) -> bool:
     """Tell whether the text is all numbers, and not only whole ones, which could be codes."""
-    return holds_numbers(labels) and not all(map(_WHOLE.fullmatch, labels.values))
+    return holds_numbers(labels) and not all(map(_WHOLE.fullmatch, as_text(labels.values)))
 
 
 def check_factor(name: str, levels: Levels, rows: _Rows, is_final: bool) -> None:

@@ -39,7 +39,7 @@ class Groups:
         """`codes` count each factor's levels from 0, with -1 for an unseen one."""
         levels = np.empty((len(codes[0]), len(codes)), np.int32, order="F")
         for f, own in enumerate(codes):
-            np.add(own, sum(sizes[:f]), out=levels[:, f], casting="unsafe")
+            np.add(own, sum(sizes[:f]), out=levels[:, f], dtype=np.int32, casting="unsafe")
             if own.min(initial=0) < 0:
                 levels[own < 0, f] = sum(sizes) + f
         return cls(levels, tuple(sizes), weights)

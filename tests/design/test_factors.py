@@ -162,7 +162,8 @@ def test_the_baseline_is_the_first_declared_level_that_occurs():
     order = ["tent", "loft", "flat", "yurt", "house"]
     declared = X[["kind"]].astype(pd.CategoricalDtype(order))
     enum = pl.from_pandas(X[["kind"]]).cast(pl.Enum(order))
-    for data in (declared, enum, pa.Table.from_pandas(declared)):
+    ordered = X[["kind"]].astype(pd.CategoricalDtype(order, ordered=True))
+    for data in (declared, enum, pa.Table.from_pandas(ordered)):
         model = SweepOLSRegressor().fit(data, y)
         assert model.coef_names_.tolist() == ["kind[flat]", "kind[house]"]
 
