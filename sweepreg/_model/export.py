@@ -12,14 +12,17 @@ import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, PolynomialFeatures
+from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
 
-from sweepreg._design import Expression, Levels
+from sweepreg._design import Levels
+from sweepreg._model.exported_factors import ExportedFactor
 from sweepreg._model.model import FittedModel
 from sweepreg._model.prediction import Line
 from sweepreg._numerics import Array
 
 _MOST_PRODUCTS = 20_000
+# A guard's TargetEncoder is fitted in five folds.
+_EXAMPLE_ROWS = 5
 
 
 def to_sklearn(model: FittedModel, by_hand: Line | None) -> LinearRegression | Pipeline:
@@ -30,7 +33,13 @@ def to_sklearn(model: FittedModel, by_hand: Line | None) -> LinearRegression | P
         return _regression(line.coef, line.intercept, design.given_names)
     exporter = _Exporter(model, line)
     branches = exporter.branches()
-    encoder = ColumnTransformer([branch for branch, _ in branches]).fit(exporter.example())
+    # scikit-learn's global setting would ask for frames, which cannot hold sparse dummies.
+    encoder = ColumnTransformer([branch for branch, _ in branches]).set_output(transform="default")
+    example = exporter.example()
+    with np.errstate(all="ignore"):
+        encoder.fit(example, np.zeros(len(example)))
+    for j, factor in exporter.factors.items():
+        factor.finish_guard(encoder.named_transformers_.get(f"guard {j}"))
     coefs = np.concatenate([coefs for _, coefs in branches]).T
     which = 0 if design.is_vector else slice(None)
     regression = _regression(coefs[which], exporter.tables[()][which], None)
@@ -74,6 +83,8 @@ class _Exporter:
                 self._levels[j := len(self._variables)] = found.groupings[name].variables[0]
                 self._variables.append(factor[0])
                 self.tables[j,] = line.effects[span].reshape(-1, coefs.shape[1])
+        used = sorted({j for term in self.tables for j in term} & self._levels.keys())
+        self.factors = {j: self._factor(j, self._levels[j]) for j in used}
 
     def branches(self) -> list[tuple[tuple[str, Any, list[Any]], Array]]:
         """Return the entries of a `ColumnTransformer`, each with its outputs' coefficients."""
@@ -86,18 +97,23 @@ class _Exporter:
             branches.append(((kind, self._transformer(members), self._keys(members)), coefs))
         for term in (term for term in self.tables if len(term) > 1):
             branches.append(self._interaction(term, f"interaction {len(branches)}"))
+        zeros = np.zeros((1, len(self.tables[()])))
+        for j, factor in self.factors.items():
+            if (guard := factor.guard()) is not None:
+                branches.append(((f"guard {j}", guard, self._keys([j])), zeros))
         if not branches:
             raise _inexpressible("a model with no columns")
         return branches
 
     def example(self) -> Any:
-        """Return one row, on which the transformers learn the names and nothing else."""
+        """Return rows on which the transformers learn the names and nothing else."""
         used = sorted({j for term in self.tables for j in term})
         row = {self._column(j): 1.0 for j in used}
-        row |= {self._column(j): self._categories(j)[0] for j in used if j in self._levels}
+        row |= {self._column(j): factor.categories[0] for j, factor in self.factors.items()}
         if self._design.given_names is not None:
-            return pd.DataFrame([row])
-        return np.array([[row.get(name, 1.0) for name in self._design.input_names]], dtype=object)
+            return pd.DataFrame([row] * _EXAMPLE_ROWS, dtype=object)
+        values = [row.get(name, 1.0) for name in self._design.input_names]
+        return np.array([values] * _EXAMPLE_ROWS, dtype=object)
 
     def _add(self, term: tuple[int, ...], table: Array, first_axis: int = 0) -> None:
         for axis in range(first_axis, len(term)):
@@ -129,21 +145,21 @@ class _Exporter:
         return (name, Pipeline(steps), keys), coefs
 
     def _kind(self, j: int) -> str:
-        """ONNX needs the inputs of one encoder to have one type."""
+        """Return the name of a variable's branch. Factors share none, which would mix dtypes."""
         if j in self._levels:
-            return f"{type(self._categories(j)[0]).__name__} factors"
+            return f"factor {j}"
         function = self._function(j)
         return "numbers" if function is None else function.__name__
 
     def _transformer(self, members: list[int]) -> Any:
         if members[0] in self._levels:
-            categories = [self._categories(j) for j in members]
-            return OneHotEncoder(categories=categories, handle_unknown="ignore")
+            return self.factors[members[0]].encoder()
         function = self._function(members[0])
         if function is None:
-            return "passthrough"
+            return FunctionTransformer(validate=True)  # "passthrough" fails on Arrow tables
         # In their own type, integers would wrap around.
-        return FunctionTransformer(function, kw_args={"dtype": np.float64, "casting": "unsafe"})
+        options = {"dtype": np.float64, "casting": "unsafe"}
+        return FunctionTransformer(function, validate=True, kw_args=options)
 
     def _function(self, j: int) -> Any:
         variable = self._variables[j]
@@ -151,21 +167,16 @@ class _Exporter:
             raise _inexpressible(variable.text)
         return None if variable.column is not None else function
 
-    def _categories(self, j: int) -> list[Any]:
-        levels: Levels = self._levels[j]
-        variable: Expression = self._variables[j]
-        if variable.column is None or (
-            levels.are_names and not {*levels.names} <= {"False", "True"}
-        ):
+    def _factor(self, j: int, levels: Levels) -> ExportedFactor:
+        variable = self._variables[j]
+        if variable.column is None or (factor := ExportedFactor.of(levels)) is None:
             raise _inexpressible(
                 f"the levels of {variable.text}, which are neither text nor numbers"
             )
-        values = levels.values[self._order(j)].tolist()
-        return [value == "True" for value in values] if levels.are_names else values
+        return factor
 
     def _order(self, j: int) -> Array:
-        """An encoder wants its levels sorted."""
-        return np.argsort(self._levels[j].values) if j in self._levels else np.arange(1)
+        return self.factors[j].order if j in self.factors else np.arange(1)
 
     def _column(self, j: int) -> str:
         return self._variables[j].columns[0]

@@ -3,7 +3,11 @@ import pickle
 import numpy as np
 import onnxruntime
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+import sklearn
+import skops.io
 from numpy.testing import assert_allclose
 from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import (
@@ -17,10 +21,13 @@ from sklearn.pipeline import Pipeline
 
 from sweepreg import SweepOLSRegressor, SweepOLSRegressorCV
 from tests.datasets import ames, ames_encoded
+from tests.dtypes import VALUES, forms
 from tests.tables import simulated_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::sweepreg.NotEstimableWarning")
 
+# scikit-learn 1.6 cannot pick columns from an Arrow table or a Polars 2 frame, and says so.
+READS_ANY_TABLE = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 9)
 FORMULAS = [
     None,
     "size + year",
@@ -121,3 +128,95 @@ def test_what_cannot_be_expressed_is_named(data, formula, what):
     )
     with pytest.raises(ValueError, match=f"no plain scikit-learn equivalent of.*{what}"):
         model.to_sklearn()
+
+
+def agrees(model, exported, table):
+    """Tell whether the export predicts. If it does, it must be as the model does."""
+    try:
+        predictions = exported.predict(table)
+    except (ValueError, TypeError, NotImplementedError, pl.exceptions.InvalidOperationError):
+        return False
+    assert_allclose(predictions, model.predict(table), 1e-6)
+    return True
+
+
+@pytest.mark.parametrize("kind", VALUES)
+@pytest.mark.parametrize("training", ["pandas object", "pandas text"])
+def test_a_level_in_any_dtype_is_predicted_the_same_or_refused(kind, training):
+    *known, unseen = VALUES[kind]
+    tables = forms(kind, known, as_text=True)
+    model = SweepOLSRegressor(formula="C(k)", on_missing="drop").fit(tables[training], [1, 5, 30])
+    exported = model.to_sklearn()
+    assert agrees(model, exported, tables[training])
+    refused = {name for name, table in tables.items() if not agrees(model, exported, table)}
+    if kind in ("small", "fractions", "text") and training == "pandas object":
+        refused.discard("pandas string_view[pyarrow]")  # pandas itself cannot convert it
+        assert not [name for name in refused if READS_ANY_TABLE or name.startswith("pandas")]
+    for table in forms(kind, [known[1], unseen], as_text=True).values():
+        agrees(model, exported, table)
+    incomplete = forms(kind, [known[1], None], as_text=True)
+    # pyarrow hands scikit-learn a label in place of a dictionary's null.
+    incomplete.pop("arrow dictionary", None)
+    for name, table in incomplete.items():
+        assert not agrees(model, exported, table), name
+
+
+@pytest.mark.parametrize(
+    ("levels", "new"),
+    [
+        ([False, True], [1, 0.0, "True", "1", "true", 2]),
+        ([0, 1], [True, "True", "1.0", "01"]),
+        (["False", "True"], [True, 1, "TRUE", "1"]),
+        (["007", "8"], [7, 7.0, "7", "8.0", "9"]),
+        (["2021-01-05", "b"], [pd.Timestamp("2021-01-05")]),
+        (["(0, 1]", "b"], [pd.Interval(0, 1)]),
+        ([1, "b"], [1, "1", "1.0", "b"]),
+        (np.float32([2**27, 2**28]), [np.float32(2**27)]),
+    ],
+)
+def test_other_spellings_are_predicted_the_same_or_refused(levels, new):
+    model = SweepOLSRegressor(formula="C(k)").fit(pd.DataFrame({"k": levels}), [1, 5])
+    exported = model.to_sklearn()
+    for value in new:
+        agrees(model, exported, pd.DataFrame({"k": [value]}))
+
+
+@pytest.mark.parametrize(
+    ("levels", "tensor"),
+    [
+        (["7", "None", "nan"], StringTensorType),
+        (VALUES["long"], Int64TensorType),
+        ([134_217_730, 5], Int64TensorType),
+        ([False, True], Int64TensorType),
+    ],
+)
+def test_awkward_levels_run_in_onnx(levels, tensor):
+    y = np.arange(len(levels)) + 1.0
+    exported = SweepOLSRegressor(formula="C(k)").fit(pd.DataFrame({"k": levels}), y).to_sklearn()
+    feed = {"k": np.array(levels, object if tensor is StringTensorType else np.int64)[:, None]}
+    assert_allclose(in_onnx(exported, [("k", tensor([None, 1]))], feed), y, 1e-6)
+    assert not [
+        t for t in skops.io.get_untrusted_types(data=skops.io.dumps(exported)) if "sweep" in t
+    ]
+
+
+@pytest.mark.parametrize("formula", ["C(rooms):big + size | city + rooms", "city:size | city"])
+def test_an_absorbed_variable_may_be_in_a_term(data, formula):
+    X, y, _ = data
+    model = SweepOLSRegressor(formula=formula).fit(X, y)
+    assert agrees(model, model.to_sklearn(), X)
+
+
+@pytest.mark.parametrize("output", ["default", "pandas", "polars"])
+def test_any_table_under_any_output_setting(data, output):
+    X, y, new = data
+    model = SweepOLSRegressor(formula="city * size + C(rooms):year + log(size) + kind + big").fit(
+        X, y
+    )
+    before = model.to_sklearn()
+    tables = [new, new.convert_dtypes()]
+    tables += [pl.from_pandas(new), pa.Table.from_pandas(new)] if READS_ANY_TABLE else []
+    with sklearn.config_context(transform_output=output):
+        for exported in (before, model.to_sklearn()):
+            for table in tables:
+                assert_allclose(exported.predict(table), model.predict(new))
