@@ -1,5 +1,7 @@
 """Simulated tables with factors, and their dummies written out the slow and obvious way."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -37,12 +39,22 @@ def dummies(table, names):
     return pd.DataFrame(columns, index=table.index)
 
 
-def assert_same_fit(model, expected, rtol=1e-9):
-    assert model.coef_names_.tolist() == expected.coef_names_.tolist()
-    assert model.aliased_mask_.tolist() == expected.aliased_mask_.tolist()
+def baselines_last(explicit):
+    """Put last the cells of the first levels, which go first where a term's cells are aliased."""
+    first = ("city[Lyon]", "kind[flat]")
+    terms = [re.sub(r"\[.*?\]", "", name) for name in explicit]
+    counts = [sum(part in first for part in name.split(":")) for name in explicit]
+    return explicit.iloc[:, np.lexsort((counts, [terms.index(term) for term in terms]))]
+
+
+def assert_same_fit(model, expected, rtol=1e-9, is_reordered=False):
+    assert sorted(model.coef_names_) == sorted(expected.coef_names_)
+    order = pd.Index(expected.coef_names_).get_indexer(model.coef_names_)
+    assert is_reordered or (order == np.arange(len(order))).all()
+    coef, stderr = expected.coef_[..., order], expected.stderr_[..., order]
+    assert model.aliased_mask_.tolist() == expected.aliased_mask_[order].tolist()
     assert model.df_resid_ == expected.df_resid_
-    scale = np.nan_to_num(expected.stderr_) + np.abs(expected.coef_)
-    assert (np.abs(model.coef_ - expected.coef_) <= rtol * scale).all()
+    assert (np.abs(model.coef_ - coef) <= rtol * (np.nan_to_num(stderr) + np.abs(coef))).all()
     np.testing.assert_allclose(model.intercept_, expected.intercept_, rtol * 100)
-    np.testing.assert_allclose(model.stderr_, expected.stderr_, rtol)
+    np.testing.assert_allclose(model.stderr_, stderr, rtol)
     np.testing.assert_allclose(model.rss_, expected.rss_, rtol)

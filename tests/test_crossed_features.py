@@ -1,4 +1,4 @@
-"""Features crossed at random on simulated tables, beside explicit dummies and a slow, obvious fit."""
+"""Features crossed at random on simulated tables, beside a slow fit to explicit dummies."""
 
 import pickle
 from decimal import Decimal
@@ -35,10 +35,8 @@ NUMBER_TYPES = [pa.float64(), pa.float32(), pa.int8()]
 
 
 def as_categories(table):
-    frame = table.to_pandas(types_mapper=pd.ArrowDtype)
-    for name in ("g", "k", "firm", "year"):
-        frame[name] = pd.Series(table[name].to_pylist(), dtype=object).astype("category")
-    return frame
+    frame = table.to_pandas(integer_object_nulls=True)
+    return frame.astype(dict.fromkeys(("g", "k", "firm", "year"), "category"))
 
 
 def as_dictionaries(table):

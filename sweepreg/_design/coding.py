@@ -227,11 +227,14 @@ class Coding:
 def _totals(
     variables: Variables, numbers: Values, frame: Frame, weights: Array | None
 ) -> dict[str, Array]:
-    """A function of labels has no value at a mean, and so is averaged itself."""
+    """Return counts and sums of the numeric inputs, for marginal means.
+
+    A function of labels or dates has no value at a mean, and so is summed itself.
+    """
     columns = {}
     for j, values in numbers.items():
         expression = variables.formula.variables[j]
-        if expression.column is not None or any(map(frame.has_labels, expression.columns)):
+        if expression.column is not None or not all(map(frame.has_numbers, expression.columns)):
             columns[expression.name] = values
         else:
             columns |= {name: frame.numbers(name) for name in expression.columns}

@@ -33,18 +33,19 @@ class Comparer:
     evaluate: Callable[[ast.expr], Array]
     literal: Callable[[ast.expr], Any]
     error: Callable[[str], ValueError]
+    is_exact: bool
 
     def compare(self, comparison: ast.cmpop, left: ast.expr, right: ast.expr) -> Any:
         kind: type = type(comparison)
         if not self._columns(left) and kind not in _MEMBERSHIPS:
             kind, left, right = _MIRRORED.get(kind, kind), right, left
         if isinstance(left, ast.List) or (isinstance(right, ast.List) and kind not in _MEMBERSHIPS):
-            raise self.error("a list can stand only after in")
+            raise self.error("a list can stand only after in, as in x in [1, 2]")
         if isinstance(right, ast.List) or not self._columns(right):
             items = right.elts if isinstance(right, ast.List) else [right]
             return self._with_constants(kind, left, [self._constant(item) for item in items])
         if kind in _MEMBERSHIPS:
-            raise self.error("in needs a list of literals, or a row would depend on the others")
+            raise self.error("in needs a list of literals, as in x in [1, 2]")
         return self._with_column(kind, left, right)
 
     def _with_constants(self, kind: type, node: ast.expr, constants: list[Any]) -> Any:
@@ -112,6 +113,8 @@ class Comparer:
     def _numbers(self, kind: type, node: ast.expr) -> tuple[Array, Any]:
         """Return numbers in a dtype that holds them exactly, and the index that makes them rows."""
         frame = self.frame
+        if not self.is_exact:
+            return self.evaluate(node), ...
         if not isinstance(node, ast.Name):
             dtypes = [frame.numpy_dtype(name) for name in self._columns(node)]
             is_single = bool(dtypes) and all(dtype == np.float32 for dtype in dtypes)

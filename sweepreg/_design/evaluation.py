@@ -10,6 +10,7 @@ import numpy as np
 
 from sweepreg._design.comparisons import COMPARISONS, Comparer
 from sweepreg._design.frames import Frame
+from sweepreg._design.level_values import MAX_EXACT_INTEGER
 from sweepreg._design.transforms import TRANSFORMS
 from sweepreg._numerics import Array
 
@@ -55,14 +56,29 @@ def columns_in(tree: ast.expr) -> list[str]:
     return list(dict.fromkeys(node.id for node in names if isinstance(node, ast.Name)))
 
 
+def refuse_long_integers(text: str, values: Array) -> None:
+    """A remainder or a level needs the last digit, which arithmetic in float64 may have lost."""
+    if np.abs(values).max(initial=0) >= MAX_EXACT_INTEGER:
+        raise ValueError(
+            f"In the formula, {text} needs every digit of numbers above 2**53, and arithmetic "
+            "there is in float64. Compute it as a column first."
+        )
+
+
 class Evaluator:
     def __init__(
-        self, text: str, tree: ast.expr, frame: Frame, states: dict[str, list[float]]
+        self,
+        text: str,
+        tree: ast.expr,
+        frame: Frame,
+        states: dict[str, list[float]],
+        is_exact: bool,
     ) -> None:
         self._source = text
         self._tree = tree
         self._frame = frame
         self._states = states
+        self._is_exact = is_exact
 
     def finite(self, node: ast.expr) -> Array:
         values = self._number(node)
@@ -98,12 +114,17 @@ class Evaluator:
         if isinstance(node, ast.UnaryOp):
             return OPERATORS[type(node.op)](self._number(node.operand))
         if isinstance(node, ast.BinOp):
-            return OPERATORS[type(node.op)](self._number(node.left), self._number(node.right))
+            left = self._number(node.left)
+            if self._is_exact and isinstance(node.op, ast.Mod):
+                refuse_long_integers(self._source, left)
+            return OPERATORS[type(node.op)](left, self._number(node.right))
         if isinstance(node, ast.BoolOp):
             return reduce(OPERATORS[type(node.op)], map(self.finite, node.values))
         if isinstance(node, ast.Compare):
             pairs = zip(node.ops, [node.left, *node.comparators], node.comparators, strict=False)
-            comparer = Comparer(self._frame, self.finite, self._literal, self._error)
+            comparer = Comparer(
+                self._frame, self.finite, self._literal, self._error, self._is_exact
+            )
             return reduce(np.logical_and, (comparer.compare(*pair) for pair in pairs))
         return self._call(node)
 

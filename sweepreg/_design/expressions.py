@@ -15,7 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from sweepreg._design.evaluation import FUNCTIONS, OPERATORS, Evaluator, called, columns_in
+from sweepreg._design.evaluation import (
+    FUNCTIONS,
+    OPERATORS,
+    Evaluator,
+    called,
+    columns_in,
+    refuse_long_integers,
+)
 from sweepreg._design.factors import NO_LEVELS, Labels, as_levels, union
 from sweepreg._design.formula_limits import too_deep
 from sweepreg._design.frames import Frame
@@ -54,6 +61,8 @@ class Expression:
         """The levels that come first, if it is marked as a factor by `C`."""
         self.column = tree.id if isinstance(tree, ast.Name) else None
         self.name = text if self.column is None else self.column
+        self.is_exact = True
+        """False if it was saved in format 2, which rounded every number to float64 first."""
 
     @classmethod
     def of_column(cls, name: str) -> Expression:
@@ -114,12 +123,14 @@ class Expression:
         if self.column is not None:
             return frame.numbers(self.column)
         with np.errstate(all="ignore"):
-            return Evaluator(self.text, self.tree, frame, states).finite(self.tree)
+            return Evaluator(self.text, self.tree, frame, states, self.is_exact).finite(self.tree)
 
     def labels(self, frame: Frame, states: dict[str, list[float]]) -> Labels:
         if self.column is not None:
             labels = frame.labels(self.column)
         elif (values := self.numbers(frame, states)).ndim == 1:
+            if self.is_exact:
+                refuse_long_integers(self.text, values)
             labels = Labels.of(values != 0 if self.is_test else values)
         else:
             raise ValueError(f"In the formula, {self.text} has several columns, so is no factor.")

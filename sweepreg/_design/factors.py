@@ -109,6 +109,8 @@ class Levels:
     weights: Array
     leading: Array
     are_names: bool = False
+    is_exact: bool = True
+    """False if they were saved in format 2, which rounded decimals or kept their last zeros."""
 
     @classmethod
     def of(cls, labels: Labels, weights: Array | None) -> tuple[Levels, Indices]:
@@ -136,7 +138,7 @@ class Levels:
 
     def positions(self, values: Array) -> Indices:
         """Return each value's level, or -1. The number 4 and the text "4" are the same."""
-        if self.values.dtype != object and share_a_dtype([self.values, values]):
+        if self.is_exact and self.values.dtype != object and share_a_dtype([self.values, values]):
             return self._index.get_indexer(pd.Index(values))
         known = self._by_value
         found = [known[v] if v in known else self._respelt(v) for v in values.tolist()]
@@ -156,7 +158,20 @@ class Levels:
             others = [as_number(value), *reprints(value)]
         else:
             others = [self._spellings.of(value)]
-        return next((self._by_value[other] for other in others if other in self._by_value), -1)
+        found = next((self._by_value[other] for other in others if other in self._by_value), -1)
+        return found if found >= 0 or self.is_exact else self._nearly(value)
+
+    def _nearly(self, value: Level) -> int:
+        """Return the level that is within a rounding of a number, or -1."""
+        if (number := as_number(value)) is None:
+            return -1
+        near = [float(number), *np.nextafter(float(number), [-np.inf, np.inf]).tolist()]
+        return next((self._by_float[each] for each in near if each in self._by_float), -1)
+
+    @cached_property
+    def _by_float(self) -> dict[float, int]:
+        rounded = (v if isinstance(v, float) or "." in str(v) else "" for v in self.values.tolist())
+        return {float(n): j for j, n in enumerate(map(as_number, rounded)) if n is not None}
 
     @cached_property
     def _index(self) -> pd.Index[Any]:

@@ -90,6 +90,10 @@ class Frame:
         """Tell whether a column holds text or categories."""
         return isinstance(self._column(name), Labels)
 
+    def has_numbers(self, name: str) -> bool:
+        """Tell whether a column holds neither labels nor dates."""
+        return not self.has_labels(name) and self._column(name).dtype.kind not in "mM"
+
     def is_boolean(self, name: str) -> bool:
         column = self._column(name)
         if isinstance(column, np.ndarray):

@@ -40,7 +40,7 @@ def parse_checked(text: str, columns: Collection[str]) -> Expression:
         if problem := _operator_problem(node) or _call_problem(node):
             raise _refusal(text, problem)
     for node in ast.walk(expression.tree):
-        if problem := _comparison_problem(node) or _basis_problem(node, expression.tree):
+        if problem := _basis_problem(node, expression.tree):
             raise _refusal(text, problem)
     return expression
 
@@ -156,20 +156,6 @@ def _transform_problem(call: ast.Call) -> str:
     if len(getattr(knots, "elts", getattr(knots, "args", []))) > MAX_DF:
         raise past_limit(f"a number of knots in {name}", MAX_DF)
     return "" if given.get("raw", False) in (False, True) else "needs raw=True or raw=False"
-
-
-def _comparison_problem(node: ast.AST) -> str:
-    if not isinstance(node, ast.Compare):
-        return ""
-    for operator, side in zip([None, *node.ops], [node.left, *node.comparators], strict=True):
-        if not isinstance(operator, ast.In | ast.NotIn):
-            if isinstance(side, ast.List):  # R would recycle it along the rows
-                return "compares with a list. Write x in [1, 2]"
-        elif side is not node.comparators[-1] or not all(
-            isinstance(_value(item), int | float | str) for item in getattr(side, "elts", [side])
-        ):  # with a column, a prediction would depend on the other rows
-            return "needs a plain list of values after in, as in x in [1, 2]"
-    return ""
 
 
 def _basis_problem(node: ast.AST, tree: ast.expr) -> str:

@@ -50,19 +50,32 @@ def from_format_1(attributes: State) -> State:
 
 
 def from_format_2(attributes: State) -> State:
-    """Format 2 saved no limits for aliases, but worked them out by a rule that has changed."""
+    """Format 2 had another rule for aliases, and rounded the numbers in levels and comparisons."""
     if "_model" not in attributes:
         return attributes
     model = attributes["_model"]
     fit = dict(model["fit"])
     if absorption := fit.get("absorption"):
+        groupings = [
+            [name, each | {"variables": [_inexact(levels) for levels in each["variables"]]}]
+            for name, each in absorption["groupings"]
+        ]
+        absorption = absorption | {"groupings": groupings}
         fit["absorption"] = _with_weights_in_moments(absorption, absorption["weights"])
     if wide := fit.get("wide"):
         fit["wide"] = _with_weights_in_moments(wide, fit["weights"])
     if "gram" in fit:
         fit = _with_weights_in_moments(fit, fit["weights"])
         fit["limits"] = _limits_of_format_2(fit, (absorption or wide or fit)["moments"])
-    return attributes | {"_model": model | {"fit": fit}}
+    design = dict(model["design"])
+    if coding := design.get("coding"):
+        levels = [[j, _inexact(own)] for j, own in coding["levels"]]
+        design["coding"] = coding | {"levels": levels, "is_exact": False}
+    return attributes | {"_model": model | {"fit": fit, "design": design}}
+
+
+def _inexact(levels: State) -> State:
+    return levels | {"is_exact": levels["values"].dtype.kind in "iu"}
 
 
 def _with_weights_in_moments(state: State, weights: State) -> State:

@@ -1,6 +1,7 @@
 """The saved form of a design. Its variables are text, which is checked again when it is read."""
 
 from dataclasses import fields
+from itertools import chain
 
 from sweepreg._design import (
     Coding,
@@ -62,12 +63,18 @@ def _save_coding(coding: Coding) -> State:
         "widths": [list(pair) for pair in coding.widths.items()],
         "intercept": coding.intercept,
         "for_search": coding.for_search,
+        "is_exact": all(
+            each.is_exact for each in chain(formula.responses, formula.variables, *formula.absorbed)
+        ),
     }
 
 
 def _load_coding(state: State, columns: list[str]) -> Coding:
     def parse(texts: list[str]) -> tuple[Expression, ...]:
-        return tuple(Expression.parse(text, columns) for text in texts)
+        expressions = tuple(Expression.parse(text, columns) for text in texts)
+        for each in expressions:
+            each.is_exact = state["is_exact"]
+        return expressions
 
     formula = Formula(
         parse(state["responses"]),

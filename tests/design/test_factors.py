@@ -24,7 +24,7 @@ from sweepreg import (
     influence,
     summary,
 )
-from tests.tables import assert_same_fit, dummies, simulated_table
+from tests.tables import assert_same_fit, baselines_last, dummies, simulated_table
 
 FORMULAS = [
     None,
@@ -49,9 +49,9 @@ def test_a_table_is_fitted_as_its_dummies_are(formula, seed, n):
     X, y = simulated_table(seed, n)
     w = weights_for(seed, n)
     model = SweepOLSRegressor(formula=formula).fit(X, y, w)
-    explicit = dummies(X, model.coef_names_)
+    explicit = baselines_last(dummies(X, model.coef_names_))
     expected = SweepOLSRegressor(fit_intercept="- 1" not in str(formula)).fit(explicit, y, w)
-    assert_same_fit(model, expected)
+    assert_same_fit(model, expected, is_reordered=True)
     assert_allclose(model.predict(X), expected.predict(explicit), atol=1e-7)
 
 
@@ -62,7 +62,7 @@ def test_reports_on_a_table_are_those_on_its_dummies(formula, n):
     X, y = simulated_table(0, n)
     w = weights_for(0, n)
     model = SweepOLSRegressor(formula=formula).fit(X, y, w)
-    explicit = dummies(X, model.coef_names_)
+    explicit = baselines_last(dummies(X, model.coef_names_))
     expected = SweepOLSRegressor().fit(explicit, y, w)
     for ours, theirs in [
         ({"cov": "HC3"}, {}),
@@ -71,7 +71,8 @@ def test_reports_on_a_table_are_those_on_its_dummies(formula, n):
     ]:
         report = model.summary(X, y, sample_weight=w, **ours)
         plain = expected.summary(explicit, y, sample_weight=w, **ours | theirs)
-        assert_allclose(report.coefficients.std_error, plain.coefficients.std_error, 1e-8)
+        errors = report.coefficients.std_error
+        assert_allclose(errors, plain.coefficients.std_error[errors.index], 1e-8)
         pd.testing.assert_frame_equal(
             report.predict(X[:50], "confidence"), plain.predict(explicit[:50], "confidence")
         )

@@ -3,6 +3,8 @@
 import copy
 import json
 
+import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -192,3 +194,16 @@ def test_no_hint_misleads(table, text, misleading):
 def test_a_slip_gets_a_hint(table, text, hint):
     with pytest.raises(ValueError, match=f"(Did you mean|such as) {hint}"):
         fit(f"y ~ {text}", table)
+
+
+@pytest.mark.parametrize("formula", ["I(k % 2 == 0)", "C(k + 1)", "x | I(k // 1)"])
+def test_arithmetic_that_needs_every_digit_of_a_long_integer_is_refused(formula):
+    table = pd.DataFrame({"k": 10**18 + np.arange(8) % 4, "x": np.arange(8.0)})
+    with pytest.raises(ValueError, match="every digit"):
+        SweepOLSRegressor(formula=formula).fit(table, table.x)
+
+
+def test_dates_are_compared_with_text():
+    table = pd.DataFrame({"day": pd.date_range("2021-01-01", periods=6), "y": [1] * 4 + [5] * 2})
+    model = SweepOLSRegressor(formula="y ~ I(day > '2021-01-04')").fit(table)
+    assert model.coef_ == pytest.approx([4])

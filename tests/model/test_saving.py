@@ -10,8 +10,10 @@ import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
 
 from sweepreg import SweepOLSRegressor
+from tests.reference import make_format_2_values
 from tests.reference.make_saved_models import models_and_data
 
 REFERENCE = Path(__file__).parents[1] / "reference"
@@ -28,14 +30,15 @@ def output(model, X):
 
 
 @pytest.mark.parametrize(
-    ("kind", "number"), [(kind, 1) for kind in FIRST_KINDS] + [(kind, 2) for kind in KINDS]
+    ("kind", "number"),
+    [(kind, 1) for kind in FIRST_KINDS] + [(kind, n) for n in (2, 3) for kind in KINDS],
 )
 def test_a_model_of_each_format_opens_whole(kind, number):
     saved, X, y, weights = pickle.loads((REFERENCE / f"format_{number}.pickle").read_bytes())[kind]
     fresh = clone(saved).fit(as_given(X), y, weights)
     assert {name for name in dir(fresh) if name.endswith("_")} <= set(dir(saved))
     assert_allclose(output(saved, X), output(fresh, X), atol=1e-8)
-    if (kind, number) == ("wide", 2):
+    if kind == "wide" and number > 1:
         return  # test_privacy.py has what is left out
     selection = "ignore" if number == 1 else "adjust"  # format 1 kept too little of a search
     tables = [model.summary(selection=selection).coefficients for model in (saved, fresh)]
@@ -94,3 +97,18 @@ def test_a_newer_format_is_refused():
     state = SweepOLSRegressor().__getstate__() | {"_sweepreg_format": 99}
     with pytest.raises(ValueError, match="Upgrade sweepreg"):
         SweepOLSRegressor().__setstate__(state)
+
+
+@pytest.mark.parametrize("kind", make_format_2_values.cases())
+def test_a_model_of_format_2_keeps_its_columns_levels_and_comparisons(kind):
+    steps, expected = pickle.loads(make_format_2_values.PATH.read_bytes())[kind]
+    for own in (steps, pickle.loads(pickle.dumps(steps))):
+        model = make_pipeline(*own) if len(own) > 1 else own[0]
+        found = make_format_2_values.answers(model, make_format_2_values.cases()[kind][1])
+        assert found["aliases"] == expected["aliases"]
+        # The timestamps' coefficients are 1e13 times their predictions' rounding.
+        assert_allclose(
+            found["predictions"], expected["predictions"], 1e-9, 0.01 * (kind == "trusted")
+        )
+        for name in ("errors", "sums"):
+            assert_allclose(found[name], expected[name], 1e-9)
