@@ -21,6 +21,7 @@ from sweepreg._design.tables import Numeric, read_table, refuse_dask
 from sweepreg._design.terms import FeatureGroups, columns_by_term, term_labels
 from sweepreg._numerics import Array, Indices, Mask, cached_property
 from sweepreg._reduce import Names, feature_name
+from sweepreg._solve import Baselines
 
 
 class Options(NamedTuple):
@@ -166,12 +167,8 @@ class Design:
         return {coding.variables.names[j]: coding.levels[j].names[0] for j in sorted(contrasted)}
 
     @cached_property
-    def turns(self) -> Indices | None:
-        """Each column's place in the order of the sweep. None stands for left to right.
-
-        Where a term keeps all of a factor's levels, the baseline comes last, so that it is the
-        one to go if the term is aliased.
-        """
+    def baseline_cells(self) -> Baselines | None:
+        """Which columns belong to baselines, if any term keeps all of a factor's levels."""
         if (coding := self.coding) is None:
             return None
         n_baselines = np.zeros(coding.n_columns, dtype=np.intp)
@@ -182,8 +179,8 @@ class Design:
                     n_baselines[term.start : term.start + term.width] += levels == 0
         if not n_baselines.any():
             return None
-        turns = np.argsort(np.lexsort((n_baselines, self._owners)))
-        return turns if self.support is None else turns[self.support]
+        support = slice(None) if self.support is None else self.support
+        return Baselines(self._owners[support], n_baselines[support])
 
     def columns_containing(self, factor: str) -> Indices:
         """Return the columns of the interactions of an absorbed factor."""

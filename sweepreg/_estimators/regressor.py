@@ -10,13 +10,14 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils import Tags
 
-from sweepreg._design import Design, NoRows
+from sweepreg._design import Design, NoRows, Options
 from sweepreg._estimators import fitted, methods
 from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.parameters import read_request, read_settings
 from sweepreg._model import (
     Estimates,
     FittedModel,
+    Settings,
     add_batch,
     fit_model,
     merge_models,
@@ -71,6 +72,10 @@ def _absorbed_effects(model: FittedModel) -> dict[str, Any]:
 def _df_resid(model: FittedModel) -> Any:
     df = model.fit.estimates.df_resid
     return df if model.fit.settings.positive and len(df) > 1 else df[0].item()
+
+
+def _parameters(estimator: SweepOLSRegressor) -> tuple[Settings, Options]:
+    return read_settings(estimator), read_request(estimator).options
 
 
 class SweepOLSRegressor(RegressorMixin, BaseEstimator):
@@ -278,6 +283,9 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
                 raise TypeError(
                     f"merge takes SweepOLSRegressor models, not {type(other).__name__}."
                 )
+            # A model with no rows yet has only its parameters to compare.
+            if "_n_skipped" in vars(self) | vars(other) and _parameters(self) != _parameters(other):
+                raise ValueError("Cannot merge models with other parameters.")
         model = merge_models([self._stream(), *(other._stream() for other in others)])
         merged: Self = clone(self)
         merged._adopt_stream(model)

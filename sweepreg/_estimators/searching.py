@@ -200,9 +200,13 @@ class SearchEstimator(BaseEstimator):
         design = replace(full.design, support=support)
         settings = full.fit.settings
         if sample is None or isinstance(full.fit.stored, CrossProducts):
-            fit = Fit.of_products(full.fit.all_products().select(support), settings, design.turns)
+            fit = Fit.of_products(
+                full.fit.all_products().select(support), settings, design.baseline_cells
+            )
         else:
-            fit = Fit.of_rows(sample.rows.select(support), settings, turns=design.turns)
+            fit = Fit.of_rows(
+                sample.rows.select(support), settings, baselines=design.baseline_cells
+            )
         rivals = partial(find_rivals, full.fit, fit, outcome.chosen.selected, rules)
         selection = Selection(_path_table(outcome, full.design, term_of), score_name, rivals)
         fitted.adopt(self, FittedModel(design, fit, selection))

@@ -26,6 +26,7 @@ from sweepreg._numerics import (
 from sweepreg._numerics.tolerances import DOUBTFUL, ERROR_BUDGET
 from sweepreg._reduce import CrossProducts, Layout, Rows
 from sweepreg._solve import (
+    Baselines,
     FirstPass,
     Interpolation,
     Solution,
@@ -107,9 +108,9 @@ class Fit:
     @classmethod
     def of_sample(cls, sample: Sample, settings: Settings) -> Fit:
         if not sample.absorbed:
-            return cls.of_rows(sample.rows, settings, turns=sample.design.turns)
+            return cls.of_rows(sample.rows, settings, baselines=sample.design.baseline_cells)
         rows, absorption = absorb(sample.rows, sample.absorbed)
-        fit = cls.of_rows(rows, settings, absorption.first_pass, sample.design.turns)
+        fit = cls.of_rows(rows, settings, absorption.first_pass, sample.design.baseline_cells)
         return replace(fit, parts=(absorption.effects,), absorb=partial(given, absorption))
 
     @classmethod
@@ -118,26 +119,28 @@ class Fit:
         rows: Rows,
         settings: Settings,
         first_pass: FirstPass | None = None,
-        turns: Indices | None = None,
+        baselines: Baselines | None = None,
     ) -> Fit:
         is_shortest = settings.on_alias in ("auto", "min_norm") and not settings.positive
         # Frequency weights leave degrees of freedom, and so call for standard errors.
         is_unrepeated = rows.weights is None or settings.weight_type == "precision"
-        if is_shortest and is_unrepeated and (found := interpolate(rows, settings.tol, turns)):
+        if is_shortest and is_unrepeated and (found := interpolate(rows, settings.tol, baselines)):
             return cls(settings, rows.layout, rows.n_counted, found, found.solve)
-        solution = solve_rows(rows, settings.tol, first_pass, turns)
+        solution = solve_rows(rows, settings.tol, first_pass, baselines)
         stored = solution.wide if isinstance(solution, WideSolution) else solution.products
         n = _count(solution.products, settings)
         return cls(settings, solution.layout, n, stored, partial(given, solution))
 
     @classmethod
-    def of_products(cls, products: CrossProducts, settings: Settings, turns: Indices | None) -> Fit:
-        solve = partial(solve_products, products, settings.tol, None, turns)
+    def of_products(
+        cls, products: CrossProducts, settings: Settings, baselines: Baselines | None
+    ) -> Fit:
+        solve = partial(solve_products, products, settings.tol, None, baselines)
         return cls(settings, products.layout, _count(products, settings), products, solve)
 
     @classmethod
     def of_batch(cls, batch: Batch, settings: Settings) -> Fit:
-        fit = cls.of_products(batch.products, settings, batch.design.turns)
+        fit = cls.of_products(batch.products, settings, batch.design.baseline_cells)
         if not batch.parts:
             return fit
         joined = _Joined(batch, settings.tol)
@@ -283,7 +286,9 @@ class _Joined:
 
     def solve(self) -> Solution:
         products, absorption = self._result
-        return solve_products(products, self.tol, absorption.moments, self.batch.design.turns)
+        return solve_products(
+            products, self.tol, absorption.moments, self.batch.design.baseline_cells
+        )
 
     def absorb(self) -> Absorption:
         return self._result[1]

@@ -132,8 +132,8 @@ def on_fit(fit: Fit) -> Iterator[str]:
         yield "Coefficients that the data do not identify have no standard error."
     if fit.solution.aliases.is_dust.any():
         yield (
-            "Columns that are only rounding are tiny beside others that are centred or change "
-            "sign. If they are real, rescale them or pass tol=0."
+            "Columns that are only rounding are tiny beside the others. If they are real, "
+            "rescale them or pass tol=0."
         )
 
 

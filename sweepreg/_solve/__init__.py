@@ -8,6 +8,7 @@ from sweepreg._solve.interpolation import Interpolation, interpolate
 from sweepreg._solve.min_norm import minimum_norm_fit
 from sweepreg._solve.noise import AliasLimits, Noise
 from sweepreg._solve.nonnegative import nonnegative_fit
+from sweepreg._solve.precedence import Baselines
 from sweepreg._solve.refinement import FirstPass
 from sweepreg._solve.solution import Solution, residual_df
 from sweepreg._solve.solver import reduce_batch, restore, solve_products, solve_rows

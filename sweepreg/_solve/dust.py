@@ -1,7 +1,7 @@
 """Dust: what another program's rounding left of a zero.
 
-It comes from cancellation, so its yardstick is a column that is centred or changes sign, and never
-a date or an amount of money. Leaving out a real column biases every other coefficient, while
+It comes from cancellation, so its yardstick is a column that is centred or changes sign, and
+never a date or a price. Leaving out a real column biases every other coefficient, while
 keeping junk costs a degree of freedom, so a column in doubt is kept.
 """
 
@@ -24,7 +24,9 @@ def dust_levels(moments: Moments, layout: Layout) -> Array:
     # After PCA, a null component is up to five roundings of the first one. Or it is mixed with
     # weak real components, which then explain all but a third of a rounding.
     means = np.minimum(np.abs(profile.sums) / profile.n_given, np.abs(moments.means[features]))
-    largest = sizes.max(where=means <= CENTRED * sizes, initial=0.0)
+    # A balanced code of whole numbers is centred too, but has no rounding to pass on.
+    is_centred = (means <= CENTRED * sizes) & profile.has_fraction
+    largest = sizes.max(where=is_centred, initial=0.0)
     epsilon = np.maximum(moments.epsilon[features], EPSILON)
     spreads = moments.spreads(layout.intercept)[features] / moments.total_weight**0.5
     rounding = epsilon * largest

@@ -12,7 +12,6 @@ import numpy as np
 
 from sweepreg._numerics import (
     Array,
-    Indices,
     Mask,
     cached_property,
     count_positive_pivots,
@@ -23,6 +22,7 @@ from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION
 from sweepreg._reduce import Moments, Rows
 from sweepreg._solve.min_norm import shortest_solution
 from sweepreg._solve.noise import Noise
+from sweepreg._solve.precedence import Baselines
 from sweepreg._solve.solution import Solution, with_intercept
 from sweepreg._solve.solver import solve_rows
 from sweepreg._solve.wide import WideRows, is_wide
@@ -35,7 +35,7 @@ class Interpolation:
     rows: Rows
     """A copy, since the caller's arrays may change before the columns are chosen."""
     tol: float | None
-    turns: Indices | None
+    baselines: Baselines | None
 
     def solve(self) -> Solution:
         return self._solution
@@ -45,10 +45,10 @@ class Interpolation:
 
     @cached_property
     def _solution(self) -> Solution:
-        return solve_rows(self.rows, self.tol, turns=self.turns)
+        return solve_rows(self.rows, self.tol, baselines=self.baselines)
 
 
-def interpolate(rows: Rows, tol: float | None, turns: Indices | None) -> Interpolation | None:
+def interpolate(rows: Rows, tol: float | None, baselines: Baselines | None) -> Interpolation | None:
     """Return the shortest fit through all the rows, or None if it takes the alias rule to tell."""
     layout = rows.layout
     if not is_wide(rows) or not layout.intercept or rows.unabsorbed is not None:
@@ -68,7 +68,9 @@ def interpolate(rows: Rows, tol: float | None, turns: Indices | None) -> Interpo
     )
     if not (np.sqrt(missed) <= noise.visible[layout.targets]).all():
         return None
-    return Interpolation(with_intercept(coefs, layout, moments), moments, _copy(rows), tol, turns)
+    return Interpolation(
+        with_intercept(coefs, layout, moments), moments, _copy(rows), tol, baselines
+    )
 
 
 def _are_plainly_independent(wide: WideRows, noise: Noise) -> bool:

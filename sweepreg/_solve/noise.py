@@ -47,7 +47,10 @@ class AliasLimits(NamedTuple):
         # Whole numbers have no rounding: a difference of 1 in a single row is real.
         half_unit = (moments.total_weight / moments.weights.n_rows) ** 0.5 / 2
         if np.count_nonzero(is_large := spreads[: layout.n_parameters] > half_unit / DOUBTFUL):
-            whole = np.flatnonzero(is_large & ~moments.profile.has_fraction[: len(is_large)])
+            # 64-bit integers, such as nanoseconds, are whole though float64 has rounded them.
+            is_long = (np.abs(moments.means) >= 2.0**53) & (np.abs(moments.means) <= 2.0**64)
+            is_whole = is_long | ~moments.profile.has_fraction
+            whole = np.flatnonzero(is_large & is_whole[: len(is_large)])
             tolerances[whole] = half_unit / spreads[whole]
         return cls(tolerances, dust_levels(moments, layout))
 
@@ -65,7 +68,7 @@ class Noise:
     dust: Array
     """What another program's rounding could have left of a zero."""
     levels: Array
-    """The noise level: the larger of rounding and dust, or more where a column is in doubt."""
+    """The noise level: the larger of rounding and dust, and of a quarter of the threshold."""
     thresholds: Array
     """A residual that is aliased whatever the other terms of its equation."""
     visible: Array

@@ -32,6 +32,7 @@ from sweepreg._solve.aliases import Aliases, without_noise
 from sweepreg._solve.error_bounds import depths_needed
 from sweepreg._solve.factorization import Factorization, Pivoting
 from sweepreg._solve.noise import Noise, inherited_noise, is_marginal, perfect_floor
+from sweepreg._solve.precedence import Baselines
 
 # Dense rows are faster below this rank or this many products, or if a larger share of a row is
 # filled in, by the data or by the basis.
@@ -259,6 +260,12 @@ class Solution:
         return np.asarray(
             ((self.noise.rounding[self.aliased] < sizes) & (sizes <= dust)).any(axis=0)
         )
+
+    def without_baselines(self, baselines: Baselines | None) -> Pivoting | None:
+        """Return other columns to keep, if an aliased term has kept its baseline."""
+        if baselines is None or not len(self.aliased):
+            return None
+        return baselines.exchange(self.aliases, self.reordered)
 
     def obeyed_by(self, X: Table, epsilon: Array) -> Mask:
         """Tell which rows obey every alias, up to rounding at `epsilon`."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sweepreg._numerics import Array, Indices, row_squares
+from sweepreg._numerics import Array, row_squares
 from sweepreg._numerics.tolerances import RESOLUTION
 from sweepreg._reduce import (
     CrossProducts,
@@ -16,7 +16,7 @@ from sweepreg._reduce import (
 from sweepreg._solve.factorization import Factorization, Pivoting, factorize
 from sweepreg._solve.left_to_right import is_clear_cut, sweep_left_to_right
 from sweepreg._solve.noise import AliasLimits, Noise
-from sweepreg._solve.precedence import pivoting_by_turn
+from sweepreg._solve.precedence import Baselines
 from sweepreg._solve.refinement import FirstPass, Refiner
 from sweepreg._solve.solution import Solution
 from sweepreg._solve.strongest_first import leftmost_or, pivot_products
@@ -24,30 +24,32 @@ from sweepreg._solve.wide import WideProducts, WideRows, WideSolution, is_wide
 
 
 def solve_rows(
-    rows: Rows, tol: float | None, first_pass: FirstPass | None = None, turns: Indices | None = None
+    rows: Rows,
+    tol: float | None,
+    first_pass: FirstPass | None = None,
+    baselines: Baselines | None = None,
 ) -> Solution:
-    """Reduce the rows, as often as their conditioning demands, and sweep the result.
-
-    Of the features in an alias, the one with the last of the `turns` goes, or else the rightmost.
-    """
+    """Reduce the rows, as often as their conditioning demands, and sweep the result."""
     if is_wide(rows):
         wide = WideRows(rows)
-        return wide.solve(Noise.of(wide.moments, rows.layout, tol, True, rows.unabsorbed), turns)
+        return wide.solve(
+            Noise.of(wide.moments, rows.layout, tol, True, rows.unabsorbed), baselines
+        )
     refuse_if_too_large(rows.layout.n_features)
     products, cancellation = first_pass or (reduce_plainly(rows).with_profile(rows), 1)
     noise = Noise.of(products.moments, rows.layout, tol, True, rows.unabsorbed)
-    return _solve(Refiner(products, rows, cancellation), noise, turns)
+    return _solve(Refiner(products, rows, cancellation), noise, baselines)
 
 
 def solve_products(
     products: CrossProducts,
     tol: float | None,
     unabsorbed: Moments | None = None,
-    turns: Indices | None = None,
+    baselines: Baselines | None = None,
 ) -> Solution:
     """Sweep cross-products whose rows are gone."""
     noise = Noise.of(products.moments, products.layout, tol, False, unabsorbed)
-    return _solve(Refiner(products.extended()), noise, turns)
+    return _solve(Refiner(products.extended()), noise, baselines)
 
 
 def restore(
@@ -95,11 +97,11 @@ def _in_accurate_basis(refiner: Refiner) -> CrossProducts:
     return refiner.to_store()
 
 
-def _solve(refiner: Refiner, noise: Noise, turns: Indices | None) -> Solution:
+def _solve(refiner: Refiner, noise: Noise, baselines: Baselines | None) -> Solution:
     if not sweep_left_to_right(refiner, noise):
         _reveal_rank(refiner, noise)
     solution = Solution(refiner.to_store(), refiner.current, noise)
-    if (pivoting := pivoting_by_turn(solution, turns)) is None:
+    if (pivoting := solution.without_baselines(baselines)) is None:
         return solution
     del solution
     refiner.start(pivoting)

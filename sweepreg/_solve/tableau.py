@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics import EPSILON, Array, Indices, Mask, reciprocal, row_squares
+from sweepreg._numerics import Array, Indices, Mask, reciprocal, row_squares
 from sweepreg._solve.delayed import Vectors
 from sweepreg._solve.noise import alias_floor, inherited_noise, perfect_floor
 from sweepreg._solve.panel import Panel
@@ -327,7 +327,8 @@ class Tableau:
         # `count_independent` below 1. Then a refit keeps the same columns, in any order.
         used = (levels**2 * self.pivots() * self.swept).sum(axis=1, keepdims=True)
         inherited = inherited_noise(vectors[:, :, self._slots], (levels * self.swept)[:, None])
-        room: Array = np.sqrt(np.maximum(1 - used, EPSILON))
+        # Columns that average out float32's rounding pass that norm, and must bar no others.
+        room: Array = np.sqrt(np.where(used < 1, 1 - used, 1.0))
         return alias_floor(levels[:, columns], inherited) / room
 
     def _residual_noise(self, vectors: Array, columns: slice | Indices, kind: int) -> Array:

@@ -42,7 +42,7 @@ from sweepreg._solve.aliases import Aliases
 from sweepreg._solve.factorization import Factorization, Pivoting
 from sweepreg._solve.left_to_right import sweep_left_to_right
 from sweepreg._solve.noise import Noise
-from sweepreg._solve.precedence import pivoting_by_turn
+from sweepreg._solve.precedence import Baselines
 from sweepreg._solve.refinement import Refiner
 from sweepreg._solve.solution import Solution
 from sweepreg._solve.strongest_first import leftmost_or, pivot_square_root
@@ -103,13 +103,13 @@ class WideRows:
         check_squares(rows, moments)
         self.moments = with_profile(given, moments)
 
-    def solve(self, noise: Noise, turns: Indices | None) -> WideSolution:
+    def solve(self, noise: Noise, baselines: Baselines | None) -> WideSolution:
         solution = self._solve_on_leading_columns(noise)
         if solution is None:
             layout = self.rows.layout
             strongest = partial(pivot_square_root, self.values, noise, layout)
             solution = self._solve_on(leftmost_or(self.values, noise, layout, strongest), noise)
-        pivoting = pivoting_by_turn(solution, turns)
+        pivoting = solution.without_baselines(baselines)
         return solution if pivoting is None else self._solve_on(pivoting, noise)
 
     def _solve_on_leading_columns(self, noise: Noise) -> WideSolution | None:

@@ -88,3 +88,12 @@ def test_the_baseline_goes_in_wide_data_and_after_a_search():
         panel()
     )
     assert selector.summary().aliases.index.tolist() == ["treat[0]:t[1]"]
+
+
+def test_the_baseline_goes_beside_columns_that_are_taken_strongest_first():
+    table = panel(40)
+    table["yr"] = np.random.default_rng(0).uniform(1990, 2020, len(table)).astype("f4")
+    formula = "y ~ C(t, base=2):treat + yr + I(yr**2) + I(yr**3) | id + t"
+    model = SweepOLSRegressor(formula=formula).fit(table)
+    assert "strongest first" in str(model.summary().notes)
+    assert_allclose(model.coef_[-4:], [0, 0, 2, 2], atol=0.2)

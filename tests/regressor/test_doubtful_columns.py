@@ -208,6 +208,16 @@ def test_picofarads_are_kept_beside_a_polynomial_and_beside_absorbed_blocks():
         assert_allclose(SweepOLSRegressor(formula=formula).fit(table).coef_[-1], 1e11, 0.05)
 
 
+def test_micromoles_in_float32_are_kept_beside_a_balanced_code():
+    X = np.c_[np.tile(np.arange(1, 7), 2) * 1e-7, np.repeat([-1, 1], 6)].astype("f4")
+    assert SweepOLSRegressor().fit(X, seeded_uniform(12, 1)).rank_ == 2
+
+
+def test_nanoseconds_keep_their_difference():
+    X, y = latencies()
+    assert SweepOLSRegressor().fit(X.astype("i8") * 1000 + 7, y).r2_ > 0.999
+
+
 def test_a_calibration_of_six_points_keeps_its_concentration():
     X = np.c_[np.array([1, 2, 5, 10, 20, 50]) * 1e-12, [20, 21, 20, 22, 21, 20]]
     y = 2e10 * X[:, 0] + 0.03 * seeded_uniform(6, 1)

@@ -5,7 +5,13 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg
 
-from sweepreg import SweepFeatureSelector, SweepOLSRegressor, influence, summary
+from sweepreg import (
+    SweepFeatureSelector,
+    SweepOLSRegressor,
+    SweepOLSRegressorCV,
+    influence,
+    summary,
+)
 from tests import smooth
 from tests.exact import digits, exact_fit
 
@@ -132,6 +138,17 @@ def test_a_search_with_fixed_smooth_columns_has_the_rss_of_a_plain_fit(fixed, me
     for step in (0, -1):
         refit = SweepOLSRegressor().fit(X[:, path["support"][step]], y)
         assert_allclose(path["rss"][step], refit.rss_, 1e-4)
+
+
+@pytest.mark.parametrize("count", [20, 25, 40])
+@pytest.mark.parametrize("search", [SweepFeatureSelector, SweepOLSRegressorCV])
+def test_fixed_smooth_float32_columns_bar_no_other(count, search):
+    rng = np.random.default_rng(0)
+    x = rng.random(300)
+    bumps = np.exp(-((x[:, None] - np.linspace(0, 1, count)) ** 2) / 0.1)
+    X = np.c_[bumps, rng.normal(size=(300, 3))].astype("f4")
+    y = np.sin(6 * x) + X[:, count] + 0.01 * rng.normal(size=300)
+    assert search(fixed_features=list(range(count))).fit(X, y).support_[count]
 
 
 def test_smooth_columns_leave_an_unrelated_one_identified():

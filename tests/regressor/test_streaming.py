@@ -180,4 +180,6 @@ def test_a_stream_may_begin_with_batches_in_which_no_row_counts(formula):
     stream = pickle.loads(pickle.dumps(waiting)).partial_fit(X[2:], y[2:])
     for model in (stream, waiting.merge(clone(whole).fit(X[2:], y[2:]))):
         assert str(model.summary()) == str(whole.summary())
+    with pytest.raises(ValueError, match="other parameters"):
+        waiting.merge(clone(whole).set_params(fit_intercept=False).fit(X, y))
     assert waiting.fit(X[4:], y[4:]).partial_fit(X[4:], y[4:]).summary().notes == []
