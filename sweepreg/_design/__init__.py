@@ -13,7 +13,14 @@ from sweepreg._design.formula import Formula
 from sweepreg._design.frames import Frame
 from sweepreg._design.grid import Grid
 from sweepreg._design.groupings import Grouping
-from sweepreg._design.level_values import MAX_EXACT_INTEGER, as_levels, as_number, is_text, reprints
+from sweepreg._design.level_values import (
+    MAX_EXACT_INTEGER,
+    as_levels,
+    as_number,
+    float32_twin,
+    is_text,
+    reprints,
+)
 from sweepreg._design.lineage import design_after, selects_by_target
 from sweepreg._design.routes import map_lazily, r2_score, reduce_data, take_columns
 from sweepreg._design.samples import Request, Sample, read_again, read_training

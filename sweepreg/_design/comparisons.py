@@ -30,7 +30,10 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d( \S+)?")
 @dataclass(frozen=True)
 class Comparer:
     frame: Frame
-    evaluate: Callable[[ast.expr], Array]
+    evaluate: Callable[..., Array]
+    """Takes a node and, if it is not float64, the dtype of its arithmetic."""
+    remember: Callable[[str, list[str] | None], list[str] | None]
+    """Returns what it was first given for a column, which is in training."""
     literal: Callable[[ast.expr], Any]
     error: Callable[[str], ValueError]
     is_exact: bool
@@ -51,7 +54,7 @@ class Comparer:
     def _with_constants(self, kind: type, node: ast.expr, constants: list[Any]) -> Any:
         if any(isinstance(constant, str) for constant in constants):
             labels = self._labels(node)
-            return self._with_text(kind, labels, constants)[labels.codes]
+            return self._with_text(kind, node, labels, constants)[labels.codes]
         values, rows = self._numbers(kind, node)
         if values.dtype.kind == "f":  # so that float32's 0.2 is not above 0.2
             constants = list(np.array(constants, dtype=values.dtype))
@@ -63,13 +66,15 @@ class Comparer:
         dtype = None if values.dtype == bool else values.dtype
         return COMPARISONS[kind](values, np.array(constants, dtype=dtype))[rows]
 
-    def _with_text(self, kind: type, labels: Labels, constants: list[Any]) -> Mask:
+    def _with_text(self, kind: type, node: ast.expr, labels: Labels, constants: list[Any]) -> Mask:
         """Compare each distinct value with constants of which some are text."""
         values = labels.values.tolist()
         if labels.are_names and all(_DATE.fullmatch(str(value)) for value in values):
             return self._dates_with_text(kind, values, constants)
         if kind not in _EQUALITIES:
-            return self._ranks_with_text(kind, labels, constants[0])
+            order = self._order(node)
+            ranks = self._ranks(order, as_text(labels.values).tolist())
+            return np.asarray(COMPARISONS[kind](ranks, self._ranks(order, constants[:1])))
         if labels.are_names and BOOLEANS.keys() >= set(values):
             if any(as_number(constant) is None for constant in constants):
                 raise self.error("a boolean is never equal to this text. Write True or False")
@@ -80,7 +85,7 @@ class Comparer:
     def _dates_with_text(self, kind: type, names: list[str], constants: list[Any]) -> Mask:
         try:
             dates = [pd.Timestamp(name) for name in names]
-            given = [pd.Timestamp(str(constant)) for constant in constants]
+            given = [_as_date(str(constant)) for constant in constants]
         except ValueError:
             raise self.error("a date can be compared only with text such as '2021-01-25'") from None
         if len({date.tz is None for date in dates + given}) > 1:
@@ -89,12 +94,20 @@ class Comparer:
             return np.array([(date in given) == (kind is ast.In) for date in dates], dtype=bool)
         return np.array([COMPARISONS[kind](date, given[0]) for date in dates], dtype=bool)
 
-    def _ranks_with_text(self, kind: type, labels: Labels, text: str) -> Mask:
-        self._require_order(labels)
-        names = as_text(labels.values).tolist()
-        if text not in names:
-            raise self.error(f"{text!r} is not one of the ordered categories {names}")
-        return np.asarray(COMPARISONS[kind](np.arange(len(names)), names.index(text)))
+    def _order(self, node: ast.expr) -> list[str]:
+        """Return a column's categories in training, from the lowest. New rows may have others."""
+        labels = self._labels(node)
+        declared = as_text(labels.values).tolist() if labels.is_ordered else None
+        if (order := self.remember(self._columns(node)[0], declared)) is None:
+            raise self.error("text can be compared only by ==, != and in, unless it is ordered")
+        return order
+
+    def _ranks(self, order: list[str], names: list[str]) -> Array:
+        ranks = pd.Index(order).get_indexer(pd.Index(names))
+        if (ranks < 0).any():
+            unknown = names[ranks.argmin()]
+            raise self.error(f"{unknown!r} is not one of the ordered categories {order}")
+        return ranks
 
     def _with_column(self, kind: type, left: ast.expr, right: ast.expr) -> Any:
         if self._has_labels(left) and self._has_labels(right):
@@ -102,11 +115,13 @@ class Comparer:
             if kind in _EQUALITIES:
                 return _equal_rows(first, second) == (kind is ast.Eq)
             if _spelt_numbers(first) is None or _spelt_numbers(second) is None:
-                self._require_order(first)
-                self._require_order(second)
-                if first.values.tolist() != second.values.tolist():
+                if (order := self._order(left)) != self._order(right):
                     raise self.error("the two columns have other categories, or another order")
-                return COMPARISONS[kind](first.codes, second.codes)
+                ranks = (
+                    self._ranks(order, as_text(side.values).tolist())[side.codes]
+                    for side in (first, second)
+                )
+                return COMPARISONS[kind](*ranks)
         sides = (self._numbers(kind, side) for side in (left, right))
         return COMPARISONS[kind](*(values[rows] for values, rows in sides))
 
@@ -118,7 +133,7 @@ class Comparer:
         if not isinstance(node, ast.Name):
             dtypes = [frame.numpy_dtype(name) for name in self._columns(node)]
             is_single = bool(dtypes) and all(dtype == np.float32 for dtype in dtypes)
-            return self.evaluate(node).astype(np.float32 if is_single else float, copy=False), ...
+            return self.evaluate(node, np.float32 if is_single else np.float64), ...
         if frame.numpy_dtype(node.id) is not None:
             if not frame.is_finite(node.id):
                 self.evaluate(node)  # raises, and names the row
@@ -135,10 +150,6 @@ class Comparer:
                 "that you mean, as in x in [2, 0]"
             )
         return numbers, labels.codes
-
-    def _require_order(self, labels: Labels) -> None:
-        if not labels.is_ordered:
-            raise self.error("text can be compared only by ==, != and in, unless it is ordered")
 
     def _has_labels(self, node: ast.expr) -> bool:
         return isinstance(node, ast.Name) and self.frame.has_labels(node.id)
@@ -163,6 +174,12 @@ class Comparer:
         nodes = list(ast.walk(node))
         functions = {each.func for each in nodes if isinstance(each, ast.Call)}
         return [each.id for each in nodes if isinstance(each, ast.Name) and each not in functions]
+
+
+def _as_date(text: str) -> pd.Timestamp:
+    if not text[:4].isdigit():  # pandas would read "today", and guess which of 1/2 is the day
+        raise ValueError(text)
+    return pd.Timestamp(text)
 
 
 def _spelt_numbers(labels: Labels) -> Array | None:

@@ -1,6 +1,7 @@
 """The value of a variable's syntax tree on a frame, and the functions that it may call."""
 
 import ast
+import copy
 import inspect
 from collections.abc import Callable
 from functools import partial, reduce
@@ -71,7 +72,7 @@ class Evaluator:
         text: str,
         tree: ast.expr,
         frame: Frame,
-        states: dict[str, list[float]],
+        states: dict[str, list[Any]],
         is_exact: bool,
     ) -> None:
         self._source = text
@@ -79,6 +80,7 @@ class Evaluator:
         self._frame = frame
         self._states = states
         self._is_exact = is_exact
+        self._dtype: type = np.float64
 
     def finite(self, node: ast.expr) -> Array:
         values = self._number(node)
@@ -104,7 +106,7 @@ class Evaluator:
         value = self._value(node)
         if isinstance(value, str | list):
             raise self._error(f"{value!r} is no number")
-        return np.asarray(value, dtype=np.float64)
+        return np.asarray(value, dtype=self._dtype)
 
     def _value(self, node: Any) -> Any:
         if isinstance(node, ast.Name):
@@ -123,10 +125,24 @@ class Evaluator:
         if isinstance(node, ast.Compare):
             pairs = zip(node.ops, [node.left, *node.comparators], node.comparators, strict=False)
             comparer = Comparer(
-                self._frame, self.finite, self._literal, self._error, self._is_exact
+                self._frame,
+                self._in_dtype,
+                self._first_order,
+                self._literal,
+                self._error,
+                self._is_exact,
             )
             return reduce(np.logical_and, (comparer.compare(*pair) for pair in pairs))
         return self._call(node)
+
+    def _in_dtype(self, node: ast.expr, dtype: type = np.float64) -> Array:
+        evaluator = copy.copy(self)
+        evaluator._dtype = dtype
+        return evaluator.finite(node)
+
+    def _first_order(self, column: str, order: list[str] | None) -> list[str] | None:
+        key = f"order of {column}"
+        return self._states.get(key) if order is None else self._states.setdefault(key, order)
 
     def _literal(self, node: ast.expr) -> Any:
         try:

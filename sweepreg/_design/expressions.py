@@ -118,14 +118,14 @@ class Expression:
         is_plain = isinstance(call.args[0], ast.Name) and isinstance(function, np.ufunc)
         return function if is_plain else None  # type: ignore[return-value]
 
-    def numbers(self, frame: Frame, states: dict[str, list[float]]) -> Array:
+    def numbers(self, frame: Frame, states: dict[str, list[Any]]) -> Array:
         """Compute it on complete rows. What `states` lack is learnt from them."""
         if self.column is not None:
             return frame.numbers(self.column)
         with np.errstate(all="ignore"):
             return Evaluator(self.text, self.tree, frame, states, self.is_exact).finite(self.tree)
 
-    def labels(self, frame: Frame, states: dict[str, list[float]]) -> Labels:
+    def labels(self, frame: Frame, states: dict[str, list[Any]]) -> Labels:
         if self.column is not None:
             labels = frame.labels(self.column)
         elif (values := self.numbers(frame, states)).ndim == 1:

@@ -15,6 +15,7 @@ from sweepreg._design.level_values import (
     as_number,
     as_text,
     factorize,
+    float32_twin,
     is_text,
     reprints,
     share_a_dtype,
@@ -139,7 +140,11 @@ class Levels:
     def positions(self, values: Array) -> Indices:
         """Return each value's level, or -1. The number 4 and the text "4" are the same."""
         if self.is_exact and self.values.dtype != object and share_a_dtype([self.values, values]):
-            return self._index.get_indexer(pd.Index(values))
+            places: Indices = self._index.get_indexer(pd.Index(values))
+            if self.values.dtype.kind == "f":
+                unseen = np.flatnonzero(places < 0)
+                places[unseen] = [self._respelt(value) for value in values[unseen].tolist()]
+            return places
         known = self._by_value
         found = [known[v] if v in known else self._respelt(v) for v in values.tolist()]
         return np.array(found, dtype=np.intp)
@@ -158,6 +163,8 @@ class Levels:
             others = [as_number(value), *reprints(value)]
         else:
             others = [self._spellings.of(value)]
+            if self.values.dtype.kind == "f" or not self.is_exact:
+                others.append(float32_twin(value))
         found = next((self._by_value[other] for other in others if other in self._by_value), -1)
         return found if found >= 0 or self.is_exact else self._nearly(value)
 

@@ -34,8 +34,8 @@ def as_level(value: Any) -> Level:
     if isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64):
         return int(value)
     if isinstance(value, float | np.floating):
-        number = float(str(value))  # by way of text, float32's 0.1 becomes float64's
-        return int(number) if number.is_integer() else number
+        # By way of text, float32's 0.1 becomes float64's.
+        return int(value) if value.is_integer() else float(str(value))
     if isinstance(value, Decimal) and (exact := as_number(str(value))) is not None:
         return f"{exact:f}".rstrip("0") if isinstance(exact, Decimal) else exact
     return str(value).removesuffix(" 00:00:00")
@@ -45,7 +45,8 @@ def as_levels(distinct: Any) -> Array:
     """Return the values' levels: as int64, uint64 or float64 if one holds all, else as objects."""
     values = np.asarray(distinct)
     if values.dtype.kind == "f":
-        values = values.astype(str).astype(float) if values.itemsize < 8 else values
+        if values.itemsize < 8:
+            values = np.where(values == np.rint(values), values, values.astype(str).astype(float))
         is_whole = ((values == np.rint(values)) & (np.abs(values) <= MAX_EXACT_INTEGER)).all()
         return values.astype(np.int64) if is_whole else values
     if values.dtype.kind in "iu":
@@ -67,11 +68,23 @@ def as_number(level: Level) -> Number | None:
         exact = Decimal(level)
     except InvalidOperation:
         return None
-    if not exact.is_finite() or abs(exact.adjusted()) > _MAX_EXPONENT:
+    if "_" in level or not exact.is_finite() or abs(exact.adjusted()) > _MAX_EXPONENT:
         return None
     if exact == int(exact):
         return int(exact)
     return float(exact) if Decimal(repr(float(exact))) == exact else exact
+
+
+def float32_twin(number: int | float) -> float | None:
+    """Return a float32's exact value given its shortest print, or the reverse, or else None.
+
+    A float32 column holds the second of these once it has been widened, as by `tolist`.
+    """
+    if not abs(number) < 1e38:
+        return None
+    single = np.float32(number)
+    exact, printed = float(single), float(str(single))
+    return None if exact == printed else {exact: printed, printed: exact}.get(number)
 
 
 def as_text(values: Array) -> Array:

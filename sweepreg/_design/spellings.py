@@ -46,7 +46,7 @@ def parse_checked(text: str, columns: Collection[str]) -> Expression:
 
 
 def check_on_rows(
-    expression: Expression, frame: Frame, states: dict[str, list[float]], weights: Array | None
+    expression: Expression, frame: Frame, states: dict[str, list[Any]], weights: Array | None
 ) -> None:
     """Refuse the spellings whose meaning depends on the training rows."""
     text = expression.text

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +25,8 @@ class Variables:
     formula: Formula
     kinds: tuple[str, ...]
     """"number", "factor", or "text": a factor that nobody declared."""
-    states: dict[str, list[float]] = field(default_factory=dict)
-    """What the transforms have learnt."""
+    states: dict[str, list[Any]] = field(default_factory=dict)
+    """What the transforms have learnt, and the order of any categories that are compared."""
     booleans: frozenset[int] = frozenset()
     """The numbers that are True or False."""
     traced_names: list[str] | None = None
@@ -76,7 +77,7 @@ class Variables:
         """Return the variables once their transforms have learnt from these rows."""
         if self.states or not (learning := self.learning):
             return self
-        states: dict[str, list[float]] = {}
+        states: dict[str, list[Any]] = {}
         for expression in learning:
             expression.numbers(frame, states)
         return replace(self, states=states)
@@ -111,6 +112,8 @@ class Variables:
             if (ours == "number") != (theirs == "number"):
                 return f"{name!r} is a factor in one and a number in another"
         if list(self.states.values()) != list(other.states.values()):
+            if not self.learning:
+                return "the categories that they compare are in another order"
             return (
                 f"{' or '.join(each.text for each in self.learning)} has learnt other knots or "
                 "scales in each. Fix them in the formula, as with bs(x, knots=[20, 40], "

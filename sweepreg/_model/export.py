@@ -12,10 +12,10 @@ import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
+from sklearn.preprocessing import PolynomialFeatures
 
 from sweepreg._design import Levels
-from sweepreg._model.exported_factors import ExportedFactor
+from sweepreg._model.exported_factors import ExportedFactor, apply
 from sweepreg._model.model import FittedModel
 from sweepreg._model.prediction import Line
 from sweepreg._numerics import Array
@@ -156,10 +156,10 @@ class _Exporter:
             return self.factors[members[0]].encoder()
         function = self._function(members[0])
         if function is None:
-            return FunctionTransformer(validate=True)  # "passthrough" fails on Arrow tables
+            return apply(validate=True)  # "passthrough" fails on Arrow tables
         # In their own type, integers would wrap around.
         options = {"dtype": np.float64, "casting": "unsafe"}
-        return FunctionTransformer(function, validate=True, kw_args=options)
+        return apply(function, validate=True, kw_args=options)
 
     def _function(self, j: int) -> Any:
         variable = self._variables[j]

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,24 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, TargetEncoder
 
-from sweepreg._design import MAX_EXACT_INTEGER, Levels, as_levels, as_number, is_text, reprints
+from sweepreg._design import (
+    MAX_EXACT_INTEGER,
+    Levels,
+    as_levels,
+    as_number,
+    float32_twin,
+    is_text,
+    reprints,
+)
 from sweepreg._numerics import Array, Indices, cached_property
 
 # How dates, periods, times, durations and intervals print.
-_NAME_OF_OBJECT = re.compile(r"\d{4}(-\d\d|Q\d)|\d\d:\d\d:|-?\d+ days |[(\[].+, .+[)\]]$")
+_NAME_OF_OBJECT = re.compile(
+    r"\d{4}(-(0[1-9]|1[0-2])\b|Q[1-4]$)|\d\d:\d\d:|-?\d+ days |[(\[].+, .+[)\]]$"
+)
+
+
+apply = partial(FunctionTransformer, feature_names_out="one-to-one")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,13 +58,22 @@ class ExportedFactor:
         return cls(values, max(map(abs, values.tolist())) >= MAX_EXACT_INTEGER)
 
     @cached_property
-    def order(self) -> Indices:
-        """An encoder wants its levels sorted."""
-        return np.argsort(self.values)
+    def _levels_by_value(self) -> dict[Any, int]:
+        """Sorted, as an encoder wants them."""
+        levels = {value: j for j, value in enumerate(self.values.tolist())}
+        if self.values.dtype.kind == "f":
+            twins = {float32_twin(value): j for value, j in levels.items()}
+            levels = {twin: j for twin, j in twins.items() if twin is not None} | levels
+        return dict(sorted(levels.items()))
 
-    @cached_property
+    @property
     def categories(self) -> list[Any]:
-        return list(self.values[self.order].tolist())
+        return list(self._levels_by_value)
+
+    @property
+    def order(self) -> Indices:
+        """The level of each category."""
+        return np.array(list(self._levels_by_value.values()))
 
     def encoder(self) -> Any:
         handle_unknown = "error" if self.is_strict else "ignore"
@@ -84,11 +107,11 @@ class ExportedFactor:
             options = {"strategy": "constant", "keep_empty_features": True}
             return [SimpleImputer(missing_values=first, fill_value=first, **options)]
         # The first check gives an array, and the second makes numbers of any text in it.
-        checks = [FunctionTransformer(validate=True), FunctionTransformer(validate=True)]
+        checks = [apply(validate=True), apply(validate=True)]
         if self.values.dtype.kind != "f":
             return checks
         # By way of text, float32's 0.1 becomes float64's.
-        casts = [FunctionTransformer(np.asarray, kw_args={"dtype": t}) for t in (None, "U", "f8")]
+        casts = [apply(np.asarray, kw_args={"dtype": t}) for t in (None, "U", "f8")]
         return [*casts, checks[0]]
 
     @cached_property

@@ -75,7 +75,13 @@ def from_format_2(attributes: State) -> State:
 
 
 def _inexact(levels: State) -> State:
-    return levels | {"is_exact": levels["values"].dtype.kind in "iu"}
+    values = levels["values"]
+    if values.dtype.kind not in "iu":
+        return levels | {"is_exact": False}
+    # float32's whole numbers were saved as they print, which from 2**24 on is not exact.
+    single = values.astype(np.float32)
+    were_float32 = (single != values).any() and (single.astype(str).astype(float) == values).all()
+    return levels | {"is_exact": not were_float32}
 
 
 def _with_weights_in_moments(state: State, weights: State) -> State:

@@ -116,14 +116,26 @@ class _Parser:
         """Return the sums that the text says are 0. `a = b = c` says that each equals the next."""
         equations: list[_Sum] = []
         while not equations or self._accept(","):
+            is_bracketed = self._opens_equation() and self._accept("(")
             sides = [self._sum(0)]
             while self._accept("="):
                 sides.append(self._sum(0))
+            if is_bracketed and not self._accept(")"):
+                raise self._error()
             pairs = zip(sides, sides[1:] or [{}], strict=False)
             equations += [_add(dict(left), -1.0, right) for left, right in pairs]
         if self._unread != [""]:
             raise self._error()
         return equations
+
+    def _opens_equation(self) -> bool:
+        """Tell whether the next = stands within brackets, as in statsmodels' `(a = 0), (b = 0)`."""
+        depth = 0
+        for token in reversed(self._unread):
+            if token in ("=", ","):
+                break
+            depth += (token == "(") - (token == ")")
+        return depth > 0
 
     def _sum(self, depth: int) -> _Sum:
         total = self._product(depth)

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -51,11 +53,11 @@ def test_ordered_categories_are_compared_in_their_order():
     text = pd.DataFrame({"k": ["high", "low", "mid"], "other": ["mid", "mid", "mid"]})
     table = text.astype(pd.CategoricalDtype(order, ordered=True))
     tables = [table, pa.Table.from_pandas(table), pl.from_pandas(text).cast(pl.Enum(order))]
-    assert_true_in("k >= 'mid'", [1, 0, 1], *tables)
+    assert_true_in("k >= 'mid'", [1, 0, 1], *tables, text)
     assert_true_in("k > other", [1, 0, 0], *tables)
     assert_true_in("k != other", [1, 1, 0], *tables, text)
     with pytest.raises(ValueError, match="unless it is ordered"):
-        assert_true_in("k >= 'mid'", [1, 0, 1], table, text)
+        assert_true_in("k >= 'mid'", [1, 0, 1], text)
 
 
 def test_booleans_beside_text_are_as_in_r():
@@ -88,3 +90,23 @@ def test_a_comparison_with_no_sure_meaning_is_refused(test, hint):
     table["other"] = pd.Categorical([*"abc"], [*"cba"], ordered=True)
     with pytest.raises(ValueError, match=hint):
         SweepOLSRegressor(formula=f"I({test})").fit(table, [1, 2, 4])
+
+
+def test_new_rows_are_compared_in_the_order_of_training():
+    grades = ["lo", "mid", "hi"]
+    table = pd.DataFrame({"k": pd.Categorical(grades * 2, grades, ordered=True)})
+    model = SweepOLSRegressor(formula="I(k >= 'mid')").fit(table, [0, 5, 5] * 2)
+    for new in (grades, pd.Categorical(grades, ordered=True)):
+        loaded = pickle.loads(pickle.dumps(model))
+        assert loaded.predict(pd.DataFrame({"k": new})) == pytest.approx([0, 5, 5])
+    with pytest.raises(ValueError, match="'top' is not one of the ordered"):
+        model.predict(pd.DataFrame({"k": ["top"]}))
+
+
+def test_arithmetic_in_a_comparison_is_in_float32_as_in_pandas():
+    table = pd.DataFrame({"k": np.float32([0.1, 0.2, 0.3] * 2)})
+    for test, expected in {
+        "k - 0.2 > 0": table.k - 0.2 > 0,
+        "k - 0.2 == 0": table.k == 0.2,
+    }.items():
+        assert SweepOLSRegressor(formula=f"I({test})").fit(table, expected).r2_ == 1

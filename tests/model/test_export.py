@@ -220,3 +220,23 @@ def test_any_table_under_any_output_setting(data, output):
         for exported in (before, model.to_sklearn()):
             for table in tables:
                 assert_allclose(exported.predict(table), model.predict(new))
+
+
+@pytest.mark.parametrize("levels", [[2**28, 2**29, 2**30], [0.1, 2**-13, 2**28]])
+@pytest.mark.parametrize("dtypes", [("f4", "f8"), ("f8", "f4")])
+def test_widened_float32_levels_stay_the_same_levels(levels, dtypes):
+    table, y = pd.DataFrame({"k": np.float32(levels * 2)}), [0, 10, 30] * 2
+    model = SweepOLSRegressor(formula="C(k)").fit(table.astype(dtypes[0]), y)
+    for each in (model, model.to_sklearn()):
+        assert_allclose(each.predict(table.astype(dtypes[1])), y, atol=1e-9)
+
+
+def test_an_export_names_its_columns_and_takes_new_codes():
+    table = pd.DataFrame({"x": [1, 2, 4, 7], "sku": ["1234-51", "1_0"] * 2, "k": [1, 1, 10, 10]})
+    model = SweepOLSRegressor(formula="x + sku + C(k)").fit(table, [1, 2, 3, 5])
+    exported = model.to_sklearn()
+    assert len(exported[:-1].get_feature_names_out()) == len(exported[-1].coef_)
+    new = table.assign(sku="9999-99")
+    with pytest.warns(UserWarning, match="level"):
+        assert_allclose(exported.predict(new), model.predict(new))
+    assert not model.is_estimable(table.assign(k="1_0")).any()

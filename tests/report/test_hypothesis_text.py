@@ -71,3 +71,9 @@ def test_random_text_gives_a_result_or_our_own_error(report):
             assert 0 <= result.p_value <= 1, text
             n_results += 1
     assert n_results > 100
+
+
+def test_equations_may_stand_in_brackets():
+    rng = np.random.default_rng(0)
+    report = SweepOLSRegressor().fit(rng.normal(size=(9, 2)), rng.normal(size=9)).summary()
+    assert report.test("(x0 = 0), ((x1 + x0) = 1)").equals(report.test("x0 = 0, (x1 + x0) = 1"))
