@@ -14,9 +14,8 @@ from sklearn.linear_model import LinearRegression
 
 from sweepreg import NotEstimableWarning, SweepOLSRegressor
 from tests.exact import parameters_of
+from tests.helpers import METHODS, chosen, summarised
 from tests.problems import seeded_uniform
-from tests.report.test_inference import summarised
-from tests.selection.test_edges import METHODS, chosen
 
 
 @pytest.fixture(params=["auto", "drop"])

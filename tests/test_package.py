@@ -18,7 +18,9 @@ LAYERS = [
     ["_report"],
     ["_inference", "_selection"],
     ["_model"],
-    ["_design"],
+    ["_formula"],
+    ["_fixed_effects"],
+    ["_input"],
     ["_solve"],
     ["_reduce"],
     ["_numerics", "_warning"],
@@ -76,6 +78,12 @@ def test_the_estimators_docstring_examples(name):
     result = doctest.DocTestRunner().run(example)
     assert result.attempted
     assert not result.failed
+
+
+def test_no_test_module_imports_another():
+    for path in (ROOT / "tests").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            assert ".test_" not in (getattr(node, "module", None) or ""), path
 
 
 def test_only_public_parts_of_scikit_learn_are_imported():

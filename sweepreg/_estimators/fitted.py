@@ -8,13 +8,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from sweepreg._model import FittedModel, Line
+from sweepreg._model import Coefficients, FittedModel
 from sweepreg._numerics import Array
 
 Value = TypeVar("Value")
 
 # Each model's own `coef_` and `intercept_`, which every prediction compares with the estimator's.
-_AS_FITTED: WeakKeyDictionary[FittedModel, Line] = WeakKeyDictionary()
+_AS_FITTED: WeakKeyDictionary[FittedModel, Coefficients] = WeakKeyDictionary()
 
 
 class FittedAttribute(Generic[Value]):
@@ -81,7 +81,7 @@ def deep_copy(estimator: Any, memo: dict[int, Any]) -> Any:
 
 
 def coef(model: FittedModel) -> Array:
-    return _line(model).coef.astype(model.design.dtype)
+    return model.coefficients.coef.astype(model.design.dtype)
 
 
 def coef_names(model: FittedModel) -> Array:
@@ -89,28 +89,24 @@ def coef_names(model: FittedModel) -> Array:
 
 
 def intercept(model: FittedModel) -> Any:
-    return _line(model).intercept.astype(model.design.dtype)
+    return model.coefficients.intercept.astype(model.design.dtype)
 
 
-def _line(model: FittedModel) -> Line:
-    return Line.of(model, model.fit.estimates.parameters)
-
-
-def set_by_hand(estimator: Any, model: FittedModel) -> Line | None:
+def set_by_hand(estimator: Any, model: FittedModel) -> Coefficients | None:
     """Return `coef_` and `intercept_` if the user has changed them, and otherwise None."""
     shown_coef = vars(estimator).get("coef_")
     shown_intercept = vars(estimator).get("intercept_")
     if shown_coef is None and shown_intercept is None:
         return None
     if (as_fitted := _AS_FITTED.get(model)) is None:
-        as_fitted = Line(coef(model), intercept(model))
+        as_fitted = Coefficients(coef(model), intercept(model))
         _AS_FITTED[model] = as_fitted
     changes = {}
     if _differs(shown_coef, as_fitted.coef):
         changes["coef"] = np.asarray(shown_coef)
     if _differs(shown_intercept, as_fitted.intercept):
         changes["intercept"] = np.asarray(shown_intercept)
-    return _line(model)._replace(**changes) if changes else None
+    return model.coefficients._replace(**changes) if changes else None
 
 
 def _differs(shown: Any, own: Any) -> bool:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from sweepreg._design import Design, r2_score
 from sweepreg._estimators.fitted import is_fitted, set_by_hand
-from sweepreg._model import export, prediction
+from sweepreg._formula import Design
+from sweepreg._model import export, prediction, r2_score
 from sweepreg._numerics import Mask
 from sweepreg._report import Summary
 from sweepreg._report import summary as summary_of

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from sweepreg._design import Options, Request, as_list, check_choice
+from sweepreg._formula import Options, Request
+from sweepreg._input import as_list, check_choice
 from sweepreg._model import Settings
 
 _CHOICES = {

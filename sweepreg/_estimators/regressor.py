@@ -10,13 +10,15 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils import Tags
 
-from sweepreg._design import Design, NoRows, Options
 from sweepreg._estimators import fitted, methods
 from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.parameters import read_request, read_settings
+from sweepreg._formula import Design, Options
 from sweepreg._model import (
+    Coefficients,
     Estimates,
     FittedModel,
+    NoRows,
     Settings,
     add_batch,
     fit_model,
@@ -32,7 +34,7 @@ def _by_target(pick: Callable[[Estimates], Array]) -> FittedAttribute[Any]:
 
 
 def _by_feature(pick: Callable[[Estimates], Array]) -> FittedAttribute[Array]:
-    return FittedAttribute(lambda m: prediction.by_candidate(m, pick(m.fit.estimates)))
+    return FittedAttribute(lambda m: m.by_candidate(pick(m.fit.estimates)))
 
 
 def _intercept_stderr(model: FittedModel) -> Any:
@@ -46,7 +48,7 @@ def _intercept_stderr(model: FittedModel) -> Any:
 
 
 def _aliased_mask(model: FittedModel) -> Mask:
-    return model.fit.estimates.aliased[model.fit.layout.features]
+    return model.fit.aliased[model.fit.layout.features]
 
 
 def _aliased_features(model: FittedModel) -> Array:
@@ -54,17 +56,12 @@ def _aliased_features(model: FittedModel) -> Array:
 
 
 def _absorbed_effects(model: FittedModel) -> dict[str, Any]:
-    fit = model.fit
-    if fit.absorption is None or model.design.coding is None:
-        return {}
-    found = fit.absorption.effects
-    effects = np.asarray(fit.effects_of(fit.estimates.parameters))
-    factors = model.design.coding.variables.formula.factors
+    fixed_effects = model.fit.fixed_effects
+    effects = fixed_effects.on_targets(model.fit.layout, model.fit.estimates.parameters)
     tables = {}
-    for (name, grouping), span in zip(found.groupings.items(), found.groups.spans, strict=True):
-        table = pd.DataFrame(
-            effects[span], grouping.index([e.name for e in factors[name]]), copy=True
-        )
+    for name, grouping, own in fixed_effects.by_factor(effects):
+        index = grouping.index([each.name for each in model.design.absorbed[name]])
+        table = pd.DataFrame(own, index, copy=True)
         tables[name] = table[0].rename("effect") if model.design.is_vector else table
     return tables
 
@@ -307,7 +304,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         if fitted.is_fitted(self):
             model = self._fitted_model()
             return prediction.predict(model, X, fitted.set_by_hand(self, model))
-        line = prediction.Line(np.asarray(self.coef_), self.intercept_)
+        line = Coefficients(np.asarray(self.coef_), self.intercept_)
         design = Design(line.coef.shape[-1], vars(self).get("feature_names_in_"))
         return prediction.predict_by_hand(design, X, line)
 

@@ -5,10 +5,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, RegressorMixin
 
-from sweepreg._design import FeatureGroups, check_choice
 from sweepreg._estimators import fitted, methods
 from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.searching import SearchEstimator
+from sweepreg._input import FeatureGroups, check_choice
 from sweepreg._model import prediction
 from sweepreg._numerics import Array
 from sweepreg._selection import Rules, criteria

@@ -14,24 +14,17 @@ from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, metadata_routing
 
-from sweepreg._design import (
-    ColumnFinder,
-    Design,
-    FeatureGroups,
-    Sample,
-    as_list,
-    check_choice,
-    is_dask,
-)
 from sweepreg._estimators import fitted, methods
 from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.parameters import check_count, read_request, read_settings
-from sweepreg._model import Fit, FittedModel, Selection, fit_model, saving
+from sweepreg._formula import Design, Sample
+from sweepreg._input import ColumnFinder, FeatureGroups, as_list, check_choice, is_dask
+from sweepreg._model import Fit, FittedModel, Selection, StreamedFit, fit_model, fit_rows, saving
 from sweepreg._numerics import Array, Indices, Mask
 from sweepreg._numerics.tolerances import NEARLY_ALIASED
-from sweepreg._reduce import CrossProducts
-from sweepreg._report import plot_path
+from sweepreg._report import draw_path
 from sweepreg._selection import METHODS, SCORINGS, Folds, Outcome, Rules, Search, find_rivals
+from sweepreg._solve import WideSolution
 from sweepreg._warning import warn
 
 
@@ -68,7 +61,7 @@ class SearchEstimator(BaseEstimator):
 
         Draws on the matplotlib Axes `ax`, or by default on a new figure, and returns the Axes.
         """
-        return plot_path(self._fitted_model(), ax)
+        return draw_path(self._fitted_model(), ax)
 
     def get_metadata_routing(self) -> Any:
         """Route metadata, such as `groups`, to the splitter."""
@@ -199,14 +192,12 @@ class SearchEstimator(BaseEstimator):
         support = np.flatnonzero(selected)
         design = replace(full.design, support=support)
         settings = full.fit.settings
-        if sample is None or isinstance(full.fit.stored, CrossProducts):
-            fit = Fit.of_products(
-                full.fit.all_products().select(support), settings, design.baseline_cells
-            )
+        fit: Fit
+        if sample is not None and isinstance(full.fit.solution, WideSolution):
+            fit = fit_rows(sample.rows.select(support), settings, baselines=design.baseline_cells)
         else:
-            fit = Fit.of_rows(
-                sample.rows.select(support), settings, baselines=design.baseline_cells
-            )
+            products = full.fit.mergeable()[0].select(support)
+            fit = StreamedFit(settings, products, (), design.baseline_cells)
         rivals = partial(find_rivals, full.fit, fit, outcome.chosen.selected, rules)
         selection = Selection(_path_table(outcome, full.design, term_of), score_name, rivals)
         fitted.adopt(self, FittedModel(design, fit, selection))

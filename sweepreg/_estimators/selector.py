@@ -8,10 +8,10 @@ from sklearn import get_config
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, TransformerTags
 
-from sweepreg._design import FeatureGroups, check_choice, is_dask, is_frame, take_columns
 from sweepreg._estimators.parameters import check_count
 from sweepreg._estimators.searching import SearchEstimator
-from sweepreg._model import Fit
+from sweepreg._input import FeatureGroups, check_choice, is_dask, is_frame
+from sweepreg._model import Fit, take_columns
 from sweepreg._numerics import Mask
 from sweepreg._selection import Criterion, Folds, Outcome, Rules, criteria, saturated_error
 from sweepreg._warning import warn

@@ -3,12 +3,10 @@
 The condition number is that of unit-norm columns, as in Belsley, Kuh and Welsch (1980).
 """
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from sweepreg._inference.lanczos import largest_eigenvalue
 from sweepreg._numerics import (
     Array,
     Indices,
@@ -17,25 +15,14 @@ from sweepreg._numerics import (
     reciprocal,
     row_squares,
     solve_lower,
+    top_of_tridiagonal,
 )
-from sweepreg._numerics.tolerances import DOUBTFUL, NEARLY_ALIASED, RESOLUTION
+from sweepreg._numerics.tolerances import AGREEMENT, DEFAULT_TOL, NEARLY_ALIASED, RESOLUTION
 from sweepreg._reduce import Rows
-from sweepreg._solve import Solution, residual_df, solve_rows, without_noise
+from sweepreg._solve import AliasEquation, Solution, residual_df, solve_rows, without_noise
 
 # Up to this many columns, all the singular values cost less than iterating for two.
 _LARGEST_SVD = 500
-
-
-class Dependence(NamedTuple):
-    """`column = coefs @ sources`, but for a residual that is `share` of the column's norm."""
-
-    column: int
-    coefs: Array
-    sources: Indices
-    share: float
-    kind: str = "unknown"
-    factors: tuple[str, ...] = ()
-    """Absorbed factors whose effects it needs too."""
 
 
 def variance_inflation(solution: Solution) -> Array:
@@ -67,7 +54,7 @@ def condition_number(solution: Solution) -> float:
     return float(np.sqrt(largest / smallest))
 
 
-def near_aliases(solution: Solution) -> list[Dependence]:
+def near_aliases(solution: Solution) -> list[AliasEquation]:
     """Find kept columns that earlier ones all but explain, as rounding in a CSV leaves them."""
     kept = solution.kept
     inverse_root = solution.inverse_root
@@ -84,13 +71,13 @@ def near_aliases(solution: Solution) -> list[Dependence]:
             solution.moments,
             inverse_root[:k, :k],
         )[0]
-        found.append(Dependence(kept[k], coefs[0], kept[:k], residuals[k] / spreads[kept[k]]))
+        found.append(AliasEquation(kept[k], coefs[0], kept[:k], residuals[k] / spreads[kept[k]]))
     return found
 
 
 def alias_equations(
     solution: Solution, terms: Sequence[Indices] | None, margins: Sequence[Indices] | None = None
-) -> list[Dependence]:
+) -> list[AliasEquation]:
     """Give each aliased column's equation: within its own term, where there is one.
 
     `margins` has, for each term, the parameters of the terms that it contains. They count as its
@@ -101,7 +88,7 @@ def alias_equations(
     shares = aliases.residuals * reciprocal(spreads, spreads > 0)
     kind = "unknown" if terms is None else "extrinsic"
     found = {
-        column: Dependence(column, coefs, aliases.kept, share, kind)
+        column: AliasEquation(column, coefs, aliases.kept, share, kind)
         for column, coefs, share in zip(
             aliases.aliased.tolist(), aliases.coefs, shares, strict=True
         )
@@ -120,7 +107,7 @@ def alias_equations(
             for column, coefs, sources in _within_term(solution, family):
                 if column in aliased:
                     share = found[column].share
-                    found[column] = Dependence(column, coefs, sources, share, "intrinsic")
+                    found[column] = AliasEquation(column, coefs, sources, share, "intrinsic")
     for column in aliases.aliased[aliases.is_dust].tolist():
         found[column] = found[column]._replace(kind="rounding")
     return list(found.values())
@@ -133,7 +120,7 @@ def _within_term(solution: Solution, term: Indices) -> Iterator[tuple[int, Array
     X = solution.coordinates[:, columns]
     precision = max(10 * RESOLUTION, moments.epsilon[columns].max())
     rows = Rows(X, np.zeros((len(X), 1)), None, False, np.full(len(columns), precision))
-    within = solve_rows(rows, max(DOUBTFUL, precision)).aliases
+    within = solve_rows(rows, max(DEFAULT_TOL, precision)).aliases
     sources = columns[within.kept]
     for column, coefs in zip(columns[within.aliased].tolist(), within.coefs.copy(), strict=True):
         coefs[:1] += moments.shift[column] - coefs @ moments.shift[sources]
@@ -143,3 +130,26 @@ def _within_term(solution: Solution, term: Indices) -> Iterator[tuple[int, Array
 
 def _spreads(solution: Solution) -> Array:
     return solution.moments.spreads(solution.layout.intercept)
+
+
+def largest_eigenvalue(multiply: Callable[[Array], Array], size: int) -> float:
+    """Return that of a positive definite matrix, given its product with a vector."""
+    # A regular start, such as all ones, can be orthogonal to the answer in a balanced design.
+    vector = np.random.default_rng(0).standard_normal(size)
+    vectors = np.empty((size, size))  # only the rows that are reached take up memory
+    diagonal = np.empty(size)
+    norms = np.empty(size + 1)
+    norms[0] = np.linalg.norm(vector)
+    for count in range(1, size + 1):
+        basis = vectors[:count]
+        basis[-1] = vector / norms[count - 1]
+        vector = multiply(basis[-1])
+        diagonal[count - 1] = vector @ basis[-1]
+        for _ in range(2):
+            vector -= (basis @ vector) @ basis
+        norms[count] = np.linalg.norm(vector)
+        value, weights = top_of_tridiagonal(diagonal[:count], norms[1:count])
+        # This is the norm of the residual. The value's own error is about its square.
+        if norms[count] * abs(weights[-1]) <= AGREEMENT * value:
+            break
+    return value

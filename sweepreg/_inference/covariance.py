@@ -14,32 +14,31 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse, special
 
-from sweepreg._inference.absorbed import cluster_correction
+from sweepreg._inference.forms import RowForms, congruence, dense_forms
 from sweepreg._inference.lone_clusters import lone_directions, lone_within
-from sweepreg._inference.meat import Meat, scale_rows
+from sweepreg._inference.meat import Meat, MovingWindows, scale_rows
 from sweepreg._inference.observations import (
     Observations,
     are_training_rows,
     blocks_of,
     not_training_rows,
 )
-from sweepreg._inference.quadratic_forms import congruence, dense_forms
-from sweepreg._inference.row_forms import RowForms
-from sweepreg._inference.windows import MovingWindows
-from sweepreg._model import Fit, WithinRows
+from sweepreg._model import Fit
 from sweepreg._numerics import (
     EPSILON,
     Array,
     Indices,
     Mask,
     Matrix,
+    cached_property,
     count_positive_pivots,
     reciprocal,
     row_squares,
     sum_over,
 )
 from sweepreg._numerics.tolerances import RESOLUTION, RESOLVED
-from sweepreg._reduce import Rows, dense
+from sweepreg._reduce import Rows, dense, row_blocks
+from sweepreg._solve import Solution
 
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 
@@ -115,12 +114,13 @@ class _Sums:
 
 
 def heteroskedastic(fit: Fit, rows: Rows, kind: str) -> list[Covariance]:
-    forms = RowForms(fit.solution, rows=rows)
+    forms = RowForms(fit.solution)
+    absorbed = fit.fixed_effects.variances(rows)
     unknown: dict[int, Array] = {}
 
     def block_sums(index: slice) -> _Sums:
         block = Observations(fit, rows, index)
-        leverages = block.leverages(forms)
+        leverages = block.leverages(forms, absorbed[index])
         full = leverages == 1
         if full.any():
             coordinates = fit.solution.whiten(block.design[full])
@@ -131,7 +131,8 @@ def heteroskedastic(fit: Fit, rows: Rows, kind: str) -> list[Covariance]:
 
     sums = _sum_blocks(block_sums, len(rows), fit, rows)
     if kind == "HC1":
-        sums.scale(_small_sample(fit, 0))
+        df = fit.estimates.df_resid[0]
+        sums.scale(fit.n / df if df > 0 else np.nan)
     directions = np.concatenate([unknown[start] for start in sorted(unknown)]) if unknown else None
     return _sandwiches(fit, rows, sums, None, directions)
 
@@ -142,27 +143,29 @@ def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
     ways = [(1, codes if counted is None else codes[counted]) for codes in labels]
     if len(ways) == 2:
         ways.append((-1, ways[0][1] * (ways[1][1].max() + 1) + ways[1][1]))
+    orders = [_by_cluster(codes, counted) for _, codes in ways]
+    sizes = [1 + int(np.count_nonzero(codes[1:] != codes[:-1])) for _, codes in orders]
+    if min(sizes) < 2:
+        raise ValueError("clusters must have at least two different labels.")
+    counts = rows.weights
+    if counts is not None and fit.settings.weight_type == "precision":
+        counts = (counts > 0) * 1.0
+    corrections, n_clusters = fit.fixed_effects.cluster_corrections(
+        rows, labels, sizes, counts, fit.solution.rank
+    )
     total = None
-    sizes = []
-    leverages = np.zeros(len(rows)) if fit.parts else None
-    for sign, codes in ways:
-        order = _by_cluster(codes, counted)
-        sums, size = _one_way(fit, rows, *order, leverages if total is None else None)
-        sums.scale(sign * (1 if fit.parts else size / (size - 1) * _small_sample(fit, 1)))
+    leverages = np.zeros(len(rows)) if fit.absorbs else None
+    for (sign, _), order, correction in zip(ways, orders, corrections, strict=True):
+        sums = _one_way(fit, rows, *order, leverages if total is None else None)
+        sums.scale(sign * correction)
         if total is not None:
             sums += _Sums(total.meats, np.zeros(1))  # the rows are the same, and count once
         total = sums
-        sizes.append(size)
-    n_clusters = min(sizes)
-    if isinstance(rows, WithinRows):
-        correction, n_clusters = cluster_correction(fit, rows, labels)
-        sums.scale(correction)
     covariances = _sandwiches(fit, rows, sums, n_clusters - 1)
     robust = [each for each in covariances if each.matrix is not None]
     if not robust or not fit.solution.rank:
         return covariances
-    if isinstance(rows, WithinRows):
-        assert leverages is not None
+    if leverages is not None:
         found = [lone_within(fit, rows, codes, leverages) for codes in labels]
     elif len(labels) == 1 and n_clusters > fit.solution.rank and _is_regular(robust[0]):
         return covariances
@@ -191,14 +194,12 @@ def _by_cluster(codes: Indices, positions: Indices | None) -> tuple[Indices | No
 
 def _one_way(
     fit: Fit, rows: Rows, order: Indices | None, codes: Indices, leverages: Array | None
-) -> tuple[_Sums, int]:
-    """Return the sums and the number of clusters, for rows sorted by cluster.
+) -> _Sums:
+    """Return the sums, for rows sorted by cluster.
 
     Fills in any `leverages` on the way, with those of the listed columns alone.
     """
     starts = np.append(0, np.flatnonzero(codes[1:] != codes[:-1]) + 1)
-    if len(starts) < 2:
-        raise ValueError("clusters must have at least two different labels.")
     # Only a block's first and last clusters can go on in other blocks, so only they are held.
     ends: dict[int, tuple[Indices, Array]] = {}
 
@@ -226,7 +227,7 @@ def _one_way(
         with np.errstate(all="ignore"):
             for target, meat in enumerate(sums.meats):
                 meat.add(totals[:, target])
-    return sums, len(starts)
+    return sums
 
 
 def _cluster_totals(block: Observations, edges: Indices) -> list[Matrix]:
@@ -262,12 +263,6 @@ def _sum_blocks(work: Callable[[slice], _Sums], count: int, fit: Fit, rows: Rows
     return sum_over(work, blocks, rows.n_jobs, large=fit.solution.stays_sparse(rows))
 
 
-def _small_sample(fit: Fit, used: int) -> float:
-    """Return the correction `(n - used) / df_resid`."""
-    df = fit.estimates.df_resid[0]
-    return (fit.n - used) / df if df > 0 else np.nan
-
-
 def _sandwiches(
     fit: Fit, rows: Rows, sums: _Sums, cluster_df: int | None = None, unknown: Array | None = None
 ) -> list[Covariance]:
@@ -285,3 +280,60 @@ def _sandwiches(
         most = cluster_df or np.inf
         covariances.append(Covariance(plain.sigma2, df, matrix, unknown, scales, most))
     return covariances
+
+
+def fitted_with_variances(
+    fit: Fit, rows: Rows, target: int, covariance: Covariance
+) -> tuple[Array, Array]:
+    """Return both for rows whose targets are zero, with the aliased columns dropped."""
+    solution = fit.solution
+    fitted = np.empty(len(rows))
+    variances = np.empty(len(rows))
+    of_sparse = _SparseVariances(solution, covariance)
+    for index in blocks_of(len(rows), fit, rows):
+        design, residuals = solution.rebase(rows, index)
+        fitted[index] = -residuals[:, target]
+        # Only many rows repay taking the covariance to the basis.
+        if isinstance(design, np.ndarray) or len(rows) < solution.rank:
+            variances[index] = covariance.variances(solution.whiten(design))
+        else:
+            variances[index] = of_sparse(design)
+    return fitted, variances + covariance.sigma2 * fit.fixed_effects.variances(rows)
+
+
+class _SparseVariances:
+    """Settles the rows that are clear, and leaves the others to `Covariance.variances`."""
+
+    def __init__(self, solution: Solution, covariance: Covariance) -> None:
+        self._solution = solution
+        self._covariance = covariance
+        self._plain = RowForms(solution)
+        self._robust = RowForms(solution, covariance.matrix)
+
+    def __call__(self, design: sparse.csr_array) -> Array:
+        covariance = self._covariance
+        squares, least = self._plain.at(design)
+        self._plain.redo(squares, design, squares < least, row_squares)
+        classical = covariance.sigma2 * squares
+        if covariance.matrix is None:
+            return classical
+        variances, least = self._robust.at(design)
+        terms = (abs(design) @ self._scales) ** 2
+        least = np.max([least, RESOLUTION * terms, RESOLVED**2 * classical], axis=0)
+        if count := self._unknown.shape[1]:
+            for index in row_blocks(len(squares), count, fewest_rows=256):
+                rests = row_squares(design[index] @ self._unknown) > EPSILON * squares[index]
+                variances[index][rests] = np.nan
+        self._robust.redo(variances, design, variances < least, covariance.variances)
+        return variances
+
+    @cached_property
+    def _scales(self) -> Array:
+        """For each column of the basis, the most that it adds to the root of a variance's terms."""
+        return np.asarray(self._covariance.scales @ np.abs(self._solution.whitener))
+
+    @cached_property
+    def _unknown(self) -> Array:
+        if (unknown := self._covariance.unknown) is None:
+            return np.empty((0, 0))
+        return np.asarray(self._solution.whitener.T @ unknown.T)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg, special
 
 from sweepreg._inference.covariance import Covariance
-from sweepreg._inference.selective import Adjustment
+from sweepreg._inference.post_selection import Adjustment
 from sweepreg._model import Fit
 from sweepreg._numerics import (
     Array,
@@ -25,7 +25,7 @@ from sweepreg._numerics import (
     solve_lower,
 )
 from sweepreg._numerics.tolerances import AGREEMENT, RESOLUTION, RESOLVED
-from sweepreg._solve import Leftmost, Noise, Solution
+from sweepreg._solve import GramSchmidtSelection, Noise, Solution
 
 # A term with more columns, and most of the model's, is quicker to test by what the others span.
 _WIDE_TERM = 200
@@ -53,7 +53,7 @@ class Tester:
     def overall(self) -> FTest:
         """Test that nothing but the constant matters. A robust test leaves absorbed factors in."""
         solution = self._solution
-        if self._fit.parts and self._covariance.matrix is None:
+        if self._fit.absorbs and self._covariance.matrix is None:
             estimates = self._fit.estimates
             explained = estimates.total_squares[self._target] - estimates.rss[self._target]
             return self.of_sums(self._fit.rank - 1, max(explained, 0.0))
@@ -98,7 +98,9 @@ class Tester:
             for start, stop in pairwise(solution.kept.searchsorted(edges)):
                 yield self._of_axes(slice(start, stop))
             return
-        leftmost = Leftmost(solution.coordinates[:, order], _entry_noise(solution).take(order))
+        leftmost = GramSchmidtSelection(
+            solution.coordinates[:, order], _entry_noise(solution).take(order)
+        )
         for start, stop in pairwise(leftmost.kept.searchsorted(edges)):
             axes = leftmost.axes[start:stop]
             yield self._f_test(axes, self.without_rounding(axes @ self._effects))
@@ -143,7 +145,7 @@ class Tester:
         own = positions[columns][positions[columns] >= 0]
         if len(own) > max(solution.rank / 2, _WIDE_TERM):
             others = solution.in_sweep_order(np.delete(np.arange(len(positions)), columns))
-            rest = Leftmost(
+            rest = GramSchmidtSelection(
                 solution.coordinates[:, others], _entry_noise(solution).take(others)
             ).axes
             axes = np.linalg.qr(rest.T, mode="complete")[0][:, len(rest) :].T

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sweepreg._design import Absorption
 from sweepreg._inference.observations import blocks_of
-from sweepreg._model import Fit, WithinRows
+from sweepreg._model import Fit
 from sweepreg._numerics import Array, Indices, panels, pivoted_cholesky, row_squares, solve_lower
 from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLVED
 from sweepreg._reduce import Rows, dense
@@ -128,7 +127,7 @@ def _bucket_scores(design: Any, residuals: Array, buckets: Indices, n_buckets: i
     return dense(sums).reshape(n_targets, n_buckets, -1)
 
 
-def lone_within(fit: Fit, rows: WithinRows, codes: Indices, leverages: Array) -> Array:
+def lone_within(fit: Fit, rows: Rows, codes: Indices, leverages: Array) -> Array:
     """Do the same beside absorbed factors, whose dummies may be part of a combination.
 
     Such a combination is aliased in the other clusters. Absorbing spreads over them a part of it,
@@ -152,9 +151,8 @@ def lone_within(fit: Fit, rows: WithinRows, codes: Indices, leverages: Array) ->
             continue
         others = counted[~is_inside]
         rest = rows.select(solution.kept).take(others)
-        groups = rows.groups.take(others, rest.weights)
-        left = Absorption.of(rest, {}, groups).residuals(rest, groups)
-        moments = rows.absorption.moments.take(rows.layout.columns_with(solution.kept))
+        left = fit.fixed_effects.refit(rows, rest, others)[0]
+        moments = fit.given_moments.take(rows.layout.columns_with(solution.kept))
         aliases = solve_rows(replace(left, unabsorbed=moments), fit.settings.tol).aliases
         axes = solution.coordinates[:, solution.kept]
         lone = axes[:, aliases.aliased].T - aliases.coefs @ axes[:, aliases.kept].T

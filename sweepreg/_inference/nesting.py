@@ -14,13 +14,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from sweepreg._design import Coding, Design, keeping
-from sweepreg._inference.auxiliary import spans_constant
+from sweepreg._formula import Coding, Design
 from sweepreg._model import FittedModel
 from sweepreg._numerics import EPSILON, Array, Indices, ratio, row_squares
-from sweepreg._numerics.tolerances import AGREEMENT, DOUBTFUL, ERROR_BUDGET, SAME_ROWS
+from sweepreg._numerics.tolerances import AGREEMENT, DEFAULT_TOL, ERROR_BUDGET, SAME_ROWS
 from sweepreg._reduce import Rows
-from sweepreg._solve import Solution, WideSolution, solve_products, solve_rows
+from sweepreg._solve import Solution, solve_rows
 
 Part: TypeAlias = frozenset[tuple[str, int]]
 """A product of variables, each with its degree or column. A whole factor has 0."""
@@ -35,8 +34,8 @@ _POWER = re.compile(r"I\((.+)(?:\*\*|\^)(\d+)\)")
 def lies_within(small: FittedModel, large: FittedModel, target: int) -> bool:
     if small.fit.rank > large.fit.rank:
         return False
-    has_constant = spans_constant(small.fit)
-    if has_constant != spans_constant(large.fit) and (has_constant or large.fit.parts):
+    has_constant = small.fit.spans_constant
+    if has_constant != large.fit.spans_constant and (has_constant or large.fit.absorbs):
         return False
     offered = _offered(large.design)
     needed = _needed(small, large, offered, target)
@@ -56,8 +55,10 @@ def lies_within(small: FittedModel, large: FittedModel, target: int) -> bool:
     shared = [f for f, part in enumerate(theirs) if part in base]
     solution = small.fit.solution
     ranks, norms = _sequence(solution, steps(needed, ours), has_constant and not ours, target)
-    ranks[0] += small.fit.absorbed_rank
-    other, absorbed_rank = _absorbing_only(large, shared)
+    ranks[0] += small.fit.fixed_effects.rank
+    other, absorbed_rank = large.fit.fixed_effects.solve_with(
+        large.fit.solution, shared, large.fit.settings.tol
+    )
     other_ranks, other_norms = _sequence(
         other, steps(offered, theirs), has_constant and not theirs, target
     )
@@ -96,27 +97,17 @@ def _sweep(X: Array, y: Array) -> tuple[Indices, Array, float]:
     """Return the columns that are not aliased, y's coordinates on them, and its RSS."""
     count = X.shape[1]
     is_triangle = count < len(X) and not np.tril(X, -1).any()
-    if is_triangle and (X.diagonal() ** 2 > DOUBTFUL * row_squares(X.T)).all():
+    if is_triangle and (X.diagonal() ** 2 > DEFAULT_TOL * row_squares(X.T)).all():
         # The fit swept these very columns first, and in this order.
         return np.arange(count), y[:count], float(row_squares(y[count:]))
-    solution = solve_rows(Rows(X, y[:, None], None, False, np.full(count, EPSILON)), DOUBTFUL)
+    solution = solve_rows(Rows(X, y[:, None], None, False, np.full(count, EPSILON)), DEFAULT_TOL)
     return solution.kept, solution.coordinates[:, -1], solution.rss[0]
-
-
-def _absorbing_only(model: FittedModel, factors: list[int]) -> tuple[Solution, int]:
-    """Return the solution with only these of its absorbed factors, and their rank."""
-    fit = model.fit
-    if fit.absorption is None or len(factors) == len(fit.absorption.effects.groupings):
-        return fit.solution, fit.absorbed_rank
-    products = fit.all_products() if isinstance(fit.solution, WideSolution) else None
-    products, fewer = keeping(products or fit.solution.products, fit.absorption.effects, factors)
-    return solve_products(products, fit.settings.tol, fewer.moments), fewer.rank
 
 
 def _needed(small: FittedModel, large: FittedModel, offered: Parts, target: int) -> Parts:
     """Split the smaller model into parts. One whose columns are all aliased is not needed."""
     design = small.design
-    is_kept = ~small.fit.estimates.aliased[small.fit.layout.features]
+    is_kept = ~small.fit.aliased[small.fit.layout.features]
     needed: Parts = defaultdict(list)
     if design.coding is not None:
         for part, column in _coded_columns(design, design.coding, margins=False):
@@ -217,4 +208,4 @@ def _degree(part: Part) -> tuple[int, int]:
 
 
 def _absorbed(model: FittedModel) -> list[Part]:
-    return [_factor(name) for name in model.fit.parts[0].groupings] if model.fit.parts else []
+    return [_factor(name) for name in model.fit.fixed_effects.sizes]

@@ -1,11 +1,17 @@
-"""Rows in the coordinates of a fit, and a check by the normal equations that they are its own."""
+"""Rows in the coordinates of a fit: residuals, leverage, influence, and whether they are its own.
+
+Leave-one-out measures are in closed form (Cook, 1977; Belsley, Kuh and Welsch, 1980).
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from sweepreg._formula import ModelMatrix
+from sweepreg._inference.forms import RowForms
 from sweepreg._inference.meat import Meat, scale_rows
-from sweepreg._inference.row_forms import RowForms
-from sweepreg._model import Fit
-from sweepreg._numerics import Array, Indices, cached_property, row_squares
+from sweepreg._model import Coefficients, Fit
+from sweepreg._numerics import Array, Indices, cached_property, ratio, row_squares, sum_over
 from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION, RESOLVED, SAME_ROWS
 from sweepreg._reduce import Rows, block_type, raise_if_not_finite, row_blocks
 
@@ -16,7 +22,6 @@ class Observations:
     def __init__(self, fit: Fit, rows: Rows, index: slice | Indices) -> None:
         self._solution = fit.solution
         self._magnitudes = fit.solution.factorization.magnitudes[-rows.layout.n_targets :]
-        self._index = index
         self.design, self.residuals = fit.solution.rebase(rows, index)
         weights = np.ones(len(self.residuals)) if rows.weights is None else rows.weights[index]
         weights = weights.astype(np.float64, copy=False)
@@ -26,8 +31,11 @@ class Observations:
         self.counts = weights if is_frequency else counted
         self.precisions = counted if is_frequency else weights
 
-    def leverages(self, forms: RowForms) -> Array:
-        """Return them, exactly 1 where they should be. All blocks can share the `forms`."""
+    def leverages(self, forms: RowForms, absorbed: Array) -> Array:
+        """Return them, exactly 1 where they should be. All blocks can share the `forms`.
+
+        `absorbed` is the variance of each row's absorbed effects, over sigma².
+        """
         if isinstance(self.design, np.ndarray):
             squares = row_squares(self.coordinates)
         else:
@@ -37,9 +45,9 @@ class Observations:
             doubtful = (squares < least) | (rest < self.precisions * least)
             forms.redo(squares, self.design, doubtful, row_squares)
             squares[self.precisions == 0] = 0.0
-        if forms.absorbed is not None:
-            squares = squares + np.where(self.precisions > 0, forms.absorbed[self._index], 0.0)
-        leverages = self.precisions * squares
+        leverages: Array = self.precisions * (
+            squares + np.where(self.precisions > 0, absorbed, 0.0)
+        )
         if (near := np.flatnonzero(np.abs(1 - leverages) < CLEAR_CUT * RESOLVED)).size:
             # A gross outlier comes as close to 1, but is left with a residual.
             rounding = RESOLVED * np.sqrt(self._magnitudes / self.precisions[near, None])
@@ -128,3 +136,63 @@ def not_training_rows(purpose: str, fit: Fit, rows: Rows) -> ValueError:
         f"{purpose} needs the data that the model was fitted on, and these are other rows or "
         f"weights: {cause}."
     )
+
+
+class RowStatistics(NamedTuple):
+    residuals: Array
+    leverages: Array
+    precisions: Array
+    are_training_rows: bool
+
+
+def row_statistics(fit: Fit, rows: Rows) -> RowStatistics:
+    residuals = np.empty(rows.Y.shape)
+    leverages = np.empty(len(rows))
+    precisions = np.empty(len(rows))
+    forms = RowForms(fit.solution)
+    absorbed = fit.fixed_effects.variances(rows)
+
+    def fill(index: slice) -> Array:
+        block = Observations(fit, rows, index)
+        residuals[index] = block.residuals
+        leverages[index] = block.leverages(forms, absorbed[index])
+        precisions[index] = block.precisions
+        return block.checksums()
+
+    checksums = sum_over(fill, blocks_of(len(rows), fit, rows), rows.n_jobs)
+    if fit.departs_from_sweep:
+        columns = ModelMatrix(rows.X, rows.epsilon, None, False)
+        parameters = fit.estimates.parameters
+        own = Coefficients(parameters[:, fit.layout.features], fit.layout.intercepts(parameters))
+        residuals = rows.Y - own.predict(columns)
+    return RowStatistics(residuals, leverages, precisions, are_training_rows(fit, rows, checksums))
+
+
+def influence_measures(fit: Fit, statistics: RowStatistics, target: int) -> dict[str, Array]:
+    """Return R's measures. They are NaN where they are 0/0, and for rows of zero weight."""
+    leverages = statistics.leverages
+    rest = np.where(leverages < 1, 1 - leverages, np.nan)
+    standardized = _scaled(fit, statistics, target) / np.sqrt(rest)
+    df = fit.estimates.df_resid[target]
+    without_row = np.maximum(df - standardized**2, 0) / (df - 1 if df > 1 else np.nan)
+    studentized = ratio(standardized, np.sqrt(without_row))
+    defined = np.where(np.isinf(studentized) & (leverages == 0), np.nan, leverages)
+    return {
+        "leverage": leverages,
+        "standardized": standardized,
+        "studentized": studentized,
+        "cooks_distance": ratio(standardized**2 * leverages / rest, fit.rank),
+        "dffits": studentized * np.sqrt(defined / rest),
+        "loo_residual": statistics.residuals[:, target] / rest,
+    }
+
+
+def predictive_residuals(fit: Fit, statistics: RowStatistics, target: int) -> Array:
+    """Scale the residuals of rows that the fit has not seen to unit variance."""
+    return np.asarray(_scaled(fit, statistics, target) / np.sqrt(1 + statistics.leverages))
+
+
+def _scaled(fit: Fit, statistics: RowStatistics, target: int) -> Array:
+    precisions = np.where(statistics.precisions > 0, statistics.precisions, np.nan)
+    sigma2 = fit.estimates.sigma2[target] or np.nan
+    return np.asarray(statistics.residuals[:, target] * np.sqrt(precisions / sigma2))

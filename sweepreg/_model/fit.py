@@ -2,36 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from sweepreg._design import Absorption, Batch, Effects, Sample, absorb, join
-from sweepreg._model.absorbed import intercepts, shortest_with_effects, target_effects
+from sweepreg._fixed_effects import NO_FIXED_EFFECTS, FixedEffects, LevelEffects, absorb_parts
 from sweepreg._numerics import (
     Array,
     Indices,
     Mask,
     cached_property,
     filled,
-    given,
     mask_of,
     ratio,
     row_squares,
 )
-from sweepreg._numerics.tolerances import DOUBTFUL, ERROR_BUDGET
-from sweepreg._reduce import CrossProducts, Layout, Rows
+from sweepreg._numerics.tolerances import DEFAULT_TOL, ERROR_BUDGET
+from sweepreg._reduce import CrossProducts, Layout, Moments, Rows
 from sweepreg._solve import (
     Baselines,
-    FirstPass,
     Interpolation,
     Solution,
-    WideProducts,
-    WideSolution,
     interpolate,
     minimum_norm_fit,
     nonnegative_fit,
@@ -54,15 +46,9 @@ class Estimates(NamedTuple):
 
     parameters: Array
     std_errors: Array
-    find_aliased: Callable[[], Mask]
-    """Deferred, since an `Interpolation` has the rest without it."""
     rss: Array
     total_squares: Array
     df_resid: Array
-
-    @property
-    def aliased(self) -> Mask:
-        return self.find_aliased()
 
     @property
     def sigma2(self) -> Array:
@@ -81,121 +67,45 @@ class Estimates(NamedTuple):
         return two_sided(self.tvalues, self.df_resid[:, None])
 
 
-class Recorded(NamedTuple):
-    """Results that were saved. The last two are saved only in place of the cross-products."""
-
-    estimates: Estimates | None = None
-    predicting: Array | None = None
-    singular_values: Array | None = None
-
-
-@dataclass(frozen=True, eq=False)
 class Fit:
-    """Solves on first need, so that adding a batch costs no sweep."""
+    """A least-squares fit, whose subclasses are its states. Results are computed on first need."""
 
-    settings: Settings
-    layout: Layout
-    n: float
-    """The number of observations, which frequency weights multiply."""
-    stored: CrossProducts | WideProducts | Interpolation | None
-    """None if they were left out in saving."""
-    solve: Callable[[], Solution]
-    recorded: Recorded = Recorded()  # noqa: RUF009
-    parts: tuple[Effects, ...] = ()
-    """With absorbed factors, the effects that were taken off before `stored` was summed."""
-    absorb: Callable[[], Absorption] | None = None
+    solution: Solution
+    fixed_effects: FixedEffects = NO_FIXED_EFFECTS
+    knows_aliases = True
+    """False if their equations were left out in saving."""
 
-    @classmethod
-    def of_sample(cls, sample: Sample, settings: Settings) -> Fit:
-        if not sample.absorbed:
-            return cls.of_rows(sample.rows, settings, baselines=sample.design.baseline_cells)
-        rows, absorption = absorb(sample.rows, sample.absorbed)
-        fit = cls.of_rows(rows, settings, absorption.first_pass, sample.design.baseline_cells)
-        return replace(fit, parts=(absorption.effects,), absorb=partial(given, absorption))
-
-    @classmethod
-    def of_rows(
-        cls,
-        rows: Rows,
-        settings: Settings,
-        first_pass: FirstPass | None = None,
-        baselines: Baselines | None = None,
-    ) -> Fit:
-        is_shortest = settings.on_alias in ("auto", "min_norm") and not settings.positive
-        # Frequency weights leave degrees of freedom, and so call for standard errors.
-        is_unrepeated = rows.weights is None or settings.weight_type == "precision"
-        if is_shortest and is_unrepeated and (found := interpolate(rows, settings.tol, baselines)):
-            return cls(settings, rows.layout, rows.n_counted, found, found.solve)
-        solution = solve_rows(rows, settings.tol, first_pass, baselines)
-        stored = solution.wide if isinstance(solution, WideSolution) else solution.products
-        n = _count(solution.products, settings)
-        return cls(settings, solution.layout, n, stored, partial(given, solution))
-
-    @classmethod
-    def of_products(
-        cls, products: CrossProducts, settings: Settings, baselines: Baselines | None
-    ) -> Fit:
-        solve = partial(solve_products, products, settings.tol, None, baselines)
-        return cls(settings, products.layout, _count(products, settings), products, solve)
-
-    @classmethod
-    def of_batch(cls, batch: Batch, settings: Settings) -> Fit:
-        fit = cls.of_products(batch.products, settings, batch.design.baseline_cells)
-        if not batch.parts:
-            return fit
-        joined = _Joined(batch, settings.tol)
-        return replace(fit, solve=joined.solve, parts=batch.parts, absorb=joined.absorb)
-
-    @cached_property
-    def solution(self) -> Solution:
-        return self.solve()
-
-    @cached_property
-    def absorption(self) -> Absorption | None:
-        return None if self.absorb is None else self.absorb()
-
-    @property
-    def absorbed_rank(self) -> int:
-        return 0 if self.absorption is None else self.absorption.rank
+    def __init__(self, settings: Settings, layout: Layout, n: float) -> None:
+        self.settings = settings
+        self.layout = layout
+        self.n = n
+        """The number of observations, which frequency weights multiply."""
 
     @property
     def rank(self) -> int:
         """That of the whole model, with its absorbed levels."""
-        return min(self.solution.rank + self.absorbed_rank, self.solution.products.n_rows)
+        return min(self.solution.rank + self.fixed_effects.rank, self.solution.products.n_rows)
 
-    def dust_features(self) -> Indices:
-        """Return the positions of those that were dropped as what rounding left of a zero."""
-        if isinstance(self.stored, Interpolation) or self.solution.rank == self.layout.n_parameters:
-            return np.arange(0)
-        return self.solution.aliased[self.solution.is_dust] - self.layout.features.start
+    @property
+    def absorbs(self) -> bool:
+        return self.fixed_effects is not NO_FIXED_EFFECTS
 
-    def effects_of(self, parameters: Array) -> Array | None:
-        """Return the absorbed levels' effects on each target that go with these parameters."""
-        if self.absorption is None:
-            return None
-        if parameters is self.estimates.parameters:
-            return self._effects
-        return target_effects(self.absorption, self.layout, parameters)
+    @property
+    def spans_constant(self) -> bool:
+        return self.absorbs or self.solution.spans_constant
 
-    def intercepts_of(self, parameters: Array) -> Array:
-        if self.absorption is not None:
-            return intercepts(self.absorption, self.layout, parameters)
-        return parameters[:, 0] if self.layout.intercept else np.zeros(len(parameters))
+    @property
+    def given_moments(self) -> Moments:
+        """The columns' moments, before any absorbed effects were taken off."""
+        return self.fixed_effects.unabsorbed or self.solution.moments
 
-    def all_products(self) -> CrossProducts:
-        if isinstance(self.stored, CrossProducts):
-            return self.stored
-        solution = self.solution
-        if isinstance(solution, WideSolution):
-            return solution.wide.written_out()
-        return solution.products
+    @cached_property
+    def aliased(self) -> Mask:
+        """For each parameter, whether it is aliased."""
+        return ~mask_of(self.solution.kept, self.layout.n_parameters)
 
     @cached_property
     def estimates(self) -> Estimates:
-        if self.recorded.estimates is not None:
-            return self.recorded.estimates
-        if isinstance(self.stored, Interpolation):
-            return _interpolating(self.stored)
         solution = self.solution
         layout = self.layout
         ranks = np.array([solution.rank] * layout.n_targets)
@@ -209,48 +119,47 @@ class Fit:
             parameters = solution.parameters()
             rss = solution.rss
 
-        df_resid = residual_df(self.n, ranks + self.absorbed_rank)
+        df_resid = residual_df(self.n, ranks + self.fixed_effects.rank)
         std_errors = filled(parameters.shape, np.nan)
         if df_resid[0] > 0 and not self.settings.positive:
             scales = np.sqrt(row_squares(solution.inverse_root.T))
             std_errors[:, solution.kept] = np.sqrt(rss / df_resid)[:, None] * scales
             if shortened:
                 std_errors[:, solution.aliases.involved] = np.nan
-        aliased = partial(given, ~mask_of(solution.kept, layout.n_parameters))
-        total_squares = solution.total_squares
-        if self.absorption is not None:
-            total_squares = self.absorption.moments.centred_squares[layout.targets]
-        return Estimates(parameters, std_errors, aliased, rss, total_squares, df_resid)
+        total_squares = self.fixed_effects.total_squares(solution)
+        return Estimates(parameters, std_errors, rss, total_squares, df_resid)
 
     @cached_property
-    def predicting(self) -> Array:
-        """The parameters for rows that break an alias. On other rows they change nothing."""
-        if self.recorded.predicting is not None:
-            return self.recorded.predicting
+    def fallback_parameters(self) -> Array:
+        """The parameters that predict rows which break an alias. Other rows they predict alike."""
         settings = self.settings
         is_swept = settings.on_alias == "auto" and not (self._is_min_norm or settings.positive)
-        if is_swept and self.estimates.aliased.any():
-            if self.absorption is not None and not self.solution.marginal.any():
-                return shortest_with_effects(
-                    self.absorption, self.solution, self.estimates.parameters
-                )
-            return minimum_norm_fit(self.solution)[0]
+        if is_swept and self.aliased.any():
+            return self.fixed_effects.shortest(self.solution, self.estimates.parameters)
         return self.estimates.parameters
 
     @cached_property
     def singular_values(self) -> Array:
-        if self.recorded.singular_values is not None:
-            return self.recorded.singular_values
         products = self.solution.products
         # A stream saved in format 1 may have kept columns that hide the weakest directions.
-        return (
-            solve_products(products, DOUBTFUL) if products.is_extended else self.solution
-        ).singular_values()
+        solution = solve_products(products, DEFAULT_TOL) if products.is_extended else self.solution
+        return solution.singular_values()
 
     @property
     def departs_from_sweep(self) -> bool:
         """Whether the coefficients are others than those of dropping the aliased columns."""
-        return self.settings.positive or (self._is_min_norm and bool(self.estimates.aliased.any()))
+        return self.settings.positive or (self._is_min_norm and bool(self.aliased.any()))
+
+    def dust_features(self) -> Indices:
+        """Return the positions of those that were dropped as what rounding left of a zero."""
+        solution = self.solution
+        if solution.rank == self.layout.n_parameters:
+            return np.arange(0)
+        return solution.aliased[solution.is_dust] - self.layout.features.start
+
+    def mergeable(self) -> tuple[CrossProducts, tuple[LevelEffects, ...]]:
+        """Return the cross-products and the absorbed effects, which more rows can join."""
+        return self.solution.all_products(), self.fixed_effects.parts
 
     def require_least_squares(self, purpose: str) -> None:
         if self.settings.positive:
@@ -266,49 +175,94 @@ class Fit:
         deviance = np.where(rank < n, deviance, np.nan)
         return -deviance / 2, deviance + 2 * (rank + 1), deviance + np.log(n) * (rank + 1)
 
-    @cached_property
-    def _effects(self) -> Array:
-        assert self.absorption is not None
-        return target_effects(self.absorption, self.layout, self.estimates.parameters)
-
     @property
     def _is_min_norm(self) -> bool:
         on_alias = self.settings.on_alias
         return on_alias == "min_norm" or (on_alias == "auto" and self.layout.n_features >= self.n)
 
 
-@dataclass(frozen=True, eq=False)
-class _Joined:
-    """Joins a stream's absorbed parts once, on first need."""
+def fit_rows(
+    rows: Rows,
+    settings: Settings,
+    fixed_effects: FixedEffects = NO_FIXED_EFFECTS,
+    baselines: Baselines | None = None,
+) -> Fit:
+    """Fit rows in memory, from which any `fixed_effects` have been taken off."""
+    is_shortest = settings.on_alias in ("auto", "min_norm") and not settings.positive
+    # Frequency weights leave degrees of freedom, and so call for standard errors.
+    is_unrepeated = rows.weights is None or settings.weight_type == "precision"
+    if is_shortest and is_unrepeated and (found := interpolate(rows, settings.tol)):
+        return InterpolatingFit(settings, found, baselines)
+    solution = solve_rows(rows, settings.tol, fixed_effects.first_pass, baselines)
+    return SolvedFit(settings, solution, fixed_effects)
 
-    batch: Batch
-    tol: float | None
 
-    def solve(self) -> Solution:
-        products, absorption = self._result
-        return solve_products(
-            products, self.tol, absorption.moments, self.batch.design.baseline_cells
+class SolvedFit(Fit):
+    """Solved at once, while the rows were at hand."""
+
+    def __init__(self, settings: Settings, solution: Solution, fixed_effects: FixedEffects) -> None:
+        super().__init__(settings, solution.layout, _count(solution.products, settings))
+        self.solution = solution
+        self.fixed_effects = fixed_effects
+
+
+class InterpolatingFit(Fit):
+    """Passes through every row of wide data. Its columns are chosen only if someone asks."""
+
+    def __init__(
+        self, settings: Settings, interpolation: Interpolation, baselines: Baselines | None
+    ) -> None:
+        parameters, moments, self._rows = interpolation
+        super().__init__(settings, self._rows.layout, self._rows.n_counted)
+        self._baselines = baselines
+        self.estimates = Estimates(
+            parameters,
+            std_errors=np.full(parameters.shape, np.nan),
+            rss=np.zeros(len(parameters)),
+            total_squares=moments.centred_squares[self.layout.targets],
+            df_resid=np.zeros(len(parameters), dtype=int),
         )
 
-    def absorb(self) -> Absorption:
-        return self._result[1]
+    @cached_property
+    def solution(self) -> Solution:  # type: ignore[override]
+        return solve_rows(self._rows, self.settings.tol, baselines=self._baselines)
+
+    def dust_features(self) -> Indices:
+        return np.arange(0)
+
+
+class StreamedFit(Fit):
+    """Holds cross-products, and solves on first need, so that adding a batch costs no sweep."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        products: CrossProducts,
+        parts: tuple[LevelEffects, ...],
+        baselines: Baselines | None,
+    ) -> None:
+        super().__init__(settings, products.layout, _count(products, settings))
+        self._products = products
+        self._parts = parts
+        self._baselines = baselines
 
     @cached_property
-    def _result(self) -> tuple[CrossProducts, Absorption]:
-        return join(self.batch.products, self.batch.parts)
+    def solution(self) -> Solution:  # type: ignore[override]
+        products, fixed_effects = self._joined
+        return solve_products(
+            products, self.settings.tol, fixed_effects.unabsorbed, self._baselines
+        )
 
+    @property
+    def fixed_effects(self) -> FixedEffects:  # type: ignore[override]
+        return self._joined[1]
 
-def _interpolating(interpolation: Interpolation) -> Estimates:
-    """A fit through every row leaves no residual, and nothing to estimate errors from."""
-    parameters = interpolation.parameters
-    return Estimates(
-        parameters,
-        std_errors=np.full(parameters.shape, np.nan),
-        find_aliased=interpolation.find_aliased,
-        rss=np.zeros(len(parameters)),
-        total_squares=interpolation.moments.centred_squares[interpolation.rows.layout.targets],
-        df_resid=np.zeros(len(parameters), dtype=int),
-    )
+    def mergeable(self) -> tuple[CrossProducts, tuple[LevelEffects, ...]]:
+        return self._products, self._parts
+
+    @cached_property
+    def _joined(self) -> tuple[CrossProducts, FixedEffects]:
+        return absorb_parts(self._products, self._parts)
 
 
 def two_sided(t: Array, df: Array | float) -> Array:

@@ -1,33 +1,75 @@
 """The fitted model. Estimators build one; reports, prediction and saving read one."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweepreg._design import (
-    Batch,
-    Design,
-    NoRows,
-    Options,
-    Request,
-    Sample,
-    is_dask,
-    read_again,
-    read_training,
-    reduce_data,
-    zero_weights_error,
-)
-from sweepreg._model.absorbed import WithinRows
-from sweepreg._model.equations import equation
-from sweepreg._model.fit import Fit, Settings
-from sweepreg._model.selection import Selection
-from sweepreg._reduce import Layout, Rows
+from sweepreg._fixed_effects import absorb
+from sweepreg._formula import Design, Options, Request, Sample, read_again, read_training
+from sweepreg._input import is_dask, zero_weights_error
+from sweepreg._model.coefficients import Coefficients
+from sweepreg._model.fit import Fit, Settings, StreamedFit, fit_rows
+from sweepreg._model.routes import reduce_data
+from sweepreg._model.streams import Batch, NoRows
+from sweepreg._numerics import Array, Indices, cached_property
+from sweepreg._reduce import Layout, Names, Rows, feature_name
 from sweepreg._warning import warn
 
 _MOST_EQUATIONS = 10
 _MOST_NAMES = 10
+
+
+class Rivals(NamedTuple):
+    """The models that the selected one narrowly beats: all that inference needs of a search.
+
+    Each rival would win inside an ellipsoid of the selected fit's effects. It has a run of the
+    rows of `weights @ effects - centres`, and wins if their squares sum to less than its bound.
+    Nothing here says which columns a rival has.
+    """
+
+    weights: Array
+    centres: Array
+    starts: Indices
+    """Where each rival's rows begin."""
+    bounds: Array
+    lacking: Indices
+    """The term that each lacks, numbered from 0 among those that have rivals. It is sorted."""
+    sigma2: float
+    """An estimate of the error variance that the search has not shrunk."""
+    df: float
+
+
+def crossings(squares: Array, products: Array, margins: Array) -> tuple[Array, Array]:
+    """Return where a line enters and leaves an ellipsoid, or NaN if it does not.
+
+    Those are the near and the far root of `squares * t**2 + 2 * products * t + margins`.
+    """
+    with np.errstate(all="ignore"):
+        root = np.sqrt(products**2 - squares * margins)
+        larger = -products - np.copysign(root, products)
+        return margins / larger, larger / squares
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """How a search came to the design's support."""
+
+    path: dict[str, Array]
+    score_name: str
+    find_rivals: Callable[[], Rivals | None] | Rivals | None
+    """The rivals, or a function that finds them on first need."""
+
+    @cached_property
+    def rivals(self) -> Rivals | None:
+        """None for a search that was saved in format 1."""
+        return self.find_rivals() if callable(self.find_rivals) else self.find_rivals
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Keep the fit of all candidates, which may give the rows away, out of any pickle."""
+        return Selection, (self.path, self.score_name, self.rivals)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +80,37 @@ class FittedModel:
     is_stream: bool = False
     """Whether it came of `partial_fit` or `merge`, and so must be able to go on once saved."""
 
+    @cached_property
+    def coefficients(self) -> Coefficients:
+        return self._coefficients_of(self.fit.estimates.parameters)
+
+    @cached_property
+    def fallback_coefficients(self) -> Coefficients:
+        """Those that predict rows which break an alias."""
+        parameters = self.fit.fallback_parameters
+        is_same = parameters is self.fit.estimates.parameters
+        return self.coefficients if is_same else self._coefficients_of(parameters)
+
+    def _coefficients_of(self, parameters: Array) -> Coefficients:
+        fit = self.fit
+        which = 0 if self.design.is_vector else slice(None)
+        intercepts = fit.fixed_effects.intercepts(fit.layout, parameters)
+        effects = fit.fixed_effects.on_targets(fit.layout, parameters)
+        return Coefficients(
+            self.by_candidate(parameters),
+            np.float64(0.0) if intercepts is None else intercepts[which],
+            None if effects is None else effects[:, which],
+        )
+
+    def by_candidate(self, values: Array) -> Array:
+        """Shape values of the parameters as `coef_`, with 0 for columns that were not selected."""
+        design = self.design
+        spread = own = values[:, self.fit.layout.features]
+        if design.support is not None:
+            spread = np.zeros((len(values), design.n_candidates))
+            spread[:, design.support] = own
+        return spread[0] if design.is_vector else spread
+
     def raise_if_unusable(self) -> None:
         """Raise what `fit` would have. A stream waits with it, since later rows may mend it."""
         if self.is_stream and self.design.coding is not None:
@@ -46,11 +119,11 @@ class FittedModel:
 
     def raise_if_aliased(self) -> None:
         """Enforce `on_alias="raise"`."""
-        if self.fit.settings.on_alias != "raise" or not self.fit.estimates.aliased.any():
+        if self.fit.settings.on_alias != "raise" or not self.fit.aliased.any():
             return
         aliases = self.fit.solution.aliases
         names = self.design.column_names
-        factors = list(self.fit.parts[0].groupings) if self.fit.parts else []
+        factors = list(self.fit.fixed_effects.sizes)
         factors = ["the absorbed factors"] if len(factors) > 1 else factors
         lines = [
             equation(column, coefs, aliases.kept, names, self.fit.layout, factors)
@@ -75,9 +148,8 @@ class FittedModel:
 
     def rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         sample = read_again(self.design, X, y, sample_weight, self.fit.solution.layout)
-        if (absorption := self.fit.absorption) is None or not sample.absorbed:
-            return sample.rows
-        return WithinRows.of(sample.rows, absorption, absorption.effects.find(sample.absorbed))
+        fixed_effects = self.fit.fixed_effects
+        return fixed_effects.demean(sample.rows, fixed_effects.find(sample.absorbed))
 
     def has_targets(self, y: Any) -> bool:
         """Tell whether the targets are at hand: in y, or on the formula's left side."""
@@ -97,7 +169,9 @@ def fit_model(
     sample = read_training(X, y, sample_weight, request)
     if not sample.rows.n_counted:
         raise zero_weights_error()
-    fit = Fit.of_sample(sample, _with_intercept(settings, sample.rows.layout))
+    rows, fixed_effects = absorb(sample.rows, sample.absorbed)
+    settings = _with_intercept(settings, rows.layout)
+    fit = fit_rows(rows, settings, fixed_effects, sample.design.baseline_cells)
     return FittedModel(sample.design, fit), sample
 
 
@@ -137,12 +211,12 @@ def merge_models(models: list[FittedModel | NoRows]) -> FittedModel | NoRows:
 def _as_batch(model: FittedModel | NoRows) -> Batch | NoRows:
     if isinstance(model, NoRows):
         return model
-    parts = tuple(part.of_cells() for part in model.fit.parts)
-    return Batch(model.design, model.fit.all_products(), parts)
+    return Batch(model.design, *model.fit.mergeable())
 
 
 def _of_batch(batch: Batch, settings: Settings) -> FittedModel:
-    fit = Fit.of_batch(batch, _with_intercept(settings, batch.products.layout))
+    settings = _with_intercept(settings, batch.products.layout)
+    fit = StreamedFit(settings, batch.products, batch.parts, batch.design.baseline_cells)
     return FittedModel(batch.design, fit, is_stream=True)
 
 
@@ -173,3 +247,32 @@ def _require_mergeable(model: FittedModel, other: FittedModel) -> None:
             f"Cannot merge models with other columns: feature {j} is {first[j]!r} in one and "
             f"{second[j]!r} in another."
         )
+
+
+def equation(
+    column: int,
+    coefs: Array,
+    sources: Indices,
+    names: Names,
+    layout: Layout,
+    factors: Sequence[str] = (),
+) -> str:
+    """Write `x3 = 2*x1 - x2`. Columns count as in `layout`, and `names` are the features'.
+
+    `factors` are absorbed ones, whose effects the equation needs too.
+    """
+    text = ""
+    first = layout.features.start
+    for j in sorted(np.flatnonzero(coefs), key=sources.__getitem__):
+        term = f"{abs(coefs[j]):.6g}"
+        if sources[j] != layout.constant:
+            name = feature_name(names, sources[j] - first)
+            term = name if term == "1" else f"{term}*{name}"
+        text += f" {'-' if coefs[j] < 0 else '+'} {term}"
+    left = feature_name(names, column - first)
+    if len(factors) == 1 and not text:
+        return f"{left} is constant within {factors[0]}"
+    if factors:
+        text += f" + effects of {' and '.join(factors)}"
+    right = text[3:] if text.startswith(" +") else f"-{text[3:]}" if text else "0"
+    return f"{left} = {right}"

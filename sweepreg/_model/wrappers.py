@@ -11,9 +11,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from sweepreg._design import design_after
-from sweepreg._model.model import FittedModel
-from sweepreg._model.selection import Rivals, Selection
+from sweepreg._model.model import FittedModel, Rivals, Selection
+from sweepreg._model.pipelines import design_after
 from sweepreg._numerics import Array
 from sweepreg._numerics.tolerances import SAME_ROWS
 

@@ -16,7 +16,7 @@ from sweepreg._numerics.arrays import (
     reciprocal,
     row_squares,
 )
-from sweepreg._numerics.caching import cached_property, given
+from sweepreg._numerics.caching import cached_property
 from sweepreg._numerics.double_double import (
     FULL_DEPTH,
     DoubleDouble,

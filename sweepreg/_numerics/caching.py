@@ -1,12 +1,10 @@
-"""Deferred values. `cached_property` is as in Python 3.12 and later.
+"""`cached_property`, as it is in Python 3.12 and later.
 
 In 3.11 all instances of a class share a lock, which is slow and makes fits in threads take turns.
 """
 
 import functools
-from typing import TYPE_CHECKING, Any, TypeVar
-
-Value = TypeVar("Value")
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     cached_property = functools.cached_property
@@ -18,8 +16,3 @@ else:
                 return self
             value = instance.__dict__[self.attrname] = self.func(instance)
             return value
-
-
-def given(value: Value) -> Value:
-    """With `partial`, stands for a deferred computation whose result is at hand already."""
-    return value

@@ -7,7 +7,7 @@ It is 45 machine epsilons, which covers the sums in a matrix product. It is also
 double-double cross-products can see.
 """
 
-DOUBTFUL = 1e-10
+DEFAULT_TOL = 1e-10
 """By default, a column whose residual is below this share of its spread is aliased.
 
 Its coefficient would be 1e10 times its effect, which leaves predictions six digits.

@@ -1,20 +1,16 @@
 """From rows to cross-products."""
 
-from sweepreg._reduce.basis import Basis
 from sweepreg._reduce.blocks import DenseBlock, SparseBlock, block_type
-from sweepreg._reduce.codes import CodedTable
-from sweepreg._reduce.gram import Gram, diagonal, extended_gram, rounded
-from sweepreg._reduce.groups import Groups, LevelSums, is_nested, sum_by_level, within
-from sweepreg._reduce.moments import Moments, WeightSummary
+from sweepreg._reduce.gram import Basis, Gram, diagonal, extended_gram, rounded
+from sweepreg._reduce.moments import Moments, Profile, WeightSummary
 from sweepreg._reduce.passes import (
+    ExactResiduals,
     reduce_exactly,
     reduce_exactly_in_basis,
     reduce_in_basis,
     reduce_plainly,
 )
 from sweepreg._reduce.products import CrossProducts, refuse_if_too_large
-from sweepreg._reduce.profile import Profile
-from sweepreg._reduce.residuals import ExactResiduals
 from sweepreg._reduce.rows import (
     ColumnStore,
     Layout,
@@ -22,6 +18,7 @@ from sweepreg._reduce.rows import (
     Rows,
     Scratch,
     Table,
+    copy_rows,
     dense,
     feature_name,
     row_blocks,
@@ -34,3 +31,4 @@ from sweepreg._reduce.survey import (
     survey,
     with_profile,
 )
+from sweepreg._reduce.tables import CodedTable, csr_of_codes

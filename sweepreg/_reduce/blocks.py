@@ -7,10 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from sweepreg._numerics import Array, inner_products, panels, row_squares
-from sweepreg._reduce.basis import Basis
-from sweepreg._reduce.codes import CodedTable
-from sweepreg._reduce.gram import Gram
+from sweepreg._reduce.gram import Basis, Gram
 from sweepreg._reduce.rows import Rows, Scratch, row_blocks
+from sweepreg._reduce.tables import CodedTable
 
 # With more non-zeros than this share, BLAS on dense blocks beats sparse products.
 _DENSE_SHARE = 0.07

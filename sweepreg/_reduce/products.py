@@ -9,10 +9,8 @@ import numpy as np
 
 from sweepreg._numerics import Array, DoubleDouble, Indices, product_tiles, two_sum
 from sweepreg._numerics.tolerances import RESOLUTION
-from sweepreg._reduce.basis import Basis, subtract
-from sweepreg._reduce.gram import Gram, diagonal, rounded
-from sweepreg._reduce.moments import Moments, WeightSummary, coarsened
-from sweepreg._reduce.profile import Profile
+from sweepreg._reduce.gram import Basis, Gram, diagonal, rounded, subtract
+from sweepreg._reduce.moments import Moments, Profile, WeightSummary, coarsened
 from sweepreg._reduce.rows import Layout, Rows
 from sweepreg._reduce.survey import with_profile
 

@@ -71,6 +71,10 @@ class Layout:
         self.features = slice(int(intercept), self.n_parameters)
         self.targets = slice(self.n_design, self.width)
 
+    def intercepts(self, parameters: Array) -> Array:
+        """Return each target's intercept, or 0, from a row of parameters for each."""
+        return parameters[:, 0] if self.intercept else np.zeros(len(parameters))
+
     def model_columns(self) -> Indices:
         """List the parameters, and then the first target."""
         return np.append(np.arange(self.n_parameters), self.n_design)
@@ -120,6 +124,8 @@ class Rows:
     """Where the rows stood in the user's data, if incomplete ones have been left out."""
     unabsorbed: Moments | None = None
     """If factors' effects have been taken off, the columns' moments before that."""
+    given_targets: Array | None = None
+    """The targets as the user gave them, if something has been taken off."""
 
     def __len__(self) -> int:
         return len(self.Y)
@@ -131,7 +137,7 @@ class Rows:
     @property
     def observed(self) -> Array:
         """The targets as the user gave them."""
-        return self.Y
+        return self.Y if self.given_targets is None else self.given_targets
 
     @property
     def is_heavy(self) -> bool:
@@ -148,7 +154,9 @@ class Rows:
 
     def take(self, index: slice | Indices) -> Rows:
         weights = None if self.weights is None else self.weights[index]
-        return replace(self, X=self.X[index], Y=self.Y[index], weights=weights, positions=None)
+        part = replace(self, X=self.X[index], Y=self.Y[index], weights=weights, positions=None)
+        given = self.given_targets
+        return part if given is None else replace(part, given_targets=given[index])
 
     def select(self, features: Indices) -> Rows:
         """Keep only these features."""

@@ -16,8 +16,7 @@ from sweepreg._numerics import (
     row_squares,
 )
 from sweepreg._numerics.tolerances import SIGNED_DUST
-from sweepreg._reduce.moments import Moments, WeightSummary, coarsened
-from sweepreg._reduce.profile import Profile
+from sweepreg._reduce.moments import Moments, Profile, WeightSummary, coarsened
 from sweepreg._reduce.rows import Rows, dense, feature_name, row_blocks
 
 _SAMPLE_SIZE = 32

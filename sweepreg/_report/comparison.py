@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from sweepreg._design import selects_by_target
 from sweepreg._inference import lies_within
-from sweepreg._model import Fit, FittedModel, model_of
+from sweepreg._model import Fit, FittedModel, model_of, selects_by_target
 from sweepreg._numerics import ratio
 from sweepreg._numerics.tolerances import RESOLUTION, SAME_ROWS
 from sweepreg._warning import warn
@@ -112,16 +111,13 @@ def _formula(model: FittedModel) -> str | None:
     if design.support is not None:
         return design.written(model.fit.layout.intercept)
     if design.options.absorb:
-        return f"{formula.split('|')[0].strip()} | {' + '.join(model.fit.parts[0].groupings)}"
+        return f"{formula.split('|')[0].strip()} | {' + '.join(model.fit.fixed_effects.sizes)}"
     return formula
 
 
 def _difference(first: Fit, second: Fit) -> str | None:
     """Say how two fits' rows, weights or targets differ, as far as their moments show."""
-    ours, theirs = (
-        fit.solution.moments if fit.absorption is None else fit.absorption.moments
-        for fit in (first, second)
-    )
+    ours, theirs = first.given_moments, second.given_moments
     count = ours.weights.n_rows
     if count != theirs.weights.n_rows:
         return (

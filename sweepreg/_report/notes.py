@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from sweepreg._design import Design, missing_as_level, selects_by_target
-from sweepreg._inference import Covariance, Dependence
-from sweepreg._model import Fit, FittedModel
+from sweepreg._fixed_effects import is_nested
+from sweepreg._formula import Design
+from sweepreg._inference import Covariance
+from sweepreg._model import Fit, FittedModel, missing_as_level, selects_by_target
 from sweepreg._numerics import Array, Indices
-from sweepreg._reduce import CodedTable, Rows, is_nested
+from sweepreg._reduce import CodedTable, Rows
+from sweepreg._solve import AliasEquation
 
 
 def context(
@@ -33,7 +35,7 @@ def context(
         yield f"Dropped: {design.n_dropped:,} row(s) with missing values"
 
 
-def on_empty_cells(model: FittedModel, aliases: list[Dependence]) -> Iterator[str]:
+def on_empty_cells(model: FittedModel, aliases: list[AliasEquation]) -> Iterator[str]:
     design = model.design
     if design.coding is None or design.contains is None:
         return
@@ -120,7 +122,7 @@ def on_nested_factors(design: Design, rows: Rows, clusters: list[Indices]) -> It
 
 
 def on_fit(fit: Fit) -> Iterator[str]:
-    if not (fit.settings.fit_intercept or fit.parts):
+    if not (fit.settings.fit_intercept or fit.absorbs):
         yield (
             "There is no intercept, but the columns span the constant, so R² and F are centred."
             if fit.solution.spans_constant
@@ -154,11 +156,11 @@ def on_inference(
             f"Tests and intervals follow the {cov_type} covariance, on "
             f"{covariance.df:,g} degrees of freedom. Sums of squares stay classical."
         )
-        if fit.parts:
+        if fit.absorbs:
             yield "The overall F tests the listed coefficients, given the absorbed factors."
         if note := on_unknown_variance(fit, covariance, cov_type):
             yield note
-        too_few = (fit.solution.rank if fit.parts else statistics["df_model"]) > covariance.df
+        too_few = (fit.solution.rank if fit.absorbs else statistics["df_model"]) > covariance.df
         if too_few:
             yield (
                 f"There are too few clusters to test more than {covariance.df:g} "
@@ -179,7 +181,7 @@ def on_unknown_variance(fit: Fit, covariance: Covariance, cov_type: str) -> str 
     if unknown is None or not len(unknown):
         return None
     count = covariance.rests_on_unknown(fit.solution.inverse_root.T).sum()
-    if fit.parts and not count:  # singletons are routine, and bear only on their own effects
+    if fit.absorbs and not count:  # singletons are routine, and bear only on their own effects
         return None
     if "cluster" in cov_type:
         return (

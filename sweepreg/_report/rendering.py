@@ -1,9 +1,9 @@
-"""A summary as text for an 80-column terminal, and as HTML. Nothing is computed here."""
+"""A summary as text for an 80-column terminal, as HTML, and for a paper's table."""
 
 import html
 import textwrap
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -42,8 +42,11 @@ _STYLE = """
 .sweepreg li {overflow-wrap: anywhere}
 """
 
+_STATISTICS = {"N": "n", "r2_within": "within_r2", "ll": "log_likelihood", "fvalue": "f"}
+_STATISTICS |= {"f_pvalue": "f_p_value", "rmse": "sigma"}
 
-class Aliases(NamedTuple):
+
+class AliasSection(NamedTuple):
     kind: str
     names: list[str]
     equations: list[str]
@@ -76,7 +79,7 @@ class Page(NamedTuple):
     coefficients: pd.DataFrame
     collapsed: list[Collapsed]
     aliased_have_estimates: bool
-    aliases: list[Aliases]
+    aliases: list[AliasSection]
     notes: list[str]
 
 
@@ -225,11 +228,11 @@ def _table_notes(page: Page) -> Iterator[str]:
             yield "~ This coefficient and its test depend on which aliased column was dropped."
 
 
-def _heading(section: Aliases) -> str:
+def _heading(section: AliasSection) -> str:
     return f"{ALIAS_HEADINGS[section.kind]} ({len(section.names):,})"
 
 
-def _equation_lines(section: Aliases) -> Iterator[str]:
+def _equation_lines(section: AliasSection) -> Iterator[str]:
     for text, share in zip(section.equations, section.shares, strict=True):
         if len(text) > _LONGEST_EQUATION:
             end = max(text.rfind(sign, 0, _LONGEST_EQUATION) for sign in (" + ", " - "))
@@ -273,3 +276,39 @@ def _printable(text: str) -> str:
 
 def _tag(name: str, text: str) -> str:
     return f"<{name}>{html.escape(text)}</{name}>"
+
+
+class MaketablesPlugin:
+    @property
+    def __maketables_coef_table__(self: Any) -> pd.DataFrame:
+        """Such a table has no mark for what is not identified, so those rows get no test."""
+        table: pd.DataFrame = self.coefficients
+        if not self._fit.departs_from_sweep:
+            table = table[~table.aliased]
+        interval = f"ci{100 * self.level:g}"
+        names = {"std_error": "se", "t": "t", "p_value": "p"}
+        names |= {"ci_low": f"{interval}l", "ci_high": f"{interval}u"}
+        tests = table[list(names)].rename(columns=names).where(table.identified, axis=0)
+        tests.insert(0, "b", table.estimate)
+        has_intercept = self._fit.layout.intercept and "Intercept" not in tests.index
+        return tests.rename(index={tests.index[0]: "Intercept"}) if has_intercept else tests
+
+    def __maketables_stat__(self: Any, key: str) -> float | None:
+        if key == "n_clusters":
+            return min(self._clusters.values(), default=None)
+        value = self._statistics.get(_STATISTICS.get(key, key), np.nan)
+        if np.isnan(value):
+            return None
+        return int(value) if key == "N" and value == int(value) else float(value)
+
+    @property
+    def __maketables_depvar__(self: Any) -> str:
+        return str(self._response)
+
+    @property
+    def __maketables_fixef_string__(self: Any) -> str | None:
+        return "+".join(self._absorbed_levels) or None
+
+    @property
+    def __maketables_vcov_info__(self: Any) -> dict[str, str | None]:
+        return {"vcov_type": self.cov_type, "clustervar": "+".join(self._clusters) or None}

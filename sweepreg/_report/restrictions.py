@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from sweepreg._design import ColumnFinder, suggestion
+from sweepreg._input import ColumnFinder, suggestion
 from sweepreg._numerics import Array
 
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"

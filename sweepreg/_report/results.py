@@ -10,36 +10,34 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sweepreg._design import Numeric, check_choice, read_weights, row_labels
+from sweepreg._formula import ModelMatrix
 from sweepreg._inference import (
     Adjustment,
     Covariance,
-    Dependence,
     FTest,
-    absorbed,
     collinearity,
     fitted_with_variances,
     hypotheses,
     multiplicity,
 )
+from sweepreg._input import check_choice, read_weights, row_labels
 from sweepreg._model import (
     Fit,
     FittedModel,
+    as_fitted_rows,
     equation,
-    estimable,
-    fit_rows,
-    fitted_values,
+    predict_inputs,
     read_inputs,
     two_sided,
 )
-from sweepreg._numerics import Array, ratio
+from sweepreg._numerics import Array, mask_of, ratio
 from sweepreg._reduce import refuse_if_too_large
 from sweepreg._report import notes, rendering
-from sweepreg._report.means_plot import plot_means
-from sweepreg._report.paper import MaketablesPlugin
+from sweepreg._report.plots import draw_means
+from sweepreg._report.rendering import MaketablesPlugin
 from sweepreg._report.restrictions import read_restrictions, read_terms
-from sweepreg._report.terms import Terms
-from sweepreg._solve import residual_df
+from sweepreg._report.terms import TermTests
+from sweepreg._solve import AliasEquation, residual_df
 
 _MOST_EQUATIONS_SHOWN = 50
 _MOST_LEVELS_SHOWN = 20
@@ -87,7 +85,7 @@ class Summary(MaketablesPlugin):
             "ci_low": estimates - margins,
             "ci_high": estimates + margins,
             "vif": inflation,
-            "aliased": self._fit.estimates.aliased,
+            "aliased": self._fit.aliased,
             "identified": identified,
         }
         return pd.DataFrame(columns | self._adjusted_columns, index=self._names)
@@ -275,7 +273,7 @@ class Summary(MaketablesPlugin):
 
         Draws on the matplotlib Axes `ax`, or by default on a new figure, and returns the Axes.
         """
-        return plot_means(self.means(variable, by), self._response, self.level, ax)
+        return draw_means(self.means(variable, by), self._response, self.level, ax)
 
     def predict(
         self, X: Any, interval: str = "prediction", sample_weight: Any = None
@@ -300,24 +298,21 @@ class Summary(MaketablesPlugin):
         """
         check_choice("interval", interval, ("prediction", "confidence"))
         fit = self._fit
-        if fit.parts and self._covariance.matrix is not None:
+        if fit.absorbs and self._covariance.matrix is not None:
             raise ValueError(
                 "An interval must include the uncertainty of the absorbed effects, which only the "
                 "classical covariance gives. Use that, or fit the factors as ordinary terms."
             )
-        design = self._model.design
-        features = design.columns(read_inputs(self._model, X))
-        rows = fit_rows(fit, features)
+        features = read_inputs(self._model, X)
         noise = self._error_variance(sample_weight, features) if interval == "prediction" else 0.0
-        predictions = fitted_values(fit, features, fit.estimates.parameters)[:, self._target]
+        predictions, unsupported = predict_inputs(self._model, features)
+        predictions = predictions if predictions.ndim == 1 else predictions[:, self._target]
+        obeyed = ~mask_of(unsupported, len(predictions))
+        rows = as_fitted_rows(self._model, features)
         swept, variances = fitted_with_variances(fit, rows, self._target, self._covariance)
-        if not fit.departs_from_sweep:
-            predictions = swept
-        obeyed = estimable(fit, features)
-        if not obeyed.all():
-            fallback = fitted_values(fit, features, fit.predicting)
-            predictions[~obeyed] = fallback[~obeyed, self._target]
-        variances[~obeyed] = np.nan
+        if not fit.departs_from_sweep:  # these keep their digits where large terms cancel
+            predictions[obeyed] = swept[obeyed]
+        variances[unsupported] = np.nan
         margins = self._covariance.critical_t(self.level) * np.sqrt(variances + noise)
         columns = {
             "prediction": predictions,
@@ -340,8 +335,8 @@ class Summary(MaketablesPlugin):
         return self._model.fit
 
     @cached_property
-    def _terms(self) -> Terms:
-        return Terms(self._model, self._target, self._covariance, self.level, self._adjustment)
+    def _terms(self) -> TermTests:
+        return TermTests(self._model, self._target, self._covariance, self.level, self._adjustment)
 
     @property
     def _response(self) -> str:
@@ -380,17 +375,15 @@ class Summary(MaketablesPlugin):
         return dict(zip(("p_value", "ci_low", "ci_high"), columns, strict=True))
 
     @cached_property
-    def _aliases(self) -> list[Dependence]:
+    def _aliases(self) -> list[AliasEquation]:
         terms = self._terms
         known = list(terms.parameters.values()) if self._model.design.knows_terms else None
         found = collinearity.alias_equations(self._fit.solution, known, terms.margins())
-        return absorbed.with_factors(self._fit, found) if self._fit.parts else found
+        return self._fit.fixed_effects.complete(self._fit.solution, found)
 
     @property
     def _absorbed_levels(self) -> dict[str, int]:
-        if (absorption := self._fit.absorption) is None:
-            return {}
-        return {name: len(each) for name, each in absorption.effects.groupings.items()}
+        return self._fit.fixed_effects.sizes
 
     @cached_property
     def _statistics(self) -> dict[str, float]:
@@ -403,13 +396,13 @@ class Summary(MaketablesPlugin):
         if fit.settings.positive:  # a coefficient held at 0 costs no degree of freedom
             coefs = estimates.parameters[self._target, fit.layout.features]
             rank = min(
-                int(np.count_nonzero(coefs)) + fit.layout.intercept + fit.absorbed_rank, fit.n
+                int(np.count_nonzero(coefs)) + fit.layout.intercept + fit.fixed_effects.rank, fit.n
             )
-        null_rank = int(bool(fit.parts) or fit.solution.spans_constant)
+        null_rank = int(fit.spans_constant)
         test = self._terms.tester.overall()
         log_likelihood, aic, bic = map(float, fit.information_criteria(rss, np.array(rank)))
         within = {}
-        if fit.parts:
+        if fit.absorbs:
             total = fit.solution.total_squares[self._target]
             varies = total > fit.solution.perfect_floors[self._target] ** 2
             within["within_r2"] = 1 - rss / total if varies else np.nan
@@ -432,7 +425,7 @@ class Summary(MaketablesPlugin):
             **within,
         }
 
-    def _error_variance(self, sample_weight: Any, rows: Numeric) -> Array | float:
+    def _error_variance(self, sample_weight: Any, rows: ModelMatrix) -> Array | float:
         """Return the variance of new observations about their mean."""
         products = self._fit.solution.products
         if self.cov_type != "classical":
@@ -473,7 +466,7 @@ class Summary(MaketablesPlugin):
         result = {"f": test.f, "df": test.df, "df_resid": df_resid, "p_value": test.p_value}
         return pd.Series(result | more, dtype=float)
 
-    def _equations(self, found: list[Dependence]) -> pd.DataFrame:
+    def _equations(self, found: list[AliasEquation]) -> pd.DataFrame:
         names = self._model.design.column_names
         layout = self._fit.layout
         texts = [
@@ -491,7 +484,9 @@ class Summary(MaketablesPlugin):
                 names = [self._names[one.column] for one in found]
                 shown = found[:_MOST_EQUATIONS_SHOWN]
                 texts = self._equations(shown).equation.tolist()
-                sections.append(rendering.Aliases(kind, names, texts, [one.share for one in shown]))
+                sections.append(
+                    rendering.AliasSection(kind, names, texts, [one.share for one in shown])
+                )
         return rendering.Page(
             self.cov_type,
             self.level,

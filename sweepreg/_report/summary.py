@@ -8,8 +8,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from sweepreg._design import FeatureGroups, check_choice, cluster_codes, row_labels
 from sweepreg._inference import Adjustment, Covariance, covariance, row_statistics
+from sweepreg._input import FeatureGroups, check_choice, cluster_codes, row_labels
 from sweepreg._model import Fit, model_of
 from sweepreg._numerics import Indices
 from sweepreg._reduce import Rows

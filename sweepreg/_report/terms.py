@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sweepreg._design import Grid, as_list
-from sweepreg._inference import Adjustment, Covariance, FTest, absorbed, hypotheses, multiplicity
+from sweepreg._formula import Grid
+from sweepreg._inference import Adjustment, Covariance, FTest, hypotheses, multiplicity
+from sweepreg._input import as_list
 from sweepreg._model import FittedModel
 from sweepreg._numerics import Array, Indices, Mask, ratio
 from sweepreg._reduce import refuse_if_too_large, row_blocks
@@ -25,7 +26,7 @@ _EMPTY_CELL = (
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class TermTests:
     """Of one target, under one covariance."""
 
     model: FittedModel
@@ -84,11 +85,11 @@ class Terms:
 
     def absorbed_factors(self, kind: str) -> dict[str, FTest]:
         fit = self.model.fit
-        if fit.absorption is None:
-            return {}
-        names = list(fit.absorption.effects.groupings)
+        names = list(fit.fixed_effects.sizes)
         above = [self.model.design.columns_containing(name) for name in names]
-        sums = absorbed.factor_sums(fit, self.target, None if kind == "sequential" else above)
+        sums = fit.fixed_effects.sums_of_squares(
+            fit.solution, fit.settings.tol, self.target, None if kind == "sequential" else above
+        )
         tests = dict(zip(names, starmap(self.tester.of_sums, sums), strict=True))
         if kind == "marginal":
             for name in compress(names, map(len, above)):
@@ -100,7 +101,7 @@ class Terms:
         return tests
 
     def means(self, variable: str, by: Any) -> pd.DataFrame:
-        if self.model.fit.parts:
+        if self.model.fit.absorbs:
             raise ValueError(
                 "A marginal mean would need the uncertainty of the absorbed effects. Compare "
                 "levels with pairs, or fit the factors as ordinary terms."

@@ -11,7 +11,8 @@ from sweepreg._model import Fit
 from sweepreg._numerics import EPSILON, Array, ratio
 from sweepreg._numerics.tolerances import TIE
 from sweepreg._selection.folds import Folds
-from sweepreg._solve import ResidualSums, residual_df
+from sweepreg._selection.tableau import ResidualSums
+from sweepreg._solve import residual_df
 
 CRITERIA = ("bic", "aic", "cp", "adj_r2", "pvalue", "cv")
 

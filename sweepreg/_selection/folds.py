@@ -16,7 +16,8 @@ from sweepreg._model import Fit
 from sweepreg._numerics import EPSILON, Array, Indices
 from sweepreg._numerics.tolerances import ERROR_BUDGET
 from sweepreg._reduce import Rows, row_blocks
-from sweepreg._solve import NoiseLevels, Tableau, solve_rows, vectors_of
+from sweepreg._selection.tableau import NoiseLevels, Tableau, vectors_of
+from sweepreg._solve import solve_rows
 from sweepreg._warning import warn
 
 SCORINGS = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")

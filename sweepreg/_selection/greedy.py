@@ -15,7 +15,7 @@ from sweepreg._numerics import Indices, Mask, mask_of
 from sweepreg._numerics.tolerances import TIE
 from sweepreg._selection.criteria import Criterion, CrossValidation
 from sweepreg._selection.subset import AnySubset, Subset
-from sweepreg._solve import ResidualSums
+from sweepreg._selection.tableau import ResidualSums
 
 
 class Step(NamedTuple):

@@ -26,10 +26,9 @@ from sweepreg._numerics import (
 )
 from sweepreg._numerics.tolerances import AGREEMENT, CLEAR_CUT, EFFECT_P_VALUE, TIE
 from sweepreg._selection.criteria import AIC, Criterion
-from sweepreg._selection.marginality import Hierarchy
 from sweepreg._selection.searches import Search
-from sweepreg._selection.subset import Terms
-from sweepreg._solve import Tableau, vectors_of
+from sweepreg._selection.subset import Hierarchy, TermColumns
+from sweepreg._selection.tableau import Tableau, vectors_of
 
 Sizing = Literal["criterion", "given", "folds"]
 
@@ -237,7 +236,7 @@ class _Neighbours:
     @cached_property
     def _newcomers(self) -> list[_Newcomers]:
         full = self._full.solution
-        terms = Terms(self._rules.columns, self._hierarchy, Tableau.from_solution(full), full)
+        terms = TermColumns(self._rules.columns, self._hierarchy, Tableau.from_solution(full), full)
         residuals = vectors_of(full)
         # With a positive diagonal, QR gives the axes of the fit's own coordinates.
         basis, triangle = np.linalg.qr(residuals[self._parameters[self._fit.solution.kept]].T)

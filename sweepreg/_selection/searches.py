@@ -13,9 +13,8 @@ from sweepreg._selection.best_subset import BestSubsets, Goal
 from sweepreg._selection.criteria import BIC, Criterion, CrossValidation
 from sweepreg._selection.folds import Folds
 from sweepreg._selection.greedy import GreedySearch, Step, joined
-from sweepreg._selection.marginality import Hierarchy
-from sweepreg._selection.subset import AnySubset, BatchedSubset, Subset, Terms
-from sweepreg._solve import Tableau
+from sweepreg._selection.subset import AnySubset, BatchedSubset, Hierarchy, Subset, TermColumns
+from sweepreg._selection.tableau import Tableau
 
 METHODS = ("stepwise", "forward", "backward", "best_subset")
 
@@ -56,7 +55,7 @@ class Search:
             len(self.fixed) if self.max_size is None else min(self.max_size, len(self.fixed))
         )
         self._start = Tableau.from_solution(self.fit.solution)
-        self._terms = Terms(self.columns, hierarchy, self._start, self.fit.solution)
+        self._terms = TermColumns(self.columns, hierarchy, self._start, self.fit.solution)
 
     def select(
         self,

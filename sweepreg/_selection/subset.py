@@ -1,5 +1,7 @@
 """A subset of the terms, and the RSS after adding or removing each one: R's `add1` and `drop1`.
 
+Those are its *margins*, and a set of terms that has all its margins is *hierarchical*.
+
 A term of one column is scored from the tableau's entries, as in Efroymson (1960). Wider
 terms are swept on small copies of their part of the tableau, many at a time. A very wide
 one takes too long to try at every step, so a second tableau has it the other way, in or out.
@@ -16,13 +18,39 @@ import numpy as np
 
 from sweepreg._numerics import EPSILON, Array, Indices, Mask, cached_property, mask_of
 from sweepreg._numerics.tolerances import AGREEMENT
-from sweepreg._selection.marginality import Hierarchy
-from sweepreg._solve import ResidualSums, Solution, Tableau
+from sweepreg._selection.tableau import ResidualSums, Tableau
+from sweepreg._solve import Solution
 
 _VERY_WIDE = 128
 
 
-class Terms:
+class Hierarchy:
+    """`contains[i, j]` says that term j is a margin of term i. It must be transitive."""
+
+    def __init__(self, contains: Mask | None) -> None:
+        # Pairs, since most searches have none, and may have thousands of terms.
+        self._interactions, self._margins = np.nonzero([[]] if contains is None else contains)
+        self.has_margins = len(self._margins) > 0
+
+    def margins_of(self, terms: Mask) -> Mask:
+        """Tell which terms are contained in any of these."""
+        return self._follow(terms, self._interactions, self._margins)
+
+    def containing(self, terms: Mask) -> Mask:
+        """Tell which terms contain any of these."""
+        return self._follow(terms, self._margins, self._interactions)
+
+    def with_margins(self, terms: Mask) -> Mask:
+        return terms | self.margins_of(terms)
+
+    def _follow(self, terms: Mask, sources: Indices, targets: Indices) -> Mask:
+        reached = np.zeros(len(terms), dtype=bool)
+        if self.has_margins:
+            reached[targets[terms[sources]]] = True
+        return reached
+
+
+class TermColumns:
     """Each term's columns, less those that add nothing to the rest of their own term."""
 
     def __init__(
@@ -83,7 +111,7 @@ class Subset:
     Sums of squares have a row for each problem: first all the data, and then any folds.
     """
 
-    def __init__(self, start: Tableau, terms: Terms) -> None:
+    def __init__(self, start: Tableau, terms: TermColumns) -> None:
         self.terms = terms
         self.tableau = start.copy()
         self.selected = np.zeros(len(terms), dtype=bool)
@@ -263,7 +291,9 @@ class Subset:
 class BatchedSubset:
     """A `Subset` for more folds than fit in memory. Each question rebuilds them, by batches."""
 
-    def __init__(self, batches: Callable[[], Iterator[Tableau]], terms: Terms, fixed: Mask) -> None:
+    def __init__(
+        self, batches: Callable[[], Iterator[Tableau]], terms: TermColumns, fixed: Mask
+    ) -> None:
         self._batches = batches
         self.terms = terms
         self._fixed = fixed

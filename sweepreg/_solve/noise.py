@@ -5,6 +5,10 @@ Each column has a *noise level*: a norm up to which its values mean nothing. A c
 *floor*. A column is aliased if its residual on the kept columns is such a combination, and
 the kept columns must have none among themselves. This is the numerical rank of the matrix
 scaled by its errors (Golub, Klema and Stewart, 1976).
+
+It comes from cancellation, so its yardstick is a column that is centred or changes sign, and
+never a date or a price. Leaving out a real column biases every other coefficient, while
+keeping junk costs a degree of freedom, so a column in doubt is kept.
 """
 
 from __future__ import annotations
@@ -26,9 +30,16 @@ from sweepreg._numerics import (
     filled,
     row_squares,
 )
-from sweepreg._numerics.tolerances import CLEAR_CUT, DOUBTFUL, RESOLUTION, RESOLVED
+from sweepreg._numerics.tolerances import (
+    CENTRED,
+    CLEAR_CUT,
+    DEFAULT_TOL,
+    LARGEST_DUST,
+    RESOLUTION,
+    RESOLVED,
+    SIGNED_DUST,
+)
 from sweepreg._reduce import Layout, Moments
-from sweepreg._solve.dust import dust_levels
 
 
 class AliasLimits(NamedTuple):
@@ -43,10 +54,10 @@ class AliasLimits(NamedTuple):
     def of(cls, moments: Moments, layout: Layout, spreads: Array, tol: float | None) -> AliasLimits:
         if tol is not None:
             return cls(filled(layout.width, tol), np.zeros(layout.width))
-        tolerances = filled(layout.width, DOUBTFUL)
+        tolerances = filled(layout.width, DEFAULT_TOL)
         # Whole numbers have no rounding: a difference of 1 in a single row is real.
         half_unit = (moments.total_weight / moments.weights.n_rows) ** 0.5 / 2
-        if np.count_nonzero(is_large := spreads[: layout.n_parameters] > half_unit / DOUBTFUL):
+        if np.count_nonzero(is_large := spreads[: layout.n_parameters] > half_unit / DEFAULT_TOL):
             # 64-bit integers, such as nanoseconds, are whole though float64 has rounded them.
             is_long = (np.abs(moments.means) >= 2.0**53) & (np.abs(moments.means) <= 2.0**64)
             is_whole = is_long | ~moments.profile.has_fraction
@@ -118,7 +129,7 @@ class Noise:
         rounding += 0.5 * moments.epsilon * raw_norms
         dust = limits.dust * unit
         # A quarter, so that in an equation of a few like terms it is the threshold that decides.
-        doubt = np.minimum(limits.tolerances, DOUBTFUL) / 4 * spreads
+        doubt = np.minimum(limits.tolerances, DEFAULT_TOL) / 4 * spreads
         return cls(
             arithmetic=arithmetic,
             float64=0.5 * EPSILON * raw_norms + arithmetic,
@@ -126,7 +137,7 @@ class Noise:
             dust=dust,
             levels=np.maximum(np.maximum(rounding, doubt), dust),
             thresholds=limits.tolerances * spreads,
-            visible=DOUBTFUL**0.5 * spreads,
+            visible=DEFAULT_TOL**0.5 * spreads,
             unmeasurable=unmeasurable,
             in_square_root=in_square_root,
             absorbing=rounding * (unabsorbed is not None),
@@ -216,6 +227,40 @@ def _scale_of_ordinary_rows(moments: Moments, layout: Layout) -> float:
     """
     weights = moments.weights
     ordinary = weights.largest[min(layout.n_parameters, weights.n_rows // 2)]
-    if weights.log_sum < weights.n_rows * (math.log(ordinary) + math.log(DOUBTFUL)):
+    if weights.log_sum < weights.n_rows * (math.log(ordinary) + math.log(DEFAULT_TOL)):
         return 1.0  # the weights fade, as a kernel's do, and no rows are the ordinary ones
     return float(min(weights.n_rows * (ordinary / moments.total_weight), 1.0) ** 0.5)
+
+
+def dust_levels(moments: Moments, layout: Layout) -> Array:
+    """Return the root mean square up to which each column's residual is dust."""
+    levels = np.zeros(layout.width)
+    if moments.scanned is None and not moments.small_features(layout.features).any():
+        return levels
+    features = layout.features
+    profile = moments.profile.take(np.arange(layout.width)[features])
+    sizes = np.sqrt(np.abs(profile.squares) / moments.weights.n_rows)
+
+    # After PCA, a null component is up to five roundings of the first one. Or it is mixed with
+    # weak real components, which then explain all but a third of a rounding.
+    means = np.minimum(np.abs(profile.sums) / profile.n_given, np.abs(moments.means[features]))
+    # A balanced code of whole numbers is centred too, but has no rounding to pass on.
+    is_centred = (means <= CENTRED * sizes) & profile.has_fraction
+    largest = sizes.max(where=is_centred, initial=0.0)
+    epsilon = np.maximum(moments.epsilon[features], EPSILON)
+    spreads = moments.spreads(layout.intercept)[features] / moments.total_weight**0.5
+    rounding = epsilon * largest
+    beside_centred = np.where(spreads <= 8 * rounding, 8 * rounding, rounding / 2)
+    beside_centred = beside_centred.clip(max=LARGEST_DUST ** np.where(epsilon > EPSILON, 1, 2))
+    beside_centred *= sizes <= np.sqrt(epsilon) * largest
+
+    # The rounding of a sine grows with its argument, which we do not see.
+    changes_sign = profile.has_negative & profile.has_positive
+    limit = SIGNED_DUST * min(sizes.max(where=changes_sign, initial=0.0), 1.0)
+    signed = limit * (changes_sign & (sizes <= limit))
+
+    # What a column has only in rows of next to no weight is lost beside the other rows' rounding.
+    limits = EPSILON / 4 * sizes
+    weightless = limits * (spreads <= limits)
+    levels[features] = np.max([beside_centred, signed, weightless], axis=0)
+    return levels

@@ -28,11 +28,9 @@ from sweepreg._reduce import (
     rounded,
     row_blocks,
 )
-from sweepreg._solve.aliases import Aliases, without_noise
-from sweepreg._solve.error_bounds import depths_needed
-from sweepreg._solve.factorization import Factorization, Pivoting
+from sweepreg._solve.aliases import Aliases, Baselines, without_noise
+from sweepreg._solve.factorization import Factorization, Pivoting, depths_needed
 from sweepreg._solve.noise import Noise, inherited_noise, is_marginal, perfect_floor
-from sweepreg._solve.precedence import Baselines
 
 # Dense rows are faster below this rank or this many products, or if a larger share of a row is
 # filled in, by the data or by the basis.
@@ -229,6 +227,10 @@ class Solution:
         """Further coordinates, for what aliased columns have beyond float64's rounding."""
         inexact = self.aliased[self.leftovers > self.noise.float64[self.aliased]]
         return self._remainder(inexact) if len(inexact) else np.zeros((0, self.layout.width))
+
+    def all_products(self) -> CrossProducts:
+        """Return the cross-products of every column, which more rows can join."""
+        return self.products
 
     def square_root(self) -> SquareRoot:
         if not len(self.remainder):

@@ -1,9 +1,18 @@
-"""From rows or cross-products to a solution: choose the columns, and then refine."""
+"""From rows or cross-products to a solution: choose the columns, and then refine.
+
+Whichever columns are kept, there are then as many as rows, and the fit passes through every row.
+So the shortest coefficients need no choice of columns, which waits until somebody asks for it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics import Array, row_squares
-from sweepreg._numerics.tolerances import RESOLUTION
+from sweepreg._numerics import Array, count_positive_pivots, reciprocal, row_squares
+from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION
 from sweepreg._reduce import (
     CrossProducts,
     Moments,
@@ -13,13 +22,13 @@ from sweepreg._reduce import (
     reduce_plainly,
     refuse_if_too_large,
 )
+from sweepreg._solve.aliases import Baselines
+from sweepreg._solve.constraints import shortest_solution
 from sweepreg._solve.factorization import Factorization, Pivoting, factorize
-from sweepreg._solve.left_to_right import is_clear_cut, sweep_left_to_right
 from sweepreg._solve.noise import AliasLimits, Noise
-from sweepreg._solve.precedence import Baselines
+from sweepreg._solve.rank import is_clear_cut, leftmost_or, pivot_products, sweep_left_to_right
 from sweepreg._solve.refinement import FirstPass, Refiner
-from sweepreg._solve.solution import Solution
-from sweepreg._solve.strongest_first import leftmost_or, pivot_products
+from sweepreg._solve.solution import Solution, with_intercept
 from sweepreg._solve.wide import WideProducts, WideRows, WideSolution, is_wide
 
 
@@ -143,3 +152,75 @@ def _square_root(strongest: Factorization, products: CrossProducts) -> Array:
     unreached[layout.targets] -= row_squares(remainder[:, layout.targets].T)
     last = np.sqrt(np.maximum(unreached, 0.0))
     return np.vstack([strongest.pivoted_coordinates(), remainder, last])
+
+
+class Interpolation(NamedTuple):
+    """The shortest fit through every row of wide data."""
+
+    parameters: Array
+    moments: Moments
+    rows: Rows
+    """A copy, since the caller's arrays may change before the columns are chosen."""
+
+
+def interpolate(rows: Rows, tol: float | None) -> Interpolation | None:
+    """Return the shortest fit through all the rows, or None if it takes the alias rule to tell."""
+    layout = rows.layout
+    if not is_wide(rows) or not layout.intercept or rows.unabsorbed is not None:
+        return None
+    wide = WideRows(rows)
+    moments = wide.moments
+    noise = Noise.of(moments, layout, tol, has_rows=True).for_square_root()
+    if not _are_plainly_independent(wide, noise):
+        return None
+    differences = _less_central_row(wide)
+    rows = wide.rows
+    del wide
+    coefs, missed = shortest_solution(
+        differences[:, layout.features],
+        differences[:, layout.targets].T,
+        moments.norms[layout.features],
+    )
+    if not (np.sqrt(missed) <= noise.visible[layout.targets]).all():
+        return None
+    return Interpolation(with_intercept(coefs, layout, moments), moments, _copy(rows))
+
+
+def _are_plainly_independent(wide: WideRows, noise: Noise) -> bool:
+    """Tell whether every contrast of the rows is far above the noise in some column.
+
+    The alias rule then cannot stop short, since that column would have a residual.
+    """
+    layout = wide.rows.layout
+    n_rows = len(wide.rows)
+    features = wide.values[:, layout.features]
+    constant = wide.values[:, layout.constant] / wide.moments.norms[layout.constant]
+    levels = noise.pivoting_levels[layout.features]
+    scales = reciprocal(levels, levels > 0)
+    # Twice as many columns as rows are usually enough to show it.
+    stride = layout.n_features // (2 * n_rows)
+    for step in (stride, 1) if stride > 1 else (1,):
+        scaled = features[:, ::step] * scales[::step]
+        products = scaled @ scaled.T
+        total = products.trace()
+        # The intercept accounts for the mean, which is no contrast.
+        products += np.outer(constant, total / n_rows * constant)
+        products[np.diag_indices(n_rows)] -= CLEAR_CUT**2 * layout.n_features + RESOLUTION * total
+        if count_positive_pivots(products) == n_rows:
+            return True
+    return False
+
+
+def _less_central_row(wide: WideRows) -> Array:
+    """Take one row from the others, which removes the intercept. A mean would spread outliers."""
+    rows = wide.rows
+    squares = wide.moments.squares
+    shares = np.square(wide.values) @ reciprocal(squares, squares > 0)
+    central = (np.sqrt(shares) / wide.values[:, rows.layout.constant]).argmin()
+    others = np.flatnonzero(np.arange(len(rows)) != central)
+    return rows.weigh(rows.block(others, rows.block(slice(central, central + 1))[0]), others)
+
+
+def _copy(rows: Rows) -> Rows:
+    weights = None if rows.weights is None else rows.weights.copy()
+    return replace(rows, X=np.array(rows.X), Y=np.array(rows.Y), weights=weights)

@@ -38,14 +38,12 @@ from sweepreg._reduce import (
     survey,
     with_profile,
 )
-from sweepreg._solve.aliases import Aliases
+from sweepreg._solve.aliases import Aliases, Baselines
 from sweepreg._solve.factorization import Factorization, Pivoting
-from sweepreg._solve.left_to_right import sweep_left_to_right
 from sweepreg._solve.noise import Noise
-from sweepreg._solve.precedence import Baselines
+from sweepreg._solve.rank import leftmost_or, pivot_square_root, sweep_left_to_right
 from sweepreg._solve.refinement import Refiner
 from sweepreg._solve.solution import Solution
-from sweepreg._solve.strongest_first import leftmost_or, pivot_square_root
 
 # With only a few columns more than rows, the whole matrix of cross-products costs no more.
 _SPARE = 16
@@ -75,7 +73,7 @@ class WideProducts:
         """The columns that `leading` holds."""
         return self.layout.columns_with(self.features)
 
-    def written_out(self) -> CrossProducts:
+    def to_full_gram(self) -> CrossProducts:
         """Return the cross-products of all columns, so that more rows can join them."""
         layout = self.layout
         refuse_if_too_large(layout.n_features)
@@ -166,6 +164,9 @@ class WideSolution(Solution):
     @cached_property
     def leftovers(self) -> Array:
         return np.sqrt(row_squares(self.wide.coordinates[self.rank :, self.aliased].T))
+
+    def all_products(self) -> CrossProducts:
+        return self.wide.to_full_gram()
 
     def obeyed_by(self, X: Table, epsilon: Array) -> Mask:
         """Most often every new row breaks one of the first aliases, which spares the rest."""

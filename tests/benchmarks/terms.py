@@ -14,7 +14,7 @@ from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.multicomp import pairwise_tukeyhsd
 
 from sweepreg import SweepOLSRegressor
-from sweepreg._design.formula import parse_formula
+from sweepreg._formula.parsing import parse_formula
 from tests.benchmarks.timing import compare, header
 
 FORMULA = "y ~ a * b + a:x + bs(x, df=5) + np.log(z)"

@@ -5,7 +5,7 @@ import pytest
 
 from sweepreg import SweepOLSRegressor
 from tests import smooth
-from tests.design.test_accepted_input import peak_bytes
+from tests.helpers import peak_bytes
 
 P = 500
 

@@ -17,7 +17,12 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from sweepreg import SweepFeatureSelector, SweepOLSRegressor, SweepOLSRegressorCV, summary
-from sweepreg._inference.truncated import Stretches, equivalent_chi, equivalent_normal, normal_means
+from sweepreg._inference.post_selection import (
+    Stretches,
+    equivalent_chi,
+    equivalent_normal,
+    normal_means,
+)
 from tests.benchmarks import coverage
 
 pytestmark = pytest.mark.filterwarnings("ignore:The criterion prefers fewer terms")

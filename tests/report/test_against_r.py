@@ -14,6 +14,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from sweepreg import SweepOLSRegressor, influence, summary
 from tests import datasets
+from tests.helpers import agree
 
 R = json.loads((Path(__file__).parents[1] / "reference" / "r_values.json").read_text())
 DATA = pd.DataFrame(R["data"])
@@ -23,10 +24,6 @@ COVARIANCES = {
     "both": {"cov": "cluster", "clusters": ["firm", "year"]},
     "HAC": {"cov": "HAC", "lags": 3},
 }
-
-
-def agree(found, expected):
-    assert_allclose(np.asarray(found, float), np.array(expected, float), rtol=1e-9)
 
 
 def fitted(r, **encoding):

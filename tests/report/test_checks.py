@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sweepreg import SweepOLSRegressor, checks
-from sweepreg._inference.serial_correlation import _chance_of_negative
+from sweepreg._inference.diagnostics import _chance_of_negative
 from tests.datasets import r_table
 from tests.report.panels import R, agree, panel
 

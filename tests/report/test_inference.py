@@ -10,8 +10,8 @@ from scipy import sparse
 
 from sweepreg import SweepOLSRegressor, influence, summary
 from tests import problems
-from tests.design.test_accepted_input import peak_bytes
 from tests.exact import digits, exact_fit, root
+from tests.helpers import peak_bytes, summarised
 
 exactly = np.vectorize(Fraction, otypes=[object])
 
@@ -19,11 +19,6 @@ exactly = np.vectorize(Fraction, otypes=[object])
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
-
-
-def summarised(X, y, weights=None, settings=None, **options):
-    model = SweepOLSRegressor(**settings or {}).fit(X, y, weights)
-    return summary(model, X, y, sample_weight=weights, **options)
 
 
 @pytest.mark.parametrize(

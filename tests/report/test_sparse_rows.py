@@ -8,7 +8,7 @@ from scipy import sparse
 
 from sweepreg import SweepOLSRegressor, influence, summary
 from sweepreg._inference import collinearity
-from sweepreg._inference.quadratic_forms import congruence, dense_forms, sparse_forms
+from sweepreg._inference.forms import congruence, dense_forms, sparse_forms
 from sweepreg._model import model_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*have leverage 1")

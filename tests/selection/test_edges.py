@@ -14,10 +14,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sweepreg import SweepFeatureSelector, SweepOLSRegressor, SweepOLSRegressorCV, summary
 from tests import datasets
-from tests.design.test_accepted_input import peak_bytes
-from tests.design.test_dask import forbidden
+from tests.helpers import METHODS, chosen, forbidden, peak_bytes
 
-METHODS = ["stepwise", "forward", "backward", "best_subset"]
 CRITERIA = ["bic", "aic", "cp", "adj_r2", "pvalue", "cv"]
 PAIRINGS = [(m, c) for m in METHODS for c in CRITERIA if (m, c) != ("best_subset", "pvalue")]
 
@@ -25,10 +23,6 @@ PAIRINGS = [(m, c) for m in METHODS for c in CRITERIA if (m, c) != ("best_subset
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
-
-
-def chosen(X, y, **options):
-    return SweepFeatureSelector(**options).fit(X, y).get_support(indices=True).tolist()
 
 
 @pytest.mark.parametrize(("method", "criterion"), PAIRINGS)

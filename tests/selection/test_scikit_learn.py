@@ -20,7 +20,7 @@ from sweepreg import (
 )
 from sweepreg._selection import folds
 from tests.datasets import encoder
-from tests.design.test_accepted_input import peak_bytes
+from tests.helpers import peak_bytes
 
 X, y = load_diabetes(return_X_y=True, as_frame=True)
 MSE = "neg_mean_squared_error"

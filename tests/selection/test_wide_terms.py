@@ -7,8 +7,8 @@ from scipy import sparse
 from sklearn.model_selection import KFold
 
 from sweepreg import SweepFeatureSelector, SweepOLSRegressorCV
-from sweepreg._selection import METHODS, subset
-from sweepreg._solve import Solution, delayed, tableau
+from sweepreg._selection import METHODS, subset, tableau, updates
+from sweepreg._solve import Solution
 from tests.selection.slow import Reference
 
 pytestmark = pytest.mark.filterwarnings("ignore:Only .* asked for")
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Only .* asked for")
 def small_panels(request, monkeypatch):
     monkeypatch.setattr(tableau, "_PANEL", 7)
     monkeypatch.setattr(tableau, "_NARROWEST_PANEL", 2)
-    monkeypatch.setattr(delayed, "_FEWEST_COLUMNS", 1)
+    monkeypatch.setattr(updates, "_FEWEST_COLUMNS", 1)
     monkeypatch.setattr(subset, "_VERY_WIDE", request.param)
 
 
@@ -120,7 +120,7 @@ def test_delaying_sweeps_changes_no_path(kind, method, monkeypatch):
     y = X[:, :8] @ rng.normal(size=8) + (kind != "perfect") * rng.normal(size=len(X))
     paths = []
     for fewest in (1, 1000):
-        monkeypatch.setattr(delayed, "_FEWEST_COLUMNS", fewest)
+        monkeypatch.setattr(updates, "_FEWEST_COLUMNS", fewest)
         paths.append(SweepOLSRegressorCV(method=method, cv=3).fit(X, y).path_)
     assert_array_equal(paths[0]["support"], paths[1]["support"])
     for key in ("rss", "score"):

@@ -1,0 +1,317 @@
+"""Any table as named columns, read on first use as numbers or labels, and its missing values."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from functools import reduce
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+
+from sweepreg._input.arguments import suggestion
+from sweepreg._input.levels import BOOLEANS, Labels, as_levels
+from sweepreg._input.matrices import (
+    LABEL_DTYPES,
+    as_frame,
+    feature_names,
+    holds_text,
+    is_beyond_numpy,
+    parse_numbers,
+    refuse_lazy,
+    within_numpy,
+)
+from sweepreg._numerics import Array, Indices, Mask
+from sweepreg._reduce import feature_name, not_finite_error, row_blocks
+
+
+class _Wide(NamedTuple):
+    """Decimals or 128-bit integers. As numbers they are rounded, and as labels they are exact."""
+
+    rounded: Array
+    column: nw.Series[Any]
+
+
+class Frame:
+    def __init__(self, X: Any) -> None:
+        refuse_lazy(X, "X")
+        self._read: Callable[[int], Any]
+        self.given_names: Array | None = None
+        if isinstance(X, pd.DataFrame):
+            self.given_names = feature_names(X.columns.tolist())
+            keys = X.columns.tolist()
+            is_unique = X.columns.is_unique
+            self._read = lambda j: _from_pandas(X[keys[j]] if is_unique else X.iloc[:, j])
+        elif (frame := as_frame(X)) is not None:
+            X = frame
+            self.given_names = feature_names(names := frame.columns)
+            self._read = lambda j: _from_narwhals(frame[names[j]])
+        else:
+            X = _as_array(X)
+            self._read = lambda j: _from_array(X[:, j])
+        self.n_rows, self.n_columns = X.shape
+        self.kept: Indices | None = None
+        """The positions of the rows, if some have been left out."""
+        self._columns: dict[str, Any] = {}
+        self._finite: dict[str, bool] = {}
+        self.rename([feature_name(self.given_names, j) for j in range(self.n_columns)])
+
+    def rename(self, names: list[str]) -> None:
+        self.names = names
+        self._positions = {name: j for j, name in enumerate(names)}
+
+    def take(self, kept: Indices | None) -> Frame:
+        """Keep these rows. None stands for all."""
+        if kept is None:
+            return self
+        part = copy.copy(self)
+        part.kept = kept if self.kept is None else self.kept[kept]
+        part.n_rows = len(kept)
+        part._columns = {}
+        part._finite = {name: True for name, is_finite in self._finite.items() if is_finite}
+        part._read = lambda j: _take(self._source(self.names[j]), kept)
+        return part
+
+    def position(self, row: int) -> int:
+        return row if self.kept is None else int(self.kept[row])
+
+    def column_position(self, name: str) -> int:
+        if name not in self._positions:
+            hint = suggestion(name, self.names)
+            raise ValueError(f"X has no column {name!r}, which the model uses.{hint}")
+        return self._positions[name]
+
+    def has_labels(self, name: str) -> bool:
+        """Tell whether a column holds text or categories."""
+        return isinstance(self._column(name), Labels)
+
+    def has_numbers(self, name: str) -> bool:
+        """Tell whether a column holds neither labels nor dates."""
+        return not self.has_labels(name) and self._column(name).dtype.kind not in "mM"
+
+    def is_boolean(self, name: str) -> bool:
+        column = self._column(name)
+        if isinstance(column, np.ndarray):
+            return bool(column.dtype == bool)
+        return not isinstance(column, Labels) and pd.api.types.infer_dtype(column) == "boolean"
+
+    def numpy_dtype(self, name: str) -> np.dtype[Any] | None:
+        """Return the dtype of `numbers`, if they are the column's own values, unconverted."""
+        column = self._source(name)
+        return column.dtype if isinstance(column, np.ndarray) else None
+
+    def labels(self, name: str) -> Labels:
+        return _as_labels(self._source(name))
+
+    def numbers(self, name: str) -> Array:
+        """Return a column in its own dtype, if that is one of NumPy's."""
+        column = self._column(name)
+        if isinstance(column, np.ndarray):
+            return column
+        if isinstance(column, Labels):
+            if column.values.dtype != object:
+                return np.asarray(column.values[column.codes])
+            if all(value in BOOLEANS for value in column.values):
+                return np.array([BOOLEANS[value] for value in column.values], bool)[column.codes]
+            column = pd.Series(column.values[column.codes], dtype=object)
+        elif column.dtype.kind in "fiub":
+            return np.asarray(column.to_numpy(np.float64, na_value=np.nan))
+        return parse_numbers(column, "X", name, self.position)
+
+    def values(self, name: str) -> Array:
+        """Return a complete column's labels or numbers, whichever it holds."""
+        column = self._column(name)
+        return np.asarray(column.values[column.codes] if isinstance(column, Labels) else column)
+
+    def is_finite(self, name: str) -> bool:
+        """Tell whether a column is known to hold only finite numbers."""
+        if name not in self._finite:
+            column = self._column(name)
+            is_array = isinstance(column, np.ndarray)
+            self._finite[name] = is_array and (
+                column.dtype.kind != "f" or np.isfinite(column).all()
+            )
+        return self._finite[name]
+
+    def missing(self, names: Iterable[str]) -> dict[str, Mask]:
+        """Return where these columns have missing values, for those that have any."""
+        masks = {name: _missing(self._column(name)) for name in names if not self.is_finite(name)}
+        return {name: mask for name, mask in masks.items() if mask.any()}
+
+    def _column(self, name: str) -> Any:
+        column = self._source(name)
+        return column.rounded if isinstance(column, _Wide) else column
+
+    def _source(self, name: str) -> Any:
+        if name not in self._columns:
+            self._columns[name] = self._read(self.column_position(name))
+        return self._columns[name]
+
+
+def read_labels(column: Any) -> Labels:
+    """Return the labels of a NumPy vector, or of a pandas or narwhals series."""
+    if isinstance(column, np.ndarray):
+        return _as_labels(_from_array(column))
+    is_pandas = isinstance(column, pd.Series)
+    return _as_labels(_from_pandas(column) if is_pandas else _from_narwhals(column))
+
+
+def _as_labels(column: Any) -> Labels:
+    if isinstance(column, _Wide):
+        digits = read_labels(column.column.cast(nw.String))
+        return Labels.of_distinct(digits.codes, np.array([*map(Decimal, digits.values)], object))
+    return column if isinstance(column, Labels) else Labels.of(column)
+
+
+def _as_array(X: Any) -> Array:
+    if sparse.issparse(X):
+        raise TypeError(
+            "formula, categorical_features and absorb need a data frame or a dense array, but X "
+            "is sparse."
+        )
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(object), np.nan)
+    # A list that mixes numbers with text would otherwise all become text.
+    dtype = None if hasattr(X, "dtype") else object
+    return np.asarray(check_array(X, dtype=dtype, ensure_all_finite=False, ensure_min_samples=0))
+
+
+def _from_array(column: Array) -> Any:
+    if column.dtype.kind in "fiub":
+        return column
+    return _from_pandas(pd.Series(column, dtype=object if column.dtype.kind in "OUT" else None))
+
+
+def _from_pandas(column: pd.Series[Any]) -> Any:
+    """Return an array of numbers, or `Labels`, or else the column itself."""
+    dtype = column.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
+        return column.to_numpy()
+    if dtype.kind == "f":
+        return column.to_numpy(getattr(dtype, "numpy_dtype", np.float64), na_value=np.nan)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return Labels.of(column)
+    if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith(("dictionary", "string_view")):
+        return _from_arrow(column.array.__arrow_array__())
+    if not holds_text(column):
+        return column
+    labels = Labels.of(column.to_numpy() if dtype == np.object_ else column.array)
+    return labels._replace(is_text=True)
+
+
+def _from_narwhals(column: nw.Series[Any]) -> Any:
+    dtype = column.dtype
+    if dtype.is_nested():
+        raise ValueError(f"Column {column.name!r} of X holds lists or structs. Cast it to text.")
+    if is_beyond_numpy(column):
+        return _Wide(within_numpy(column).to_numpy(), column)
+    if (dtype.is_integer() or dtype == nw.Boolean) and column.null_count():
+        # As floats, large identifiers would run together.
+        values = column.fill_null(False if dtype == nw.Boolean else 0).to_numpy()
+        return pd.Series(pd.array(values)).mask(column.is_null().to_numpy())
+    if not column.implementation.is_polars():
+        return _from_arrow(column.to_native())
+    if getattr(dtype, "time_zone", None):
+        return pd.Series(column.to_list())
+    if dtype not in LABEL_DTYPES:
+        return _from_array(column.to_numpy())
+    if not isinstance(dtype, nw.Enum):
+        column = column.cast(nw.String)
+        column = column.cast(nw.Enum(column.unique().drop_nulls().to_list()))
+    values = as_levels(np.array(column.dtype.categories, dtype=object))  # type: ignore[attr-defined]
+    codes = nw.from_native(column.to_native().to_physical(), series_only=True).cast(nw.Int32)
+    labels = Labels(codes.fill_null(-1).to_numpy(), values, is_text=dtype == nw.String)
+    return labels.as_ordered(True) if isinstance(dtype, nw.Enum) else labels
+
+
+def _from_arrow(column: Any) -> Any:
+    pa = nw.dependencies.get_pyarrow()
+    if pa.types.is_string_view(column.type):
+        column = column.cast(pa.large_string())  # few of Arrow's functions take views
+    if not pa.types.is_dictionary(column.type):
+        return _from_pandas(column.to_pandas())
+    # pandas may refuse a dictionary that has a null, a repeated value or unsigned indices.
+    chunks = column.chunks or [pa.array([], column.type)]
+    values = pa.chunked_array([chunk.dictionary for chunk in chunks])
+    if pa.types.is_string_view(values.type):
+        values = values.cast(pa.large_string())
+    entries = Labels.of(values.to_pandas(integer_object_nulls=True))
+    codes = []
+    start = 0
+    for chunk in chunks:
+        own = np.append(entries.codes[start : start + len(chunk.dictionary)], -1)
+        codes.append(own.take(chunk.indices.cast("int64").fill_null(-1).to_numpy()))
+        start += len(chunk.dictionary)
+    labels = entries._replace(codes=np.concatenate(codes))
+    # An unordered dictionary is in order of appearance, which nobody declared.
+    return labels.as_ordered(True) if column.type.ordered else labels
+
+
+def _take(column: Any, kept: Indices) -> Any:
+    if isinstance(column, Labels):
+        return column._replace(codes=column.codes.take(kept))
+    if isinstance(column, _Wide):
+        return _Wide(column.rounded.take(kept), column.column[kept])
+    return column.take(kept)
+
+
+def _missing(column: Any) -> Mask:
+    if isinstance(column, Labels):
+        return np.asarray(column.codes < 0)
+    if isinstance(column, np.ndarray):
+        return np.asarray(np.isnan(column))
+    return np.asarray(column.isna())
+
+
+def missing_in_frame(frame: Frame, names: Iterable[str], drop: bool) -> dict[str, Mask]:
+    """Return where these columns have missing values, which are an error unless `drop`."""
+    masks = {f"Column {name!r} of X": mask for name, mask in frame.missing(names).items()}
+    if masks and not drop:
+        label, mask = next(iter(masks.items()))
+        raise not_finite_error(label, np.nan, int(mask.argmax()))
+    return masks
+
+
+def missing_in_table(table: Any, names: list[str]) -> dict[str, Mask]:
+    """Return the incomplete rows, under the name of the column that has the most."""
+    n_rows, width = table.shape
+    mask = np.zeros(n_rows, dtype=bool)
+    counts = np.zeros(width, dtype=np.intp)
+    if isinstance(table, sparse.csr_array):
+        entries = np.flatnonzero(np.isnan(table.data))
+        mask[table.indptr.searchsorted(entries, "right") - 1] = True
+        counts += np.bincount(table.indices[entries], minlength=width)
+    elif width:
+        for index in row_blocks(n_rows, width):
+            if (is_nan := np.isnan(table[index])).any():
+                mask[index] = is_nan.any(axis=1)
+                counts += is_nan.sum(axis=0)
+    return {f"Column {names[counts.argmax()]!r} of X": mask} if counts.any() else {}
+
+
+def complete_rows(missing: dict[str, Mask]) -> Mask | None:
+    """Return which rows are complete, or None if all are."""
+    masks = [mask for mask in missing.values() if mask.any()]
+    return ~reduce(np.logical_or, masks) if masks else None
+
+
+class NothingCompleteError(ValueError):
+    """No row counts. In a stream, such a batch is passed over."""
+
+    def __init__(self, message: str, n_dropped: int = 0) -> None:
+        super().__init__(message)
+        self.n_dropped = n_dropped
+
+    @classmethod
+    def of(cls, missing: dict[str, Mask]) -> NothingCompleteError:
+        worst = max(missing, key=lambda label: np.count_nonzero(missing[label]))
+        return cls(
+            f"Every row has a missing value, so on_missing='drop' leaves none. {worst} has the "
+            "most: leave it out, or fill it.",
+            len(missing[worst]),
+        )
