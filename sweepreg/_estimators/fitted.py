@@ -1,4 +1,8 @@
-"""How an estimator holds its model. These are functions, since the regressor's bases are fixed."""
+"""What the estimators share: how each holds its model, and their common public methods.
+
+These are functions, since scikit-learn's checks fix the regressor's bases and leave no room for a
+mixin.
+"""
 
 import copy
 from collections.abc import Callable
@@ -8,8 +12,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from sweepreg._model import Coefficients, FittedModel
-from sweepreg._numerics import Array
+from sweepreg._formula import Design
+from sweepreg._model import Coefficients, FittedModel, export, prediction, r2_score
+from sweepreg._numerics import Array, Mask
+from sweepreg._report import Summary
+from sweepreg._report import summary as summary_of
 
 Value = TypeVar("Value")
 
@@ -18,7 +25,7 @@ _AS_FITTED: WeakKeyDictionary[FittedModel, Coefficients] = WeakKeyDictionary()
 
 
 class FittedAttribute(Generic[Value]):
-    """Worked out from the model when first read, and a plain attribute until the next fit."""
+    """Computes an attribute from the model when first read, and caches it until the next fit."""
 
     names: ClassVar[set[str]] = set()
 
@@ -38,8 +45,8 @@ class FittedAttribute(Generic[Value]):
         return value
 
 
-def adopt(estimator: Any, model: FittedModel) -> None:
-    """Replace the model, and set the attributes by which scikit-learn knows its input."""
+def set_model(estimator: Any, model: FittedModel) -> None:
+    """Give the estimator a new model, and set the attributes by which scikit-learn knows its input."""
     for name in vars(estimator).keys() & FittedAttribute.names:
         delattr(estimator, name)
     vars(estimator).pop("_n_skipped", None)
@@ -92,7 +99,7 @@ def intercept(model: FittedModel) -> Any:
     return model.coefficients.intercept.astype(model.design.dtype)
 
 
-def set_by_hand(estimator: Any, model: FittedModel) -> Coefficients | None:
+def overridden_coefficients(estimator: Any, model: FittedModel) -> Coefficients | None:
     """Return `coef_` and `intercept_` if the user has changed them, and otherwise None."""
     shown_coef = vars(estimator).get("coef_")
     shown_intercept = vars(estimator).get("intercept_")
@@ -117,3 +124,46 @@ def _differs(shown: Any, own: Any) -> bool:
     if is_alike and (shown.tobytes() == own.tobytes() if own.ndim else shown == own):
         return False
     return not np.array_equal(shown, own)
+
+
+def score(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    """Return scikit-learn's R² of the predictions, on data in any form that `predict` takes.
+
+    A formula with a left side needs no y. With ``on_missing="drop"``, incomplete rows are left out.
+    """
+    design = self._fitted_model().design if is_fitted(self) else Design(0, None)
+    return r2_score(self.predict, design, X, y, sample_weight)
+
+
+def is_estimable(self: Any, X: Any) -> Mask:
+    """Tell which rows have only known levels, and obey every alias that held in training.
+
+    Only for those is the prediction the same whichever aliased column is dropped. After a
+    search, only aliases among the selected features count. X is as for `predict`, and the
+    result has a boolean for each row.
+    """
+    return prediction.is_estimable(self._fitted_model(), X)
+
+
+def to_sklearn(self: Any) -> Any:
+    """Return plain scikit-learn objects that predict the same, unseen levels included.
+
+    That is a ``LinearRegression`` or, with factors or a formula, a ``Pipeline`` that encodes the
+    raw table first. It holds no cross-products, and loads without sweepreg.
+
+    Raises
+    ------
+    ValueError
+        If the formula has a term that the stock transformers cannot make, such as a spline.
+    """
+    model = self._fitted_model()
+    return export.to_sklearn(model, overridden_coefficients(self, model))
+
+
+def summary(self: Any, X: Any = None, y: Any = None, **options: Any) -> Summary | list[Summary]:
+    """Return :func:`sweepreg.summary` of this model: after a search, of the selected features.
+
+    The arguments are that function's. Only robust covariances need X and y: the training rows,
+    with all their columns. Several targets give a list.
+    """
+    return summary_of(self, X, y, **options)

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils import Tags
 
-from sweepreg._estimators import fitted, methods
+from sweepreg._estimators import fitted
 from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.parameters import read_request, read_settings
 from sweepreg._formula import Design, Options
@@ -251,7 +251,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         _ = model.fit.estimates  # so that any failure comes before the estimator is changed
         model.raise_if_aliased()
         model.warn_of_dust()
-        fitted.adopt(self, model)
+        fitted.set_model(self, model)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -264,7 +264,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         has_begun = fitted.is_fitted(self) or "_n_skipped" in vars(self)
         so_far = self._stream() if has_begun else None
         settings = read_settings(self)
-        self._adopt_stream(add_batch(so_far, X, y, sample_weight, settings, read_request(self)))
+        self._set_stream(add_batch(so_far, X, y, sample_weight, settings, read_request(self)))
         return self
 
     def merge(self, *others: SweepOLSRegressor) -> Self:
@@ -285,7 +285,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
                 raise ValueError("Cannot merge models with other parameters.")
         model = merge_models([self._stream(), *(other._stream() for other in others)])
         merged: Self = clone(self)
-        merged._adopt_stream(model)
+        merged._set_stream(model)
         return merged
 
     def predict(self, X: Any) -> Array:
@@ -303,15 +303,15 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         """
         if fitted.is_fitted(self):
             model = self._fitted_model()
-            return prediction.predict(model, X, fitted.set_by_hand(self, model))
+            return prediction.predict(model, X, fitted.overridden_coefficients(self, model))
         line = Coefficients(np.asarray(self.coef_), self.intercept_)
         design = Design(line.coef.shape[-1], vars(self).get("feature_names_in_"))
-        return prediction.predict_by_hand(design, X, line)
+        return prediction.predict_unfitted(design, X, line)
 
-    score = methods.score
-    is_estimable = methods.is_estimable
-    summary = methods.summary
-    to_sklearn = methods.to_sklearn
+    score = fitted.score
+    is_estimable = fitted.is_estimable
+    summary = fitted.summary
+    to_sklearn = fitted.to_sklearn
 
     def __sklearn_tags__(self) -> Tags:
         tags: Tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
@@ -325,8 +325,8 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
             return NoRows("No row has counted yet.", self._n_skipped)
         return self._fitted_model()
 
-    def _adopt_stream(self, model: FittedModel | NoRows) -> None:
+    def _set_stream(self, model: FittedModel | NoRows) -> None:
         if isinstance(model, NoRows):
             self._n_skipped: int = model.n_dropped
         else:
-            fitted.adopt(self, model)
+            fitted.set_model(self, model)

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, RegressorMixin
 
-from sweepreg._estimators import fitted, methods
+from sweepreg._estimators import fitted
 from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.searching import SearchEstimator
 from sweepreg._input import FeatureGroups, check_choice
@@ -116,19 +116,19 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         with self._search(full) as search:
             outcome = search.cross_validate(folds, one_se=self.rule == "one_se")
         rules = Rules.of(search, criteria.BIC(full.fit), "folds")
-        self._adopt_selection(outcome, full, sample, rules, folds.score_name)
+        self._set_selection(outcome, full, sample, rules, folds.score_name)
         return self
 
     def predict(self, X: Any) -> Array:
         """Predict as :meth:`SweepOLSRegressor.predict` does, from rows with all their columns."""
         model = self._fitted_model()
-        return prediction.predict(model, X, fitted.set_by_hand(self, model))
+        return prediction.predict(model, X, fitted.overridden_coefficients(self, model))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the columns of X that the selected terms use."""
         names: Array = OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # type: ignore[arg-type]
         return np.asarray(names[self.support_])
 
-    score = methods.score
-    is_estimable = methods.is_estimable
-    to_sklearn = methods.to_sklearn
+    score = fitted.score
+    is_estimable = fitted.is_estimable
+    to_sklearn = fitted.to_sklearn

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, metadata_routing
 
-from sweepreg._estimators import fitted, methods
+from sweepreg._estimators import fitted
 from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.parameters import check_count, read_request, read_settings
 from sweepreg._formula import Design, Sample
@@ -29,6 +29,8 @@ from sweepreg._warning import warn
 
 
 class SearchEstimator(BaseEstimator):
+    """The base of the two searches: it fits all the terms, searches, and fits those chosen."""
+
     # `groups` is for the splitter, which asks for it itself.
     __metadata_request__fit = {"groups": metadata_routing.UNUSED}  # noqa: RUF012
 
@@ -54,7 +56,7 @@ class SearchEstimator(BaseEstimator):
     __getstate__ = saving.get_state
     __setstate__ = saving.set_state
 
-    summary = methods.summary
+    summary = fitted.summary
 
     def plot_path(self, ax: Any = None) -> Any:
         """Plot the score along `path_`, with what entered or left and the choice marked.
@@ -169,7 +171,7 @@ class SearchEstimator(BaseEstimator):
         with tqdm(desc=self.method, unit=unit) as bar:
             yield bar.update
 
-    def _adopt_selection(
+    def _set_selection(
         self,
         outcome: Outcome,
         full: FittedModel,
@@ -200,7 +202,7 @@ class SearchEstimator(BaseEstimator):
             fit = StreamedFit(settings, products, (), design.baseline_cells)
         rivals = partial(find_rivals, full.fit, fit, outcome.chosen.selected, rules)
         selection = Selection(_path_table(outcome, full.design, term_of), score_name, rivals)
-        fitted.adopt(self, FittedModel(design, fit, selection))
+        fitted.set_model(self, FittedModel(design, fit, selection))
         self.support_: Mask = full.design.inputs_behind(selected)
         self.terms_ = terms
         self.path_ = selection.path

@@ -197,7 +197,7 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
         least = self.min_improvement
         margin = criterion.margin(outcome.chosen.sums, least) if least else 0.0
         rules = Rules.of(search, judge, "criterion" if size is None else "given", margin)
-        self._adopt_selection(outcome, full, sample, rules, criterion.name)
+        self._set_selection(outcome, full, sample, rules, criterion.name)
         return self
 
     def __sklearn_tags__(self) -> Tags:

@@ -100,7 +100,7 @@ class AbsorbedEffects(FixedEffects):
             yield name, groupings[name], effects[span]
 
     def shortest(self, solution: Solution, parameters: Array) -> Array:
-        """So a feature that is constant within firms still speaks for a firm that is new."""
+        # Counting the effects lets a feature that is constant within firms speak for a new firm.
         if solution.marginal.any():
             return super().shortest(solution, parameters)
         layout = solution.layout

@@ -26,7 +26,7 @@ _MOST_WAITING = 64
 
 @dataclass(frozen=True, eq=False)
 class LevelEffects:
-    """Of one batch or of several: each column is `shift`, plus its effects, plus a residual."""
+    """Each level's effect on every column, which is `shift` plus its effects plus a residual."""
 
     groupings: dict[str, Grouping]
     groups: Groups
@@ -49,7 +49,7 @@ class LevelEffects:
         return Groups.of(codes, self.groups.sizes, None)
 
     def recombined(self, layout: Layout, multiples: Array, sources: Indices) -> LevelEffects:
-        """Follow `CrossProducts.with_combinations`, and then its `select`."""
+        """Return the effects on the columns that `recombine` makes."""
         features = layout.features
 
         def columns(values: Array, constants: Array | float) -> Array:

@@ -16,13 +16,16 @@ from sweepreg._input import Labels, Levels, factorize_levels, union
 from sweepreg._numerics import Array, Indices, Mask, cached_property
 from sweepreg._reduce import csr_of_codes
 
-# These usually show that a factor is not nested.
+# So many rows usually show that a factor is not nested.
 _FIRST_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """Levels are numbered through all the factors. After them, each factor has one for unseen."""
+    """Each row's level in every absorbed factor, as integers.
+
+    Levels are numbered through all the factors. After them, each factor has one for unseen.
+    """
 
     levels: Array
     """Rows by factors."""
@@ -126,6 +129,8 @@ def is_nested(codes: Indices, clusters: Indices) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
+    """The levels of one absorbed factor, which may be a combination such as `firm:year`."""
+
     variables: tuple[Levels, ...]
     combinations: Levels | None
     """Of several variables, those that occur, each as a position in the grid of all."""

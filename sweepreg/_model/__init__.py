@@ -1,18 +1,11 @@
 """The fitted model, its predictions and its saved form."""
 
 from sweepreg._model import export, prediction, saving
+from sweepreg._model.batches import NoRows
 from sweepreg._model.coefficients import Coefficients
 from sweepreg._model.fit import Estimates, Fit, Settings, StreamedFit, fit_rows, two_sided
-from sweepreg._model.model import (
-    FittedModel,
-    Rivals,
-    Selection,
-    add_batch,
-    crossings,
-    equation,
-    fit_model,
-    merge_models,
-)
+from sweepreg._model.fitting import add_batch, fit_model, merge_models
+from sweepreg._model.model import FittedModel, Rivals, Selection, crossings, equation
 from sweepreg._model.pipelines import missing_as_level, selects_by_target
 from sweepreg._model.prediction import (
     NotEstimableWarning,
@@ -21,5 +14,4 @@ from sweepreg._model.prediction import (
     read_inputs,
 )
 from sweepreg._model.routes import r2_score, take_columns
-from sweepreg._model.streams import NoRows
 from sweepreg._model.wrappers import model_of

@@ -42,7 +42,7 @@ from sweepreg._input import (
     read_targets,
     zero_weights_error,
 )
-from sweepreg._model.streams import Batch, NoRows, reduce_rows
+from sweepreg._model.batches import Batch, NoRows, reduce_rows
 from sweepreg._numerics import Array, one_blas_thread
 from sweepreg._reduce import CrossProducts, refuse_if_too_large
 from sweepreg._solve import reduce_batch
@@ -156,6 +156,8 @@ def _variables_if_clear(block: Any, options: Options) -> Schema | None:
 
 @dataclass(frozen=True)
 class _Gathered:
+    """Whole columns, collected from the blocks."""
+
     tables: list[pd.DataFrame]
 
     def merge(self, other: _Gathered) -> _Gathered:

@@ -1,4 +1,4 @@
-"""A solution under the user's settings: its estimates and its degrees of freedom."""
+"""A fit under the user's settings: its estimates, its degrees of freedom, and its states."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from sweepreg._numerics import (
     ratio,
     row_squares,
 )
-from sweepreg._numerics.tolerances import DEFAULT_TOL, ERROR_BUDGET
+from sweepreg._numerics.tolerances import DEFAULT_TOL
 from sweepreg._reduce import CrossProducts, Layout, Moments, Rows
 from sweepreg._solve import (
     Baselines,
@@ -32,8 +32,14 @@ from sweepreg._solve import (
     solve_rows,
 )
 
+# A sum of frequencies within this share of a whole number is that number. The weights were
+# squared roots, which leaves the sum a hair off.
+_WHOLE_COUNT = 2e-12
+
 
 class Settings(NamedTuple):
+    """The estimator's parameters that bear on solving."""
+
     fit_intercept: bool = True
     tol: float | None = None
     on_alias: str = "auto"
@@ -42,7 +48,7 @@ class Settings(NamedTuple):
 
 
 class Estimates(NamedTuple):
-    """The first axis runs over the targets; parameters have the intercept, if any, first."""
+    """The parameters and their classical statistics, a row a target. Any intercept is first."""
 
     parameters: Array
     std_errors: Array
@@ -266,6 +272,7 @@ class StreamedFit(Fit):
 
 
 def two_sided(t: Array, df: Array | float) -> Array:
+    """Return the p-values of two-sided t tests."""
     p: Array = 2 * special.stdtr(df, -np.abs(t))
     return p
 
@@ -275,8 +282,8 @@ def _mean_square(squares: Array, divisor: Array) -> Array:
 
 
 def _count(products: CrossProducts, settings: Settings) -> float:
+    """Return n: the rows of positive weight, or the sum of their frequencies."""
     if settings.weight_type == "precision":
         return products.n_rows
-    # The weights were squared roots, which leaves a whole sum a hair off.
     total = products.moments.total_weight
-    return round(total) if abs(total - round(total)) <= ERROR_BUDGET * total else total
+    return round(total) if abs(total - round(total)) <= _WHOLE_COUNT * total else total

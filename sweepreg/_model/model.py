@@ -1,19 +1,14 @@
 """The fitted model. Estimators build one; reports, prediction and saving read one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweepreg._fixed_effects import absorb
-from sweepreg._formula import Design, Options, Request, Sample, read_again, read_training
-from sweepreg._input import is_dask, zero_weights_error
+from sweepreg._formula import Design, read_again
 from sweepreg._model.coefficients import Coefficients
-from sweepreg._model.fit import Fit, Settings, StreamedFit, fit_rows
-from sweepreg._model.routes import reduce_data
-from sweepreg._model.streams import Batch, NoRows
+from sweepreg._model.fit import Fit
 from sweepreg._numerics import Array, Indices, cached_property
 from sweepreg._reduce import Layout, Names, Rows, feature_name
 from sweepreg._warning import warn
@@ -25,8 +20,8 @@ _MOST_NAMES = 10
 class Rivals(NamedTuple):
     """The models that the selected one narrowly beats: all that inference needs of a search.
 
-    Each rival would win inside an ellipsoid of the selected fit's effects. It has a run of the
-    rows of `weights @ effects - centres`, and wins if their squares sum to less than its bound.
+    Each rival would win inside an ellipsoid of the selected fit's Q'y. It has a run of the
+    rows of `weights @ qty - centres`, and wins if their squares sum to less than its bound.
     Nothing here says which columns a rival has.
     """
 
@@ -55,7 +50,7 @@ def crossings(squares: Array, products: Array, margins: Array) -> tuple[Array, A
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """How a search came to the design's support."""
+    """The record of the search that chose the model's terms."""
 
     path: dict[str, Array]
     score_name: str
@@ -74,6 +69,8 @@ class Selection:
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
+    """A design, the fit of its columns, and the record of any search."""
+
     design: Design
     fit: Fit
     selection: Selection | None = None
@@ -112,7 +109,7 @@ class FittedModel:
         return spread[0] if design.is_vector else spread
 
     def raise_if_unusable(self) -> None:
-        """Raise what `fit` would have. A stream waits with it, since later rows may mend it."""
+        """Raise what `fit` would have. A stream defers this, since later rows may mend it."""
         if self.is_stream and self.design.coding is not None:
             _ = self.design.coding.is_checked
         self.raise_if_aliased()
@@ -138,6 +135,7 @@ class FittedModel:
         )
 
     def warn_of_dust(self) -> None:
+        """Name the columns that were dropped as rounding, since one may be real."""
         if len(dust := self.fit.dust_features()):
             names = [repr(self.design.column_names[j]) for j in dust[:_MOST_NAMES]]
             names += [f"and {len(dust) - len(names):,} more"] * (len(dust) > len(names))
@@ -147,6 +145,7 @@ class FittedModel:
             )
 
     def rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+        """Return raw data as the fit reads its own: encoded, complete and demeaned."""
         sample = read_again(self.design, X, y, sample_weight, self.fit.solution.layout)
         fixed_effects = self.fit.fixed_effects
         return fixed_effects.demean(sample.rows, fixed_effects.find(sample.absorbed))
@@ -154,99 +153,6 @@ class FittedModel:
     def has_targets(self, y: Any) -> bool:
         """Tell whether the targets are at hand: in y, or on the formula's left side."""
         return y is not None or bool(self.design.responses)
-
-
-def fit_model(
-    X: Any, y: Any, sample_weight: Any, settings: Settings, request: Request
-) -> tuple[FittedModel, Sample | None]:
-    """Fit all the rows. Also returns them, if they are in memory."""
-    if is_dask(X):
-        model = add_batch(None, X, y, sample_weight, settings, request)
-        if isinstance(model, NoRows):
-            raise ValueError(model.reason)
-        model.raise_if_unusable()
-        return replace(model, is_stream=False), None
-    sample = read_training(X, y, sample_weight, request)
-    if not sample.rows.n_counted:
-        raise zero_weights_error()
-    rows, fixed_effects = absorb(sample.rows, sample.absorbed)
-    settings = _with_intercept(settings, rows.layout)
-    fit = fit_rows(rows, settings, fixed_effects, sample.design.baseline_cells)
-    return FittedModel(sample.design, fit), sample
-
-
-def add_batch(
-    model: FittedModel | NoRows | None,
-    X: Any,
-    y: Any,
-    sample_weight: Any,
-    settings: Settings,
-    request: Request,
-) -> FittedModel | NoRows:
-    """Return the model of these rows and of those that `model` has seen, once any row counts."""
-    so_far = model.design if isinstance(model, FittedModel) else None
-    if so_far is not None and (change := _difference(so_far.options, request.options)):
-        raise ValueError(f"The earlier rows and these have {change}. Call fit to start anew.")
-    batch = reduce_data(X, y, sample_weight, request._replace(is_stream=True), so_far)
-    if model is not None:
-        batch = _as_batch(model).merge(batch)
-    if isinstance(batch, NoRows):
-        if not batch.n_dropped:  # as in scikit-learn, first weights must not all be zero
-            raise ValueError(batch.reason)
-        return batch
-    has_new_levels = so_far is None or batch.design.n_candidates > so_far.n_candidates
-    if has_new_levels and batch.design.coding is not None:
-        batch.design.coding.check_factors(is_final=False)
-    return _of_batch(batch, settings)
-
-
-def merge_models(models: list[FittedModel | NoRows]) -> FittedModel | NoRows:
-    fitted = [model for model in models if isinstance(model, FittedModel)]
-    for other in fitted[1:]:
-        _require_mergeable(fitted[0], other)
-    batch = reduce(lambda first, second: first.merge(second), map(_as_batch, models))
-    return batch if isinstance(batch, NoRows) else _of_batch(batch, fitted[0].fit.settings)
-
-
-def _as_batch(model: FittedModel | NoRows) -> Batch | NoRows:
-    if isinstance(model, NoRows):
-        return model
-    return Batch(model.design, *model.fit.mergeable())
-
-
-def _of_batch(batch: Batch, settings: Settings) -> FittedModel:
-    settings = _with_intercept(settings, batch.products.layout)
-    fit = StreamedFit(settings, batch.products, batch.parts, batch.design.baseline_cells)
-    return FittedModel(batch.design, fit, is_stream=True)
-
-
-def _with_intercept(settings: Settings, layout: Layout) -> Settings:
-    """A formula may have removed it, or absorbed factors have taken its place."""
-    is_same = settings.fit_intercept == layout.intercept
-    return settings if is_same else settings._replace(fit_intercept=layout.intercept)
-
-
-def _difference(ours: Settings | Options, theirs: Settings | Options) -> str | None:
-    for name, own, other in zip(ours._fields, ours, theirs, strict=True):
-        if own != other:
-            return f"{name}={own!r} and {name}={other!r}"
-    return None
-
-
-def _require_mergeable(model: FittedModel, other: FittedModel) -> None:
-    if change := _difference(model.fit.settings, other.fit.settings):
-        raise ValueError(f"Cannot merge models with {change}.")
-    if model.design.options.formula is not None and other.design.options.formula is not None:
-        return  # their terms are compared, and columns that those do not use may differ
-    first = model.design.input_names
-    second = other.design.input_names
-    if len(first) != len(second):
-        raise ValueError(f"Cannot merge models of {len(first)} and {len(second)} features.")
-    for j in np.flatnonzero(np.array(first) != np.array(second)):
-        raise ValueError(
-            f"Cannot merge models with other columns: feature {j} is {first[j]!r} in one and "
-            f"{second[j]!r} in another."
-        )
 
 
 def equation(

@@ -45,25 +45,25 @@ def read_inputs(model: FittedModel, X: Any, to_predict: bool = False) -> ModelMa
     return inputs
 
 
-def predict(model: FittedModel, X: Any, by_hand: Coefficients | None = None) -> Array:
+def predict(model: FittedModel, X: Any, overridden: Coefficients | None = None) -> Array:
     """Predict in float32 if both the training rows and these are, and else in float64."""
     design = model.design
     model.raise_if_unusable()
     if is_dask(X):
-        shape = (by_hand or model.coefficients).coef.shape[:-1]
+        shape = (overridden or model.coefficients).coef.shape[:-1]
         like: Array = np.empty((0, *shape), design.dtype)
-        return map_lazily(partial(predict, model, by_hand=by_hand), X, design, like)
+        return map_lazily(partial(predict, model, overridden=overridden), X, design, like)
 
-    if by_hand is None or design.support is None:
+    if overridden is None or design.support is None:
         inputs = read_inputs(model, X, to_predict=True)
     else:  # coefficients that were set by hand may be those of columns that were not selected
         inputs = replace(design, support=None).candidates(X, to_predict=True)
     dtype = design.dtype if inputs.is_float32 else np.float64
     if not model.fit.knows_aliases:
         return inputs.for_given_rows(
-            (by_hand or model.fallback_coefficients).predict(inputs, dtype)
+            (overridden or model.fallback_coefficients).predict(inputs, dtype)
         )
-    predictions, unsupported = predict_inputs(model, inputs, dtype, by_hand)
+    predictions, unsupported = predict_inputs(model, inputs, dtype, overridden)
     if len(unsupported):
         cause = "break an alias of" if inputs.unseen is None else "have a level that is not in"
         if inputs.unseen is None and not model.fit.aliased.any():
@@ -77,21 +77,25 @@ def predict_inputs(
     model: FittedModel,
     inputs: ModelMatrix,
     dtype: type = np.float64,
-    by_hand: Coefficients | None = None,
+    overridden: Coefficients | None = None,
 ) -> tuple[Array, Indices]:
     """Return the predictions, and the positions of the rows that are not estimable."""
-    predictions = (by_hand or model.coefficients).predict(inputs, dtype)
+    predictions = (overridden or model.coefficients).predict(inputs, dtype)
     unsupported = _not_estimable(model, inputs)
-    if len(unsupported) and not by_hand and model.fallback_coefficients is not model.coefficients:
+    if (
+        len(unsupported)
+        and not overridden
+        and model.fallback_coefficients is not model.coefficients
+    ):
         predictions[unsupported] = model.fallback_coefficients.predict(inputs, dtype)[unsupported]
     return predictions, unsupported
 
 
-def predict_by_hand(design: Design, X: Any, coefficients: Coefficients) -> Array:
+def predict_unfitted(design: Design, X: Any, coefficients: Coefficients) -> Array:
     """Predict from coefficients that were set on an estimator which was never fitted."""
     if is_dask(X):
         like = np.empty((0, *coefficients.coef.shape[:-1]))
-        function = partial(predict_by_hand, design, coefficients=coefficients)
+        function = partial(predict_unfitted, design, coefficients=coefficients)
         return map_lazily(function, X, design, like)
     return coefficients.predict(design.candidates(X, to_predict=True))
 

@@ -19,7 +19,7 @@ from sweepreg._input import (
     read_table,
     refuse_dask,
 )
-from sweepreg._model.streams import Batch, NoRows, reduce_rows
+from sweepreg._model.batches import Batch, NoRows, reduce_rows
 from sweepreg._numerics import Array, Indices
 from sweepreg._reduce import feature_name
 

@@ -42,7 +42,7 @@ def get_state(estimator: Any) -> State:
     if "_model" in state:
         model: FittedModel = state["_model"]
         state["_model"] = {
-            "design": save_design(model.design),
+            "design": _save_design(model.design),
             "fit": _save_fit(model.fit, model.is_stream),
             "selection": model.selection and _save_selection(model.selection),
             "is_stream": model.is_stream,
@@ -63,7 +63,7 @@ def set_state(estimator: Any, state: State) -> None:
         attributes = from_format_2(attributes)
     if model := attributes.get("_model"):
         attributes["_model"] = FittedModel(
-            load_design(model["design"], type(estimator).__name__),
+            _load_design(model["design"], type(estimator).__name__),
             (LoadedFit if "gram" in model["fit"] else PredictOnlyFit)(model["fit"]),
             model["selection"] and _load_selection(model["selection"]),
             model["is_stream"],
@@ -176,7 +176,7 @@ def _load_moments(state: State) -> Moments:
 def _save_absorption(absorption: AbsorbedEffects) -> State:
     effects = absorption.effects
     return {
-        "groupings": [[name, save_grouping(each)] for name, each in effects.groupings.items()],
+        "groupings": [[name, _save_grouping(each)] for name, each in effects.groupings.items()],
         "cells": effects.cells.levels,
         "cell_weights": effects.cells.weights,
         "shift": effects.shift,
@@ -187,7 +187,7 @@ def _save_absorption(absorption: AbsorbedEffects) -> State:
 
 
 def _load_absorption(state: State) -> AbsorbedEffects:
-    groupings = {name: load_grouping(each) for name, each in state["groupings"]}
+    groupings = {name: _load_grouping(each) for name, each in state["groupings"]}
     sizes = tuple(map(len, groupings.values()))
     cells = Groups(state["cells"], sizes, state["cell_weights"], is_distinct=True)
     moments = _load_moments(state["moments"])
@@ -211,13 +211,13 @@ def _load_products(state: State, layout: Layout) -> CrossProducts | WideProducts
     return stored
 
 
-def save_design(design: Design) -> State:
+def _save_design(design: Design) -> State:
     state = {key: getattr(design, key) for key in _DESIGN_KEYS}
     coding = design.coding and _save_coding(design.coding)
     return state | {"options": design.options._asdict(), "coding": coding}
 
 
-def load_design(state: State, owner: str) -> Design:
+def _load_design(state: State, owner: str) -> Design:
     plain = {key: state[key] for key in _DESIGN_KEYS if key in state}
     coding = state.get("coding")
     columns = Design(**plain).input_names if coding else []
@@ -276,12 +276,12 @@ def _load_coding(state: State, columns: list[str]) -> Coding:
     )
 
 
-def save_grouping(grouping: Grouping) -> State:
+def _save_grouping(grouping: Grouping) -> State:
     combinations = grouping.combinations and _save_levels(grouping.combinations)
     return {"variables": [*map(_save_levels, grouping.variables)], "combinations": combinations}
 
 
-def load_grouping(state: State) -> Grouping:
+def _load_grouping(state: State) -> Grouping:
     variables = tuple(Levels(**levels) for levels in state["variables"])
     return Grouping(variables, state["combinations"] and Levels(**state["combinations"]))
 

@@ -1,4 +1,4 @@
-"""Rows that have been reduced, with the design that they were read by, and their merging."""
+"""Batches of rows, each reduced to cross-products under its own design, and their merging."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ class NoRows:
 
 @dataclass(frozen=True)
 class Batch:
+    """The cross-products of some rows, in the columns of a design that has their levels."""
+
     design: Design
     products: CrossProducts
     parts: tuple[LevelEffects, ...] = ()
@@ -51,15 +53,7 @@ class Batch:
         elif design.coding is not other.design.coding:
             raise ValueError("Cannot merge a model of numbers with one that has factors.")
         _require_same_layout(first.products.layout, other.products.layout)
-        design.check_target_names(other.design.target_names)
-        if design.target_names is None and other.design.target_names is not None:
-            design = replace(design, target_names=other.design.target_names)
-        if design.is_float32 and not other.design.is_float32:
-            design = replace(design, is_float32=False)
-        if design.weights_name is None and other.design.weights_name is not None:
-            design = replace(design, weights_name=other.design.weights_name)
-        if other.design.n_dropped:
-            design = replace(design, n_dropped=design.n_dropped + other.design.n_dropped)
+        design = _joint_description(design, other.design)
         products = first.products.merge(other.products)
         return Batch(design, *compact_effects(products, first.parts + other.parts))
 
@@ -88,6 +82,20 @@ def reduce_rows(
     if (products := reduce_batch(rows)) is None:
         return NoRows(str(zero_weights_error()), sample.design.n_dropped)
     return Batch(sample.design, products, fixed_effects.parts)
+
+
+def _joint_description(ours: Design, theirs: Design) -> Design:
+    """Return our design, with what it records of the rows made true of both sets."""
+    ours.check_target_names(theirs.target_names)
+    joint: dict[str, Any] = {
+        "target_names": ours.target_names or theirs.target_names,
+        "weights_name": theirs.weights_name if ours.weights_name is None else ours.weights_name,
+        "is_float32": ours.is_float32 and theirs.is_float32,
+        "n_dropped": ours.n_dropped + theirs.n_dropped,
+    }
+    # The same object keeps its cached names and terms.
+    is_same = all(getattr(ours, name) == value for name, value in joint.items())
+    return ours if is_same else replace(ours, **joint)
 
 
 def _require_same_layout(ours: Layout, theirs: Layout) -> None:
