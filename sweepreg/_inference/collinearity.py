@@ -4,8 +4,10 @@ The condition number is that of unit-norm columns, as in Belsley, Kuh and Welsch
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from sweepreg._numerics import (
     Array,
@@ -15,14 +17,19 @@ from sweepreg._numerics import (
     reciprocal,
     row_squares,
     solve_lower,
-    top_of_tridiagonal,
 )
-from sweepreg._numerics.tolerances import AGREEMENT, DEFAULT_TOL, NEARLY_ALIASED, RESOLUTION
+from sweepreg._numerics.tolerances import DEFAULT_TOL, NEARLY_ALIASED
 from sweepreg._reduce import Rows
 from sweepreg._solve import AliasEquation, Solution, residual_df, solve_rows, without_noise
 
 # Up to this many columns, all the singular values cost less than iterating for two.
 _LARGEST_SVD = 500
+# The relative residual at which an eigenvalue is accepted. Its own error is about the square.
+_EIGENVALUE_RESIDUAL = 1e-9
+# ARPACK builds this many before it first tests for convergence, and a factor's dummies need few.
+_LANCZOS_VECTORS = 12
+# The relative error of a column's coordinates, each of which is a long sum of products.
+_COORDINATE_ERROR = 1e-13
 
 
 def variance_inflation(solution: Solution) -> Array:
@@ -35,7 +42,7 @@ def variance_inflation(solution: Solution) -> Array:
 
 
 def condition_number(solution: Solution) -> float:
-    """Of the kept features, centred if there is an intercept, and scaled to unit norm."""
+    """Return the condition number of the kept features, centred if there is an intercept."""
     first = solution.layout.features.start
     inverse = solution.inverse_root[first:, first:] * _spreads(solution)[solution.kept[first:]]
     if len(inverse) <= _LARGEST_SVD:
@@ -49,9 +56,19 @@ def condition_number(solution: Solution) -> float:
         return solve_lower(inverse, solve_lower(inverse, vector, transposed=True))
 
     with one_blas_thread():  # the steps alternate between NumPy's BLAS and SciPy's
-        largest = largest_eigenvalue(times_correlations, len(inverse))
-        smallest = 1 / largest_eigenvalue(times_inverse, len(inverse))
+        largest = _largest_eigenvalue(times_correlations, len(inverse))
+        smallest = 1 / _largest_eigenvalue(times_inverse, len(inverse))
     return float(np.sqrt(largest / smallest))
+
+
+def _largest_eigenvalue(multiply: Callable[[Array], Array], size: int) -> float:
+    """Return the largest eigenvalue of a symmetric matrix, given its product with a vector."""
+    # A regular start, such as all ones, can be orthogonal to the answer in a balanced design.
+    start = np.random.default_rng(0).standard_normal(size)
+    matrix = LinearOperator((size, size), multiply, dtype=np.float64)
+    options: dict[str, Any] = {"v0": start, "ncv": _LANCZOS_VECTORS, "tol": _EIGENVALUE_RESIDUAL}
+    values = eigsh(matrix, k=1, which="LA", return_eigenvectors=False, **options)
+    return float(values[0])
 
 
 def near_aliases(solution: Solution) -> list[AliasEquation]:
@@ -78,10 +95,10 @@ def near_aliases(solution: Solution) -> list[AliasEquation]:
 def alias_equations(
     solution: Solution, terms: Sequence[Indices] | None, margins: Sequence[Indices] | None = None
 ) -> list[AliasEquation]:
-    """Give each aliased column's equation: within its own term, where there is one.
+    """Return each aliased column's equation: within its own term, where there is one.
 
-    `margins` has, for each term, the parameters of the terms that it contains. They count as its
-    own, so that an interaction's empty cell is intrinsic.
+    `terms` has each term's parameters, and `margins` those of the terms that it contains. These
+    count as its own, so that an interaction's empty cell is intrinsic.
     """
     aliases = solution.aliases
     spreads = _spreads(solution)[solution.aliased]
@@ -114,11 +131,14 @@ def alias_equations(
 
 
 def _within_term(solution: Solution, term: Indices) -> Iterator[tuple[int, Array, Indices]]:
-    """Find the aliases of one term by itself, with its coordinates standing in for rows."""
+    """Yield each column that is aliased within one term, its coefficients and their columns.
+
+    The term's coordinates stand in for its rows.
+    """
     moments = solution.moments
     columns = np.append(solution.layout.constant, term) if solution.spans_constant else term
     X = solution.coordinates[:, columns]
-    precision = max(10 * RESOLUTION, moments.epsilon[columns].max())
+    precision = max(_COORDINATE_ERROR, moments.epsilon[columns].max())
     rows = Rows(X, np.zeros((len(X), 1)), None, False, np.full(len(columns), precision))
     within = solve_rows(rows, max(DEFAULT_TOL, precision)).aliases
     sources = columns[within.kept]
@@ -130,26 +150,3 @@ def _within_term(solution: Solution, term: Indices) -> Iterator[tuple[int, Array
 
 def _spreads(solution: Solution) -> Array:
     return solution.moments.spreads(solution.layout.intercept)
-
-
-def largest_eigenvalue(multiply: Callable[[Array], Array], size: int) -> float:
-    """Return that of a positive definite matrix, given its product with a vector."""
-    # A regular start, such as all ones, can be orthogonal to the answer in a balanced design.
-    vector = np.random.default_rng(0).standard_normal(size)
-    vectors = np.empty((size, size))  # only the rows that are reached take up memory
-    diagonal = np.empty(size)
-    norms = np.empty(size + 1)
-    norms[0] = np.linalg.norm(vector)
-    for count in range(1, size + 1):
-        basis = vectors[:count]
-        basis[-1] = vector / norms[count - 1]
-        vector = multiply(basis[-1])
-        diagonal[count - 1] = vector @ basis[-1]
-        for _ in range(2):
-            vector -= (basis @ vector) @ basis
-        norms[count] = np.linalg.norm(vector)
-        value, weights = top_of_tridiagonal(diagonal[:count], norms[1:count])
-        # This is the norm of the residual. The value's own error is about its square.
-        if norms[count] * abs(weights[-1]) <= AGREEMENT * value:
-            break
-    return value

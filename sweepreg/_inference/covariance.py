@@ -1,20 +1,21 @@
-"""The covariance of the fit's coordinates: classical, or a sandwich summed over row blocks.
+"""Estimators of the covariance of `qty`: classical, or a sandwich summed over blocks of rows.
 
-The sandwiches are HC0 to HC3 (White, 1980; MacKinnon and White, 1985), clustered (Liang and
-Zeger, 1986; two-way by Cameron, Gelbach and Miller, 2011) and HAC (Newey and West, 1987). In
-orthonormal coordinates the bread is the identity, so only the meat is computed.
+The sandwiches are HC0 to HC3 (White, 1980; MacKinnon and White, 1985), clustered (Liang and Zeger,
+1986; two-way by Cameron, Gelbach and Miller, 2011) and HAC (Newey and West, 1987). In orthonormal
+coordinates the bread is the identity, so only the meat is computed.
+
+Each estimator returns a `Covariance` for each target. `_report/summary.py` chooses among them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
-from sweepreg._inference.forms import RowForms, congruence, dense_forms
 from sweepreg._inference.lone_clusters import lone_directions, lone_within
 from sweepreg._inference.meat import Meat, MovingWindows, scale_rows
 from sweepreg._inference.observations import (
@@ -23,104 +24,38 @@ from sweepreg._inference.observations import (
     blocks_of,
     not_training_rows,
 )
+from sweepreg._inference.variances import Covariance, Leverages
 from sweepreg._model import Fit
 from sweepreg._numerics import (
-    EPSILON,
     Array,
     Indices,
-    Mask,
     Matrix,
-    cached_property,
     count_positive_pivots,
     reciprocal,
     row_squares,
     sum_over,
 )
-from sweepreg._numerics.tolerances import RESOLUTION, RESOLVED
-from sweepreg._reduce import Rows, dense, row_blocks
-from sweepreg._solve import Solution
+from sweepreg._numerics.tolerances import RESOLVED
+from sweepreg._reduce import Rows, dense
 
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 
 
-@dataclass(frozen=True)
-class Covariance:
-    sigma2: float
-    df: float
-    """Of the t and F distributions."""
-    matrix: Array | None = None
-    """None stands for `sigma2` times the identity."""
-    unknown: Array | None = None
-    """The coordinates of rows of leverage 1, or of combinations that rest on one cluster.
-
-    The residuals say nothing of the variance along them.
-    """
-    scales: Array = field(default_factory=lambda: np.empty(0))
-    """For each coordinate, the root of the size of the terms in its entry of `matrix`."""
-    most_restrictions: float = np.inf
-    """How many can be tested at once, given the number of clusters."""
-
-    def critical_t(self, level: float) -> float:
-        return -float(special.stdtrit(self.df, (1 - level) / 2))
-
-    def between(self, directions: Array) -> Array:
-        """Return the covariance of linear functions that have these coordinates, as rows."""
-        covariance = congruence(directions, self.matrix)
-        if self.matrix is None:
-            covariance *= self.sigma2
-        undefined = np.isnan(self.variances(directions))
-        covariance[undefined] = np.nan
-        covariance[:, undefined] = np.nan
-        return covariance
-
-    def variances(self, directions: Array) -> Array:
-        classical = self.sigma2 * row_squares(directions)
-        if self.matrix is None:
-            return classical
-        variances = dense_forms(directions, self.matrix)
-        terms = (np.abs(directions) @ self.scales) ** 2
-        rounding = np.maximum(RESOLUTION * terms, RESOLVED**2 * classical)
-        undefined = self.rests_on_unknown(directions) | (variances < rounding)
-        return np.where(undefined, np.nan, variances)
-
-    def rests_on_unknown(self, directions: Array) -> Mask:
-        if self.unknown is None:
-            return np.zeros(len(directions), dtype=bool)
-        return row_squares(directions @ self.unknown.T) > EPSILON * row_squares(directions)
-
-
 def classical(fit: Fit) -> list[Covariance]:
+    """Return sigma² I. Under positive=True it does not hold, and is NaN."""
     estimates = fit.estimates
     sigma2 = estimates.sigma2 * (np.nan if fit.settings.positive else 1)
     return [Covariance(*pair) for pair in zip(sigma2, estimates.df_resid, strict=True)]
 
 
-@dataclass
-class _Sums:
-    """Of some rows: a meat for each target, and the checksums."""
-
-    meats: list[Meat]
-    checksums: Array
-
-    def __iadd__(self, other: _Sums) -> Self:
-        for meat, more in zip(self.meats, other.meats, strict=True):
-            meat += more
-        self.checksums += other.checksums
-        return self
-
-    def scale(self, factor: float) -> None:
-        for meat in self.meats:
-            meat.scale(factor)
-
-
 def heteroskedastic(fit: Fit, rows: Rows, kind: str) -> list[Covariance]:
-    forms = RowForms(fit.solution)
-    absorbed = fit.fixed_effects.variances(rows)
+    """Return HC0, HC1, HC2 or HC3. Rows of leverage 1 are left out, and marked as unknown."""
+    all_leverages = Leverages(fit, rows)
     unknown: dict[int, Array] = {}
 
     def block_sums(index: slice) -> _Sums:
         block = Observations(fit, rows, index)
-        leverages = block.leverages(forms, absorbed[index])
+        leverages = all_leverages.of(block, index)
         full = leverages == 1
         if full.any():
             coordinates = fit.solution.whiten(block.design[full])
@@ -138,12 +73,15 @@ def heteroskedastic(fit: Fit, rows: Rows, kind: str) -> list[Covariance]:
 
 
 def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
-    """Two-way clustering adds the two one-way matrices, less that of their intersections."""
+    """Return the cluster-robust covariance, for one or two arrays of cluster codes.
+
+    Two-way clustering adds the two one-way matrices, less that of their intersections.
+    """
     counted = None if rows.n_counted == len(rows) else rows.counted()
-    ways = [(1, codes if counted is None else codes[counted]) for codes in labels]
+    ways = [codes if counted is None else codes[counted] for codes in labels]
     if len(ways) == 2:
-        ways.append((-1, ways[0][1] * (ways[1][1].max() + 1) + ways[1][1]))
-    orders = [_by_cluster(codes, counted) for _, codes in ways]
+        ways.append(ways[0] * (ways[1].max() + 1) + ways[1])
+    orders = [_by_cluster(codes, counted) for codes in ways]
     sizes = [1 + int(np.count_nonzero(codes[1:] != codes[:-1])) for _, codes in orders]
     if min(sizes) < 2:
         raise ValueError("clusters must have at least two different labels.")
@@ -153,21 +91,22 @@ def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
     corrections, n_clusters = fit.fixed_effects.cluster_corrections(
         rows, labels, sizes, counts, fit.solution.rank
     )
-    total = None
+    # Beside absorbed factors, the search for lone clusters needs the leverages.
     leverages = np.zeros(len(rows)) if fit.absorbs else None
-    for (sign, _), order, correction in zip(ways, orders, corrections, strict=True):
-        sums = _one_way(fit, rows, *order, leverages if total is None else None)
-        sums.scale(sign * correction)
-        if total is not None:
-            sums += _Sums(total.meats, np.zeros(1))  # the rows are the same, and count once
-        total = sums
+    sums = _one_way(fit, rows, *orders[0], leverages)
+    sums.scale(corrections[0])
+    for sign, order, correction in zip((1, -1), orders[1:], corrections[1:], strict=False):
+        more = _one_way(fit, rows, *order, None)
+        more.scale(sign * correction)
+        sums += _Sums(more.meats, np.zeros(1))  # the rows are the same, and count once
+        del more  # its meats are large
     covariances = _sandwiches(fit, rows, sums, n_clusters - 1)
     robust = [each for each in covariances if each.matrix is not None]
     if not robust or not fit.solution.rank:
         return covariances
     if leverages is not None:
         found = [lone_within(fit, rows, codes, leverages) for codes in labels]
-    elif len(labels) == 1 and n_clusters > fit.solution.rank and _is_regular(robust[0]):
+    elif len(labels) == 1 and n_clusters > fit.solution.rank and _is_positive_definite(robust[0]):
         return covariances
     else:
         found = [lone_directions(fit, rows, codes) for codes in labels]
@@ -176,15 +115,15 @@ def clustered(fit: Fit, rows: Rows, labels: list[Indices]) -> list[Covariance]:
     return [each if each.matrix is None else replace(each, unknown=unknown) for each in covariances]
 
 
-def _is_regular(covariance: Covariance) -> bool:
-    """Tell whether every direction has some score, so that none can rest on one cluster."""
+def _is_positive_definite(covariance: Covariance) -> bool:
+    """Tell whether every direction has some variance, so that none can rest on one cluster."""
     lowered = np.array(covariance.matrix)
     lowered[np.diag_indices(len(lowered))] -= RESOLVED * np.max(covariance.scales) ** 2
     return count_positive_pivots(lowered) == len(lowered)
 
 
 def _by_cluster(codes: Indices, positions: Indices | None) -> tuple[Indices | None, Indices]:
-    """Sort the rows by cluster. As positions, None stands for all rows as they are."""
+    """Return the rows' positions and codes, sorted by cluster. None stands for all, in order."""
     if (codes[:-1] <= codes[1:]).all():
         return positions, codes
     # NumPy sorts 16-bit integers by radix, several times faster.
@@ -195,9 +134,9 @@ def _by_cluster(codes: Indices, positions: Indices | None) -> tuple[Indices | No
 def _one_way(
     fit: Fit, rows: Rows, order: Indices | None, codes: Indices, leverages: Array | None
 ) -> _Sums:
-    """Return the sums, for rows sorted by cluster.
+    """Sum the outer products of the clusters' scores, given the result of `_by_cluster`.
 
-    Fills in any `leverages` on the way, with those of the listed columns alone.
+    Fills in any `leverages` on the way. They leave out the absorbed factors' part.
     """
     starts = np.append(0, np.flatnonzero(codes[1:] != codes[:-1]) + 1)
     # Only a block's first and last clusters can go on in other blocks, so only they are held.
@@ -207,7 +146,7 @@ def _one_way(
         own = index if order is None else order[index]
         block = Observations(fit, rows, own)
         if leverages is not None:
-            leverages[own] = block.counts * block.precisions * row_squares(block.coordinates)
+            leverages[own] = block.weights * row_squares(block.coordinates)
         inner = starts[slice(*starts.searchsorted([index.start + 1, index.stop]))] - index.start
         totals = _cluster_totals(block, np.concatenate([[0], inner, [len(block.residuals)]]))
         meats = [Meat(fit.solution) for _ in totals]
@@ -239,7 +178,7 @@ def _cluster_totals(block: Observations, edges: Indices) -> list[Matrix]:
 
 
 def autocorrelated(fit: Fit, rows: Rows, lags: int) -> list[Covariance]:
-    """Bartlett's weights are those that arise from summing the scores in moving windows."""
+    """Return Newey and West's covariance. Sums over moving windows give Bartlett's weights."""
     counted = rows.counted()
     windows = [MovingWindows(fit.solution, lags + 1) for _ in range(rows.layout.n_targets)]
     checksums = np.zeros(1)
@@ -258,6 +197,24 @@ def autocorrelated(fit: Fit, rows: Rows, lags: int) -> list[Covariance]:
     return _sandwiches(fit, rows, sums)
 
 
+@dataclass
+class _Sums:
+    """Sums over some rows: a meat for each target, and `Observations.checksums`."""
+
+    meats: list[Meat]
+    checksums: Array
+
+    def __iadd__(self, other: _Sums) -> Self:
+        for meat, more in zip(self.meats, other.meats, strict=True):
+            meat += more
+        self.checksums += other.checksums
+        return self
+
+    def scale(self, factor: float) -> None:
+        for meat in self.meats:
+            meat.scale(factor)
+
+
 def _sum_blocks(work: Callable[[slice], _Sums], count: int, fit: Fit, rows: Rows) -> _Sums:
     blocks = blocks_of(count, fit, rows)
     return sum_over(work, blocks, rows.n_jobs, large=fit.solution.stays_sparse(rows))
@@ -266,6 +223,7 @@ def _sum_blocks(work: Callable[[slice], _Sums], count: int, fit: Fit, rows: Rows
 def _sandwiches(
     fit: Fit, rows: Rows, sums: _Sums, cluster_df: int | None = None, unknown: Array | None = None
 ) -> list[Covariance]:
+    """Check that the sums are of the training rows, and make a covariance of each meat."""
     if not are_training_rows(fit, rows, sums.checksums):
         raise not_training_rows("A robust covariance", fit, rows)
     covariances = []
@@ -280,60 +238,3 @@ def _sandwiches(
         most = cluster_df or np.inf
         covariances.append(Covariance(plain.sigma2, df, matrix, unknown, scales, most))
     return covariances
-
-
-def fitted_with_variances(
-    fit: Fit, rows: Rows, target: int, covariance: Covariance
-) -> tuple[Array, Array]:
-    """Return both for rows whose targets are zero, with the aliased columns dropped."""
-    solution = fit.solution
-    fitted = np.empty(len(rows))
-    variances = np.empty(len(rows))
-    of_sparse = _SparseVariances(solution, covariance)
-    for index in blocks_of(len(rows), fit, rows):
-        design, residuals = solution.rebase(rows, index)
-        fitted[index] = -residuals[:, target]
-        # Only many rows repay taking the covariance to the basis.
-        if isinstance(design, np.ndarray) or len(rows) < solution.rank:
-            variances[index] = covariance.variances(solution.whiten(design))
-        else:
-            variances[index] = of_sparse(design)
-    return fitted, variances + covariance.sigma2 * fit.fixed_effects.variances(rows)
-
-
-class _SparseVariances:
-    """Settles the rows that are clear, and leaves the others to `Covariance.variances`."""
-
-    def __init__(self, solution: Solution, covariance: Covariance) -> None:
-        self._solution = solution
-        self._covariance = covariance
-        self._plain = RowForms(solution)
-        self._robust = RowForms(solution, covariance.matrix)
-
-    def __call__(self, design: sparse.csr_array) -> Array:
-        covariance = self._covariance
-        squares, least = self._plain.at(design)
-        self._plain.redo(squares, design, squares < least, row_squares)
-        classical = covariance.sigma2 * squares
-        if covariance.matrix is None:
-            return classical
-        variances, least = self._robust.at(design)
-        terms = (abs(design) @ self._scales) ** 2
-        least = np.max([least, RESOLUTION * terms, RESOLVED**2 * classical], axis=0)
-        if count := self._unknown.shape[1]:
-            for index in row_blocks(len(squares), count, fewest_rows=256):
-                rests = row_squares(design[index] @ self._unknown) > EPSILON * squares[index]
-                variances[index][rests] = np.nan
-        self._robust.redo(variances, design, variances < least, covariance.variances)
-        return variances
-
-    @cached_property
-    def _scales(self) -> Array:
-        """For each column of the basis, the most that it adds to the root of a variance's terms."""
-        return np.asarray(self._covariance.scales @ np.abs(self._solution.whitener))
-
-    @cached_property
-    def _unknown(self) -> Array:
-        if (unknown := self._covariance.unknown) is None:
-            return np.empty((0, 0))
-        return np.asarray(self._solution.whitener.T @ unknown.T)

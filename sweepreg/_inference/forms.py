@@ -1,14 +1,9 @@
 """Quadratic forms that skip zeros: those of a large triangle, or of sparse rows."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import sparse
 
-from sweepreg._numerics import EPSILON, Array, Mask, cached_property
-from sweepreg._numerics.tolerances import ERROR_BUDGET
-from sweepreg._reduce import row_blocks
-from sweepreg._solve import Solution
+from sweepreg._numerics import Array
 
 # Panels of this many rows keep BLAS at full speed.
 _PANEL_ROWS = 256
@@ -47,7 +42,7 @@ def dense_forms(vectors: Array, matrix: Array) -> Array:
 
 
 def sparse_forms(vectors: sparse.csr_array, matrix: Array) -> Array:
-    """Do the same for a symmetric matrix, by looking up each pair of a row's entries."""
+    """Return that diagonal for a symmetric matrix, from each pair of a row's non-zeros."""
     lengths = np.diff(vectors.indptr)
     forms = np.zeros(len(lengths))
     cells = matrix.reshape(-1)
@@ -74,29 +69,3 @@ def _panels(vectors: Array) -> list[tuple[slice, slice]]:
         used = np.asarray(vectors[rows].any(axis=0))
         parts.append((rows, slice(used.argmax(), len(used) - used[::-1].argmax())))
     return parts
-
-
-class RowForms:
-    """Holds a matrix, or the identity, in the basis, where a row's form has few terms."""
-
-    def __init__(self, solution: Solution, matrix: Array | None = None) -> None:
-        self._solution = solution
-        self._matrix = matrix
-
-    def at(self, design: sparse.csr_array) -> tuple[Array, Array]:
-        """Return the forms, and for each the least value that cancellation leaves accurate."""
-        terms = (abs(design) @ np.sqrt(np.abs(self._in_basis.diagonal()))) ** 2
-        return sparse_forms(design, self._in_basis), EPSILON / ERROR_BUDGET * terms
-
-    def redo(
-        self, forms: Array, design: sparse.csr_array, which: Mask, form: Callable[[Array], Array]
-    ) -> None:
-        """Replace some of the forms by a function of their rows' coordinates."""
-        solution = self._solution
-        if len(rows := np.flatnonzero(which)):
-            for index in row_blocks(len(rows), solution.rank, fewest_rows=256):
-                forms[rows[index]] = form(solution.whiten(design[rows[index]]))
-
-    @cached_property
-    def _in_basis(self) -> Array:
-        return congruence(self._solution.whitener.T, self._matrix)

@@ -1,7 +1,7 @@
 """Wald tests of estimable linear hypotheses (Searle, 1971), and ANOVA as a series of them.
 
-*Effects* are the target's coordinates, `Q'y`, as in R. Each hypothesis is turned into
-orthonormal *axes* in those coordinates, along which the effects should be zero.
+Each hypothesis is turned into orthonormal *axes*, which are rows of coordinates. It then says that
+the components of `qty` along them have mean zero.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from sweepreg._inference.covariance import Covariance
 from sweepreg._inference.post_selection import Adjustment
+from sweepreg._inference.variances import Covariance
 from sweepreg._model import Fit
 from sweepreg._numerics import (
     Array,
@@ -39,7 +39,7 @@ class FTest(NamedTuple):
 
 
 class Tester:
-    """Tests on one target, under one covariance. `linear` and `drop` follow any `adjustment`."""
+    """F tests on one target, under one covariance. `linear` and `drop` follow any `adjustment`."""
 
     def __init__(
         self, fit: Fit, target: int, covariance: Covariance, adjustment: Adjustment | None = None
@@ -53,17 +53,17 @@ class Tester:
     def overall(self) -> FTest:
         """Test that nothing but the constant matters. A robust test leaves absorbed factors in."""
         solution = self._solution
-        if self._fit.absorbs and self._covariance.matrix is None:
+        if self._fit.fixed_effects.rank and self._covariance.matrix is None:
             estimates = self._fit.estimates
             explained = estimates.total_squares[self._target] - estimates.rss[self._target]
             return self.of_sums(self._fit.rank - 1, max(explained, 0.0))
         if solution.layout.intercept or not solution.spans_constant:
-            return self._of_axes(slice(solution.layout.features.start, None))
+            return self._test_coordinates(slice(solution.layout.features.start, None))
         axes = _null_space(solution.coordinates[None, :, solution.layout.constant])
-        return self._f_test(axes, self.without_rounding(axes @ self._effects))
+        return self._f_test(axes, self.without_rounding(axes @ self._qty))
 
     def of_sums(self, df: int, sum_sq: float) -> FTest:
-        """Test a sum of squares, which only the classical covariance can do."""
+        """Return the F test of a sum of squares. Under a robust covariance, F is NaN."""
         if not df:
             return FTest()
         covariance = self._covariance
@@ -96,14 +96,14 @@ class Tester:
         edges = np.cumsum([first, *map(len, terms)])
         if not solution.reordered and (np.diff(order) > 0).all():
             for start, stop in pairwise(solution.kept.searchsorted(edges)):
-                yield self._of_axes(slice(start, stop))
+                yield self._test_coordinates(slice(start, stop))
             return
-        leftmost = GramSchmidtSelection(
+        selection = GramSchmidtSelection(
             solution.coordinates[:, order], _entry_noise(solution).take(order)
         )
-        for start, stop in pairwise(leftmost.kept.searchsorted(edges)):
-            axes = leftmost.axes[start:stop]
-            yield self._f_test(axes, self.without_rounding(axes @ self._effects))
+        for start, stop in pairwise(selection.kept.searchsorted(edges)):
+            axes = selection.axes[start:stop]
+            yield self._f_test(axes, self.without_rounding(axes @ self._qty))
 
     def drop(self, term: Indices, above: Indices) -> FTest:
         """Test some parameters in the model that lacks those `above` them: type II.
@@ -111,34 +111,33 @@ class Tester:
         As in `car`, the hypothesis is the part of dropping both that is uncorrelated with
         dropping those above, under the covariance in use (Fox and Weisberg, 2019).
         """
-        axes, effects = self._dropping(np.append(term, above))
+        axes, qty = self._added_axes(np.append(term, above))
         if not len(above) or not len(axes):
-            return self._adjusted(self._f_test(axes, effects), axes, effects)
-        upper = self._dropping(above)[0] @ axes.T
+            return self._adjusted(self._f_test(axes, qty), axes, qty)
+        upper = self._added_axes(above)[0] @ axes.T
         own = np.linalg.qr(upper.T, mode="complete")[0][:, len(upper) :].T
-        classical = self._f_test(own @ axes, self.without_rounding(own @ effects))
+        classical = self._f_test(own @ axes, self.without_rounding(own @ qty))
         if self._covariance.matrix is None or not len(upper) or not classical.df:
-            return self._adjusted(classical, own @ axes, own @ effects)
-        both = _wald_statistic(self._covariance, axes, effects)
-        statistic = both - _wald_statistic(self._covariance, upper @ axes, upper @ effects)
+            return self._adjusted(classical, own @ axes, own @ qty)
+        both = _wald_statistic(self._covariance, axes, qty)
+        statistic = both - _wald_statistic(self._covariance, upper @ axes, upper @ qty)
         if np.isnan(statistic):  # the interactions cannot be tested, though the term may be
-            return self._adjusted(classical, own @ axes, own @ effects)
+            return self._adjusted(classical, own @ axes, own @ qty)
         f = max(statistic, 0.0) / classical.df
         p_value = float(special.fdtrc(classical.df, self._covariance.df, f))
         if self._adjustment is not None:
             shared = upper @ self._covariance.between(axes)
             own = own - np.linalg.solve(shared @ upper.T, shared @ own.T).T @ upper
-        return self._adjusted(classical._replace(f=f, p_value=p_value), own @ axes, own @ effects)
+        return self._adjusted(classical._replace(f=f, p_value=p_value), own @ axes, own @ qty)
 
-    def _adjusted(
-        self, test: FTest, axes: Array, effects: Array, null: Array | float = 0.0
-    ) -> FTest:
+    def _adjusted(self, test: FTest, axes: Array, qty: Array, null: Array | float = 0.0) -> FTest:
+        """Replace the p-value by one that allows for selection, if there is an adjustment."""
         if self._adjustment is None or np.isnan(test.p_value):
             return test
-        return test._replace(p_value=self._adjustment.p_value(axes, effects, null))
+        return test._replace(p_value=self._adjustment.p_value(axes, qty, null))
 
-    def _dropping(self, columns: Indices) -> tuple[Array, Array]:
-        """Return the axes that these parameters add to all others, and the effects along them."""
+    def _added_axes(self, columns: Indices) -> tuple[Array, Array]:
+        """Return the axes that these parameters add to all the others, and `qty` along them."""
         solution = self._solution
         positions = np.full(solution.layout.n_parameters, -1)
         positions[solution.kept] = np.arange(solution.rank)
@@ -149,23 +148,23 @@ class Tester:
                 solution.coordinates[:, others], _entry_noise(solution).take(others)
             ).axes
             axes = np.linalg.qr(rest.T, mode="complete")[0][:, len(rest) :].T
-            return axes, self.without_rounding(axes @ self._effects)
+            return axes, self.without_rounding(axes @ self._qty)
         aliases = solution.aliases
         norms = np.sqrt(solution.moments.squares[solution.kept[own]])
         returning = aliases.coefs[:, own] * norms
-        returning[np.isin(aliases.aliased, columns) if len(own) else slice(None)] = 0.0
-        # What the aliased columns that come back in cannot make up for is what the data can test.
+        returning[np.isin(aliases.aliased, columns)] = 0.0
+        # Other aliased columns come back in. Only what they cannot replace can be tested.
         weights = _null_space(returning[returning.any(axis=1)], aliases.precision) * norms
         directions = weights @ solution.inverse_root[:, own].T
         values = weights @ solution.estimates[self._target, own]
         return _orthonormal(directions, self.without_rounding(values, directions))
 
     @property
-    def _effects(self) -> Array:
+    def _qty(self) -> Array:
         return self._solution.coordinates[:, self._solution.layout.n_design + self._target]
 
     def without_rounding(self, values: Array, directions: Array | None = None) -> Array:
-        """In a perfect fit, an effect of rounding alone would have an infinite F."""
+        """Set to 0 the values that are only a perfect fit's rounding: their F would be infinite."""
         solution = self._solution
         if not solution.perfect[self._target]:
             return values
@@ -173,26 +172,26 @@ class Tester:
         scale = 1 if directions is None else np.linalg.norm(directions, axis=1)
         return np.where(np.abs(values) > floor * scale, values, 0.0)
 
-    def _of_axes(self, which: slice) -> FTest:
-        """Test a run of the coordinate axes. Only a robust covariance needs them written out."""
-        chosen = self.without_rounding(self._effects[which])
+    def _test_coordinates(self, which: slice) -> FTest:
+        """Test that a slice of `qty` is zero. Only a robust covariance needs its axes."""
+        chosen = self.without_rounding(self._qty[which])
         robust = self._covariance.matrix is not None
         axes = np.eye(len(chosen), self._solution.rank if robust else 0, which.start)
         return self._f_test(axes, chosen)
 
-    def _f_test(self, axes: Array, effects: Array) -> FTest:
-        """Test that the effects along some orthonormal axes are zero."""
-        df = len(effects)
+    def _f_test(self, axes: Array, qty: Array) -> FTest:
+        """Test that `qty`, which is given along some orthonormal axes, has mean zero."""
+        df = len(qty)
         covariance = self._covariance
-        sum_sq = float(effects @ effects)
+        sum_sq = float(qty @ qty)
         if covariance.matrix is None or not df:
             return self.of_sums(df, sum_sq)
-        f = _wald_statistic(covariance, axes, effects) / df
+        f = _wald_statistic(covariance, axes, qty) / df
         return FTest(df, sum_sq, f, float(special.fdtrc(df, covariance.df, f)))
 
 
 def _orthonormal(directions: Array, values: Array) -> tuple[Array, Array]:
-    """Return axes that span some directions, and the effects along them that give these values."""
+    """Rewrite `directions @ x == values` as `axes @ x == qty`, with orthonormal axes."""
     if not len(values):
         return directions, values
     lengths = np.linalg.norm(directions, axis=1)
@@ -200,8 +199,8 @@ def _orthonormal(directions: Array, values: Array) -> tuple[Array, Array]:
     return axes.T, np.linalg.solve(triangle.T, values / lengths)
 
 
-def _wald_statistic(covariance: Covariance, axes: Array, effects: Array) -> float:
-    """Return NaN unless the robust covariance along the axes is clearly positive definite."""
+def _wald_statistic(covariance: Covariance, axes: Array, qty: Array) -> float:
+    """Return Wald's χ², or NaN unless the covariance on the axes is clearly positive definite."""
     if len(axes) > covariance.most_restrictions or covariance.rests_on_unknown(axes).any():
         return np.nan
     matrix = covariance.between(axes)
@@ -213,7 +212,7 @@ def _wald_statistic(covariance: Covariance, axes: Array, effects: Array) -> floa
     lowered[np.diag_indices(len(axes))] -= max(RESOLVED * largest, RESOLUTION * terms)
     if count_positive_pivots(lowered) < len(axes) or (lower := cholesky(matrix)) is None:
         return np.nan
-    standardized = solve_lower(lower, effects)
+    standardized = solve_lower(lower, qty)
     return float(standardized @ standardized)
 
 
@@ -228,7 +227,7 @@ def estimable(solution: Solution, weights: Array) -> Mask:
 
 
 def independent_restrictions(weights: Array, values: Array) -> Indices:
-    """Pick rows that imply all the others, which they must not contradict."""
+    """Return the positions of rows that imply all the others. A contradiction is an error."""
     largest = np.abs(weights).max(axis=0)
     scaled = weights * reciprocal(largest, largest > 0)
     lengths = np.linalg.norm(scaled, axis=1)

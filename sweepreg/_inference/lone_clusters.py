@@ -1,4 +1,4 @@
-"""What rests on one cluster: combinations of the columns that are zero outside it.
+"""Directions that rest on one cluster: *lone* combinations of the columns, zero outside it.
 
 The residuals are orthogonal to such a combination, so its score is zero in every cluster, and the
 sandwich leaves its variance out. A row of leverage 1 is the case of a cluster of one.
@@ -14,34 +14,37 @@ from scipy import sparse
 from sweepreg._inference.observations import blocks_of
 from sweepreg._model import Fit
 from sweepreg._numerics import Array, Indices, panels, pivoted_cholesky, row_squares, solve_lower
-from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLVED
+from sweepreg._numerics.tolerances import RESOLVED
 from sweepreg._reduce import Rows, dense
 from sweepreg._solve import solve_rows
 
+# How many random combinations stand for all the lone ones.
 _N_SAMPLES = 2
+# A target counts as spanned by the columns if its residual is below this share of its norm.
+_SPANNED_RESIDUAL = 1e-8
 
 
 def lone_directions(fit: Fit, rows: Rows, codes: Indices) -> Array:
-    """Return random such combinations, in coordinates. What has a part in any has one in these.
+    """Return the coordinates of random sums of lone combinations.
 
-    They are what is orthogonal to the clusters' scores whatever the target is. So random targets
-    are tried until a check shows that they have been enough.
+    A function with a component along any lone combination almost surely has one along these. They
+    are the null space of the clusters' scores, whatever the target is. So random targets are added
+    until a check shows that they have been enough.
     """
-    probe = _Probe(fit, rows, codes)
+    probe = _RandomScores(fit, rows, codes)
     rank = fit.solution.rank
     while True:
         probe.add_scores(max(rank + rank // 4 + 8, sum(map(len, probe.scores)) // 2))
         combinations = probe.orthogonal()
         if not combinations.size or probe.are_lone(combinations) or probe.n_targets > 2 * rank:
             break
-    coordinates = solve_lower(
-        fit.solution.factorization.whitener(), combinations, transposed=True
-    ).T
+    whitener = fit.solution.factorization.whitener()
+    coordinates = solve_lower(whitener, combinations, transposed=True).T
     return np.asarray(coordinates / np.sqrt(row_squares(coordinates))[:, None])
 
 
-class _Probe:
-    """Works on the kept columns in the basis, with each row times the root of its weight."""
+class _RandomScores:
+    """The clusters' scores for random targets, on the kept, weighted columns of the basis."""
 
     def __init__(self, fit: Fit, rows: Rows, codes: Indices) -> None:
         self._fit = fit
@@ -56,7 +59,7 @@ class _Probe:
         self.n_targets = 0
 
     def add_scores(self, count: int) -> None:
-        """Take at least `count` more scores. Where clusters are many, some are added up."""
+        """Add at least `count` scores. Many clusters are pooled in random buckets."""
         n_buckets = min(self._n_clusters, count)
         n_targets = -(-count // max(n_buckets - 1, 1))
         self.n_targets += n_targets
@@ -91,7 +94,7 @@ class _Probe:
         return np.asarray(combinations / self._norms[:, None])
 
     def are_lone(self, combinations: Array) -> bool:
-        """Tell whether the columns still span them once each cluster has a multiple of its own."""
+        """Tell whether the combinations are still in the model's span, if scaled by cluster."""
         multiples = self._random.standard_normal(self._n_clusters)
         totals = np.zeros(2)
 
@@ -100,9 +103,10 @@ class _Probe:
 
         for index, design, residuals in self._residuals(targets):
             totals += [np.sum(residuals**2), np.sum(targets(index, design) ** 2)]
-        return bool(totals[0] <= (CLEAR_CUT**2 * RESOLVED) ** 2 * totals[1])
+        return bool(totals[0] <= _SPANNED_RESIDUAL**2 * totals[1])
 
     def _residuals(self, targets: Any) -> Iterator[tuple[slice, Any, Array]]:
+        """Regress `targets(index, design)` on the columns, and yield each block's residuals."""
         whitener = self._fit.solution.factorization.whitener()
         products = sum(design.T @ targets(index, design) for index, design in self._blocks())
         coefs = whitener.T @ (whitener @ products)
@@ -118,7 +122,7 @@ class _Probe:
 
 
 def _bucket_scores(design: Any, residuals: Array, buckets: Indices, n_buckets: int) -> Array:
-    """Return targets by buckets by columns, given each row's bucket for each target."""
+    """Sum the scores into targets by buckets by columns, given each row's bucket by target."""
     n_rows, n_targets = residuals.shape
     places = buckets + n_buckets * np.arange(n_targets)
     arrays = (residuals.ravel(), places.ravel(), n_targets * np.arange(n_rows + 1))
@@ -128,11 +132,11 @@ def _bucket_scores(design: Any, residuals: Array, buckets: Indices, n_buckets: i
 
 
 def lone_within(fit: Fit, rows: Rows, codes: Indices, leverages: Array) -> Array:
-    """Do the same beside absorbed factors, whose dummies may be part of a combination.
+    """Return the coordinates of lone combinations that may include absorbed factors' dummies.
 
-    Such a combination is aliased in the other clusters. Absorbing spreads over them a part of it,
-    about the cluster's share of the weight. So a cluster is worth a look only if it holds half
-    of the rest of some direction, and has at least that sum of `leverages`.
+    Such a combination is aliased in the other clusters. Demeaning spreads a part of it over them,
+    about the cluster's share of the weight. So a cluster is examined only if it holds half of the
+    remainder along some direction, which needs at least that sum of `leverages`.
     """
     solution = fit.solution
     found = [np.empty((0, solution.rank))]

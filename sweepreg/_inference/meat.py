@@ -27,15 +27,17 @@ from sweepreg._solve import Solution
 _DENSE_SHARE = 0.1
 # A sparse product adds its terms one by one, so its rounding grows with their number.
 _ROWS_AT_ONCE = 4096
-# With dummies, the rounding falls in proportion to this number, and the time grows with it.
-_DELICATE_COUNT = 32
+# How many coordinates are whitened score by score. With dummies, the rounding falls in proportion
+# to this number, and the time grows with it.
+_N_ILL_CONDITIONED = 32
 
 
 class Meat:
-    """Whitening fills sparse scores in, so they are summed in the basis and whitened last.
+    """A running sum of outer products of scores, which ends in coordinates.
 
-    Whitening a sum squares the cancellation. That is slight in the basis, but for a few *delicate*
-    coordinates, such as those of a factor's last levels. These are worked out for each score.
+    Whitening fills sparse scores in, so they are summed in the basis and whitened last. That
+    squares the cancellation, which is slight but for a few ill-conditioned coordinates, such as
+    those of a factor's last levels. These are computed for each score.
     """
 
     def __init__(self, solution: Solution) -> None:
@@ -43,7 +45,7 @@ class Meat:
         self._whitened: Array | None = None
         self._in_basis: Array | None = None
         self._across: Array | None = None
-        """The sparse scores' products with their delicate coordinates."""
+        """The sparse scores' products with their ill-conditioned coordinates."""
 
     def add(self, scores: Matrix) -> None:
         """Add scores that are rows of the basis."""
@@ -57,20 +59,21 @@ class Meat:
             for index in row_blocks(count, width, fewest_rows=width // 2):
                 self.add(dense(scores[index]))
             return
-        if (outsized := self._outsized(scores)).any():
+        if (outsized := self._are_outsized(scores)).any():
             self.add_whitened(solution.whiten(scores[outsized]))
             scores = scores[~outsized]
         if self._in_basis is None:
             self._in_basis = np.zeros((width, width))
-        delicate = np.ascontiguousarray(solution.whitener[self._delicate].T)
+        whitener = np.ascontiguousarray(solution.whitener[self._ill_conditioned].T)
         for start in range(0, scores.shape[0], _ROWS_AT_ONCE):
             part = scores[start : start + _ROWS_AT_ONCE]
             product = sparse.coo_array(part.T.tocsr() @ part)
             cells = product.row.astype(np.intp) * width + product.col
             np.add.at(self._in_basis.reshape(-1), cells, product.data)
-            self._across = _add(self._across, part.T @ (part @ delicate))
+            self._across = _add(self._across, part.T @ (part @ whitener))
 
     def add_whitened(self, scores: Array) -> None:
+        """Add scores that are in coordinates."""
         if len(scores):
             self._whitened = _add(self._whitened, inner_products(scores, scores))
 
@@ -87,7 +90,7 @@ class Meat:
                 part *= factor
 
     def in_coordinates(self) -> tuple[Array, Array]:
-        """Return the matrix, and the size of the terms in its diagonal. This uses up the sums."""
+        """Return the matrix, and the magnitudes summed into its diagonal. Call it only once."""
         rank = self._solution.rank
         matrix = np.zeros((rank, rank)) if self._whitened is None else self._whitened
         magnitudes = np.abs(matrix.diagonal())
@@ -96,18 +99,19 @@ class Meat:
             squares = np.abs(self._in_basis.diagonal())
             magnitudes += np.einsum("ij,ij,j->i", whitener, whitener, squares)
             whitened = congruence(whitener, self._in_basis)
-            whitened[:, self._delicate] = across = whitener @ self._across
-            whitened[self._delicate] = across.T
+            whitened[:, self._ill_conditioned] = across = whitener @ self._across
+            whitened[self._ill_conditioned] = across.T
             matrix += whitened
         return matrix, magnitudes
 
     @cached_property
-    def _delicate(self) -> Indices:
+    def _ill_conditioned(self) -> Indices:
+        """The coordinates whose pivots lost the most to cancellation."""
         triangle = self._solution.factorization.triangle
         growth = triangle.magnitudes / triangle.pivots
-        return np.argsort(growth)[-_DELICATE_COUNT:]
+        return np.argsort(growth)[-_N_ILL_CONDITIONED:]
 
-    def _outsized(self, scores: sparse.csr_array) -> Mask:
+    def _are_outsized(self, scores: sparse.csr_array) -> Mask:
         """Pick the few scores, such as a gross outlier's, whose rounding would swamp the rest."""
         factorization = self._solution.factorization
         squares = factorization.gram.products.diagonal()
@@ -137,7 +141,10 @@ def _add(total: Array | None, part: Array | None) -> Array | None:
 
 
 class MovingWindows:
-    """Every window that holds any score counts, so the first and last are partly empty."""
+    """The meat of the sums of `length` consecutive scores.
+
+    Every window that holds any score counts, so the first and last are partly empty.
+    """
 
     def __init__(self, solution: Solution, length: int) -> None:
         self._meat = Meat(solution)

@@ -17,7 +17,7 @@ from sweepreg._reduce import row_blocks
 
 ADJUSTMENTS = ("tukey", "holm")
 
-# Past this range, its tail underflows.
+# The probability that the range of normals exceeds this underflows.
 _LARGEST_RANGE = 52.0
 
 
@@ -47,17 +47,20 @@ def adjusted(t: Array, df: float, level: float, method: str | None) -> tuple[Arr
 
 
 def studentized_range_tail(q: Array, n_means: float, df: float) -> Array:
-    """Average the range's tail at `q * s` over the distribution of s, by way of log(s)."""
+    """Return the probability that the studentized range exceeds each q.
+
+    This averages the tail of the range at `q * s` over the estimate s of sigma, integrating in
+    log(s).
+    """
     log_tail = _log_range_tail(n_means)
     deviation = (2 * df) ** -0.5
     nodes = np.linspace(0, 1, 1024 if df < 10 else 256)
     # The integrand peaks near here, which for a large q is far into the lower tail of s.
     lowest = -0.5 * np.log1p(np.minimum(q, 1e100) ** 2 / (2 * df)) - 40 / df - 9 * deviation
     highest = 9 * deviation
-    # By Stirling's series, where the terms of the exact constant would cancel.
     half = df / 2
     log_constant = np.log(2) + half * np.log(half) - half - special.gammaln(half)
-    if df > 1e3:
+    if df > 1e3:  # by Stirling's series, since the terms above would cancel
         log_constant = 0.5 * np.log(df / np.pi) - 1 / (6 * df)
     tails = np.empty(len(q))
     for index in row_blocks(len(q), len(nodes)):
@@ -74,7 +77,10 @@ def studentized_range_tail(q: Array, n_means: float, df: float) -> Array:
 
 @lru_cache(maxsize=16)
 def _log_range_tail(n_means: float) -> Callable[[Array], Array]:
-    """Integrate, over the largest of the normals, the chance that another is far below it."""
+    """Return a spline of the log probability that the range of standard normals exceeds r.
+
+    This integrates, over the largest of them, the chance that another is more than r below it.
+    """
     from scipy.interpolate import CubicSpline
 
     ranges = np.append(np.arange(0, 12, 0.02), np.linspace(12, _LARGEST_RANGE, 200))

@@ -36,6 +36,5 @@ from sweepreg._numerics.lapack import (
     pivoted_qr,
     shortest_by_qr,
     solve_lower,
-    top_of_tridiagonal,
 )
 from sweepreg._numerics.threads import one_blas_thread, sum_over

@@ -1,7 +1,6 @@
-"""The `compare` function."""
+"""`compare`: F tests and information criteria for models of the same rows."""
 
 import itertools
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -10,10 +9,10 @@ import pandas as pd
 from scipy import special
 
 from sweepreg._inference import lies_within
-from sweepreg._model import Fit, FittedModel, model_of, selects_by_target
+from sweepreg._model import Fit, FittedModel, model_of
 from sweepreg._numerics import ratio
 from sweepreg._numerics.tolerances import RESOLUTION, SAME_ROWS
-from sweepreg._warning import warn
+from sweepreg._report.notes import warn_if_selected
 
 _COLUMNS = pd.Index(["df_resid", "rss", "df", "f", "p_value", "aic", "bic"])
 
@@ -66,20 +65,12 @@ def compare(*models: Any) -> pd.DataFrame | list[pd.DataFrame]:
     return tables if len(tables) > 1 else tables[0]
 
 
-def warn_if_selected(models: Sequence[FittedModel], tests: str) -> None:
-    if any(m.selection is not None or any(map(selects_by_target, m.design.steps)) for m in models):
-        warn(
-            f"A model's terms were selected using y. The {tests} are not adjusted for the "
-            "selection, and so their p-values can mislead."
-        )
-
-
 def _table(models: list[FittedModel], target: int) -> pd.DataFrame:
     df_resid = np.array([model.fit.estimates.df_resid[target] for model in models])
     rss = np.array([model.fit.estimates.rss[target] for model in models])
 
     @cache
-    def holds(large: int, small: int) -> bool:
+    def contains(large: int, small: int) -> bool:
         return large == small or lies_within(models[small], models[large], target)
 
     df = np.append(np.nan, -np.diff(df_resid))
@@ -88,8 +79,8 @@ def _table(models: list[FittedModel], target: int) -> pd.DataFrame:
     by_size = np.argsort(df_resid, kind="stable").tolist()
     for before, row in itertools.pairwise(range(len(models))):
         small, large = (before, row) if df[row] > 0 else (row, before)
-        if df[row] and holds(large, small):
-            largest = next(other for other in by_size if holds(other, large))
+        if df[row] and contains(large, small):
+            largest = next(other for other in by_size if contains(other, large))
             gain = max(rss[small] - rss[large], 0.0) / abs(df[row])
             f[row] = ratio(gain, models[largest].fit.estimates.sigma2[target])
             p_value[row] = special.fdtrc(abs(df[row]), df_resid[largest], f[row])
@@ -100,11 +91,13 @@ def _table(models: list[FittedModel], target: int) -> pd.DataFrame:
 
 
 def _labels(models: list[FittedModel]) -> list[str | int]:
+    """Return the models' formulas, or positions where those are missing or repeated."""
     labels = [_formula(model) or position for position, model in enumerate(models)]
     return labels if len(set(labels)) == len(labels) else list(range(len(labels)))
 
 
 def _formula(model: FittedModel) -> str | None:
+    """Return the formula of what was fitted: the selected terms, and any absorbed factors."""
     design = model.design
     if (formula := design.options.formula) is None:
         return None

@@ -1,4 +1,4 @@
-"""The `checks` and `influence` functions."""
+"""`checks` and `influence`: tables of diagnostics for the training rows."""
 
 from typing import Any
 
@@ -7,17 +7,15 @@ import pandas as pd
 
 from sweepreg._inference import (
     UNDEFINED,
+    RowStatistics,
     breusch_pagan,
     durbin_watson,
-    influence_measures,
     jarque_bera,
-    not_training_rows,
     reset,
-    row_statistics,
-    training_residuals,
 )
 from sweepreg._input import row_labels
 from sweepreg._model import model_of
+from sweepreg._numerics import Mask
 from sweepreg._warning import warn
 
 _TESTS = pd.Index(["breusch_pagan", "reset", "durbin_watson", "jarque_bera"])
@@ -48,7 +46,7 @@ def checks(
           ``resettest``, except that a power which the model already spans is not counted.
         - ``durbin_watson``: is each residual like the one before? One-sided, as ``dwtest``: exact
           below 100 observations, and by the normal approximation from there on. It is NaN if the
-          rows have an index of dates that is out of order.
+          rows have an index of dates or durations that is out of order.
         - ``jarque_bera``: are the skewness and kurtosis a normal's? It needs many rows.
 
     Notes
@@ -77,14 +75,9 @@ def checks(
     fitted = model_of(model)
     fit = fitted.fit
     rows = fitted.rows(X, y, sample_weight)
-    all_residuals = training_residuals(fit, rows, "checks")
+    statistics = RowStatistics.of_training_rows(fit, rows, "checks")
     index = row_labels(X, y, rows.positions)
-    is_shuffled = False
-    if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
-        # The statistic is the same backwards.
-        dates = index[all_residuals.counts > 0]
-        is_shuffled = not (dates.is_monotonic_increasing or dates.is_monotonic_decreasing)
-    if is_shuffled:
+    if is_shuffled := dates_out_of_order(index, statistics.counts > 0):
         warn(
             "The dates in the index are out of order, so Durbin-Watson is NaN. Sort the rows "
             "first, as with X.sort_index(), and y and sample_weight likewise."
@@ -93,15 +86,25 @@ def checks(
     for target, rss in enumerate(fit.solution.rss):
         results = [UNDEFINED] * len(_TESTS)
         if rss > 0 and fit.n > fit.rank:
-            residuals = all_residuals.of_target(target)
             results = [
-                breusch_pagan(fit, rows, residuals),
-                reset(fit, rows, residuals, target),
-                UNDEFINED if is_shuffled else durbin_watson(fit, rows, residuals),
-                jarque_bera(residuals),
+                breusch_pagan(statistics, target),
+                reset(statistics, target),
+                UNDEFINED if is_shuffled else durbin_watson(statistics, target),
+                jarque_bera(statistics, target),
             ]
         tables.append(pd.DataFrame(results, _TESTS.copy(), _COLUMNS.copy(), float))
     return tables if len(tables) > 1 else tables[0]
+
+
+def dates_out_of_order(index: Any, among: Mask | slice = slice(None)) -> bool:
+    """Tell whether an index holds dates or durations that run neither forwards nor backwards.
+
+    Backwards will do, since neither Durbin-Watson nor HAC changes if the rows are reversed.
+    """
+    if not isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
+        return False
+    dates = index[among]
+    return not (dates.is_monotonic_increasing or dates.is_monotonic_decreasing)
 
 
 def influence(
@@ -135,14 +138,12 @@ def influence(
     fitted = model_of(model)
     fitted.fit.require_least_squares("Influence in closed form")
     rows = fitted.rows(X, y, sample_weight)
-    statistics = row_statistics(fitted.fit, rows)
-    if not statistics.are_training_rows:
-        raise not_training_rows("influence", fitted.fit, rows)
+    statistics = RowStatistics.of_training_rows(fitted.fit, rows, "influence", with_leverages=True)
     index = row_labels(X, y, rows.positions)
     tables = []
     for k, residuals in enumerate(statistics.residuals.T):
         columns = {"fitted": rows.observed[:, k] - residuals, "residual": residuals}
-        columns |= influence_measures(fitted.fit, statistics, k)
+        columns |= statistics.influence(k)
         # pandas takes one array several times faster than its columns.
         values = np.array(list(columns.values())).T
         tables.append(pd.DataFrame(values, index, list(columns), copy=False))

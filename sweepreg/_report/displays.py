@@ -8,15 +8,7 @@ import pandas as pd
 from scipy import sparse, special
 
 from sweepreg._formula import Design
-from sweepreg._inference import (
-    added_candidate,
-    added_parameter,
-    influence_measures,
-    predictive_residuals,
-    row_statistics,
-    training_residuals,
-    weights_mismatch,
-)
+from sweepreg._inference import RowStatistics, added_candidate, added_parameter, weights_mismatch
 from sweepreg._input import (
     ColumnFinder,
     Frame,
@@ -31,7 +23,7 @@ from sweepreg._input import (
 from sweepreg._model import model_of
 from sweepreg._numerics import Array
 from sweepreg._reduce import Rows
-from sweepreg._report.comparison import warn_if_selected
+from sweepreg._report.notes import warn_if_selected
 from sweepreg._report.plotting import (
     GUIDE,
     Points,
@@ -46,7 +38,7 @@ from sweepreg._warning import warn
 
 KINDS = ("observed", "residuals", "qq", "scale_location", "leverage", "cooks_distance")
 
-_MOST_STEMS = 200
+_MOST_STEMS = 200  # more vertical lines under Cook's distances would merge
 _CONTOUR_END = 0.999  # the leverage at which the contours of Cook's distance stop
 
 
@@ -129,11 +121,11 @@ class DiagnosticsDisplay:
         fit = model.fit
         rows = model.rows(X, y, sample_weight)
         k, target_name = choose_target(model, y, target)
-        statistics = row_statistics(fit, rows)
+        statistics = RowStatistics(fit, rows, with_leverages=True)
         if statistics.are_training_rows and not fit.settings.positive:
-            measures = influence_measures(fit, statistics, k)
+            measures = statistics.influence(k)
         else:
-            measures = {"standardized": predictive_residuals(fit, statistics, k)}
+            measures = {"standardized": statistics.predictive_residuals(k)}
             if kind == "all" and not statistics.are_training_rows:
                 reason = weights_mismatch(fit, rows) or "these are not the training rows"
                 warn(f"There is no plot of leverage: {reason}.")
@@ -250,7 +242,7 @@ class DiagnosticsDisplay:
 
 
 def _trend(ax: Any, x: Array, y: Array) -> None:
-    """Join the means of bins that hold equal numbers of rows."""
+    """Draw a trend line, through the means of bins that hold equal numbers of rows."""
     known = np.isfinite(y)
     x = x[known]
     y = y[known]
@@ -353,16 +345,16 @@ class AddedVariableDisplay:
         fit = model.fit
         rows = model.rows(X, y, sample_weight)
         k, target_name = choose_target(model, y, target)
-        residuals = training_residuals(fit, rows, "An added-variable plot")
+        statistics = RowStatistics.of_training_rows(fit, rows, "An added-variable plot")
         names = model.design.column_names
         if isinstance(feature, int | np.integer) or (isinstance(feature, str) and feature in names):
             column = ColumnFinder(names, len(names), "feature").position(feature)
             name = names[column]
             parameter = fit.layout.features.start + column
-            found = added_parameter(fit, rows, residuals, k, parameter)
+            found = added_parameter(statistics, k, parameter)
         else:
             name, values = _read_candidate(feature, X, model.design, rows)
-            found = added_candidate(fit, rows, residuals, k, values)
+            found = added_candidate(statistics, k, values)
         if found is None:
             raise ValueError(
                 f"The model already explains {name!r}: it is aliased, a linear combination of "
@@ -410,7 +402,7 @@ class AddedVariableDisplay:
 
 
 def _read_candidate(feature: Any, X: Any, design: Design, rows: Rows) -> tuple[str, Array]:
-    """Return its name, and its values in the model's rows. NaN stands for a missing one."""
+    """Return a candidate's name, and its values in the model's rows, with NaN where missing."""
     if isinstance(feature, str):
         name = feature
         frame = Frame(pd.DataFrame() if sparse.issparse(X) else X)
@@ -440,7 +432,7 @@ def _read_candidate(feature: Any, X: Any, design: Design, rows: Rows) -> tuple[s
 
 
 def _as_numbers(frame: Frame, name: str, design: Design) -> tuple[str, Array]:
-    """Two labels become the dummy of the second, as they would in a model."""
+    """Return a column's name and values. Two labels become the dummy of the second."""
     if not frame.has_labels(name):
         values = frame.numbers(name)
         return name, values if values.dtype.kind == "f" else values.astype(np.float64)

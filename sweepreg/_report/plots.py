@@ -9,16 +9,18 @@ import pandas as pd
 
 from sweepreg._model import FittedModel
 from sweepreg._numerics import mask_of
-from sweepreg._report.plotting import pyplot
+from sweepreg._report.plotting import pyplot, shortened
 
 _MARKERS = "osD^vP"
 
+# A path's plot labels at most so many steps, and has a line for each fold up to so many folds.
 _MOST_LABELS = 45
 _MOST_FOLDS = 20
+_LONGEST_CHANGE = 28
 
 
 def draw_means(table: pd.DataFrame, response: str, level: float, ax: Any) -> Any:
-    """The index's last level runs along the axis, and the others tell the lines apart."""
+    """Plot a table of means. Its index's last level runs along x, and the others give the lines."""
     levels = table.index.get_level_values(-1).unique()
     if ax is None:
         width = min(max(6.4, 0.3 * len(levels)), 14)
@@ -56,11 +58,12 @@ def draw_means(table: pd.DataFrame, response: str, level: float, ax: Any) -> Any
 
 
 def draw_path(model: FittedModel, ax: Any) -> Any:
+    """Plot the score at each step of a search, and mark the selected step."""
     assert model.selection is not None
-    assert model.design.support is not None
     path = model.selection.path
     design = model.design
-    support = design.inputs_behind(mask_of(model.design.support, design.n_candidates))
+    assert design.support is not None
+    support = design.inputs_behind(mask_of(design.support, design.n_candidates))
     # Models that differ only in their interactions use the same inputs.
     matches = np.flatnonzero((path["support"] == support).all(axis=1))[::-1]
     gaps = np.abs(path["rss"][matches] - model.fit.estimates.rss[0])
@@ -97,4 +100,4 @@ def draw_path(model: FittedModel, ax: Any) -> Any:
 
 def _label(size: int, entered: str, left: str) -> str:
     change = " ".join(sign + terms for sign, terms in (("+", entered), ("−", left)) if terms)
-    return f"{(change if len(change) <= 28 else change[:27] + '…') or 'start'} ({size})"
+    return f"{shortened(change, _LONGEST_CHANGE) or 'start'} ({size})"

@@ -1,4 +1,4 @@
-"""What the plots share. matplotlib is imported only when something is drawn."""
+"""Axes, scatter plots and point labels, for all plots. matplotlib is imported only on use."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -11,13 +11,14 @@ from sweepreg._numerics import Array, Indices
 
 GUIDE: dict[str, Any] = {"color": "0.35", "linewidth": 1, "linestyle": "--"}
 
+# Beyond so many points, one is drawn for each occupied cell of a square grid.
 _MOST_POINTS = 5000
 _GRID_SIDE = 160
 _MOST_LABELS = 3
 _LONGEST_LABEL = 24
 
-# Where a label may go, best first: the way from its point, and how far, in typographic points.
-_WAYS = np.array([(1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1), (0, 1), (0, -1)])
+# Where a label may go, best first: directions and distances from its point, in typographic points.
+_DIRECTIONS = np.array([(1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1), (0, 1), (0, -1)])
 _DISTANCES = (5, 12, 22, 36)
 _CLEARANCE = 3
 
@@ -55,6 +56,10 @@ def set_titles(ax: Any, title: str, x: str, y: str) -> None:
     ax.set_ylabel(y, parse_math=False)
 
 
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
 def choose_target(model: FittedModel, y: Any, target: int | None) -> tuple[int, str]:
     """Return the position of the target to show, and its name."""
     count = model.fit.layout.n_targets
@@ -67,6 +72,8 @@ def choose_target(model: FittedModel, y: Any, target: int | None) -> tuple[int, 
 
 
 class Points(NamedTuple):
+    """What `scatter` drew, for `label_extremes`."""
+
     drawn: Array
     """The x and y of each point in the plot."""
     extremes: Indices
@@ -94,6 +101,24 @@ def scatter(ax: Any, x: Array, y: Array, extremity: Array) -> Points:
     return Points(np.c_[x[drawn], y[drawn]], rows, np.c_[x[rows], y[rows]])
 
 
+def _one_per_cell(x: Array, y: Array) -> tuple[Indices, Indices]:
+    """Pick a point from every occupied cell of a fine grid, and count the cell's points."""
+    cells = _cells(x, _GRID_SIDE) * _GRID_SIDE + _cells(y, _GRID_SIDE)
+    counts = np.bincount(cells)
+    chosen = np.zeros(len(counts), dtype=np.intp)
+    chosen[cells] = np.arange(len(cells))
+    occupied = np.flatnonzero(counts)
+    occupied = occupied[np.argsort(counts[occupied], kind="stable")]
+    return chosen[occupied], counts[occupied]
+
+
+def _cells(values: Array, count: int) -> Indices:
+    """Return each value's bin, among `count` of equal width."""
+    scaled = (values - values.min()) * (count / (np.ptp(values) or 1))
+    cells: Indices = np.minimum(scaled, count - 1).astype(np.intp)
+    return cells
+
+
 def label_extremes(ax: Any, points: Points, labels: pd.Index) -> None:
     """Put each label in the nearest free place, or leave it out. The axes must be complete."""
     ax.autoscale_view()
@@ -102,7 +127,7 @@ def label_extremes(ax: Any, points: Points, labels: pd.Index) -> None:
     # As text, dates at midnight lose their time of day.
     names = names.astype(str) if isinstance(names, pd.DatetimeIndex) else names
     for name, anchor in zip(map(str, names), points.anchors, strict=True):
-        text = name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…"
+        text = shortened(name, _LONGEST_LABEL)
         label = ax.annotate(text, anchor, (0, 0), textcoords="offset points", **_LABEL)
         place = space.claim(label.get_window_extent())
         if place is not None and place.is_beside:
@@ -115,6 +140,8 @@ def label_extremes(ax: Any, points: Points, labels: pd.Index) -> None:
 
 
 class _Place(NamedTuple):
+    """Where a label goes."""
+
     offset: Array
     """From the point to the middle of its label, in typographic points."""
     is_beside: bool
@@ -133,14 +160,14 @@ class _Space:
     def claim(self, box: Any) -> _Place | None:
         """Find room for a box that is now centred on its point."""
         anchor = (box.min + box.max) / 2
-        for distance, way in itertools.product(_DISTANCES, _WAYS):
-            offset = way * (box.size / 2 + distance * self._scale / np.hypot(*way))
+        for distance, direction in itertools.product(_DISTANCES, _DIRECTIONS):
+            offset = direction * (box.size / 2 + distance * self._scale / np.hypot(*direction))
             moved = box.translated(*offset)
             line = anchor + np.linspace(0, 1, 30)[:, None] * offset
             if self._is_free(moved) and not any(each.count_contains(line) for each in self._boxes):
                 self._boxes.append(moved)
                 self._dots = np.vstack([self._dots, line])
-                return _Place(offset / self._scale, distance == _DISTANCES[0] and not way[1])
+                return _Place(offset / self._scale, distance == _DISTANCES[0] and not direction[1])
         return None
 
     def _is_free(self, box: Any) -> bool:
@@ -148,20 +175,3 @@ class _Space:
             return False
         padded = box.padded(_CLEARANCE * self._scale)
         return not (padded.count_contains(self._dots) or padded.count_overlaps(self._boxes))
-
-
-def _cells(values: Array, count: int) -> Indices:
-    scaled = (values - values.min()) * (count / (np.ptp(values) or 1))
-    cells: Indices = np.minimum(scaled, count - 1).astype(np.intp)
-    return cells
-
-
-def _one_per_cell(x: Array, y: Array) -> tuple[Indices, Indices]:
-    """Pick a point from every occupied cell of a fine grid, and count the cell's points."""
-    cells = _cells(x, _GRID_SIDE) * _GRID_SIDE + _cells(y, _GRID_SIDE)
-    counts = np.bincount(cells)
-    chosen = np.zeros(len(counts), dtype=np.intp)
-    chosen[cells] = np.arange(len(cells))
-    occupied = np.flatnonzero(counts)
-    occupied = occupied[np.argsort(counts[occupied], kind="stable")]
-    return chosen[occupied], counts[occupied]

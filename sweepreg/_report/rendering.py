@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from sweepreg._numerics import Indices
-from sweepreg._numerics.tolerances import RESOLVED
 
 ALIAS_HEADINGS = {
     "extrinsic": "Aliases found in the data",
@@ -23,6 +22,8 @@ ALIAS_HEADINGS = {
 _WIDTH = 80
 _MOST_ROWS = 500
 _LONGEST_EQUATION = 220
+# An equation whose residual is a smaller share of its column is shown as exact.
+_LEAST_RESIDUAL_SHOWN = 1e-12
 
 _STYLE = """
 .sweepreg {font-size: 13px; max-width: 62em; line-height: 1.4}
@@ -42,15 +43,24 @@ _STYLE = """
 .sweepreg li {overflow-wrap: anywhere}
 """
 
-_STATISTICS = {"N": "n", "r2_within": "within_r2", "ll": "log_likelihood", "fvalue": "f"}
-_STATISTICS |= {"f_pvalue": "f_p_value", "rmse": "sigma"}
+# maketables' names for statistics, where they differ from ours.
+_MAKETABLES_KEYS = {
+    "N": "n",
+    "r2_within": "within_r2",
+    "ll": "log_likelihood",
+    "fvalue": "f",
+    "f_pvalue": "f_p_value",
+    "rmse": "sigma",
+}
 
 
 class AliasSection(NamedTuple):
+    """The aliased columns of one kind, which is a key of `ALIAS_HEADINGS`."""
+
     kind: str
     names: list[str]
     equations: list[str]
-    """Of the first few columns."""
+    """The equations of the first few columns."""
     shares: list[float]
     """Each equation's residual, as a share of its column's norm."""
 
@@ -72,6 +82,8 @@ class Collapsed(NamedTuple):
 
 
 class Page(NamedTuple):
+    """All that a summary prints, in either format."""
+
     cov_type: str
     level: float
     context: list[str]
@@ -87,31 +99,8 @@ def as_text(page: Page) -> str:
     lines = [_title(page), "=" * _WIDTH]
     for line in page.context:
         lines += textwrap.wrap(_printable(line), _WIDTH, subsequent_indent="  ")
-    lines.append("-" * _WIDTH)
-    figures = [(_ascii(label), value) for label, value in _figures(page)]
-    columns = []
-    for start in range(0, len(figures), 4):
-        own = figures[start : start + 4]
-        width = max(24, *(len(label) + len(value) + 1 for label, value in own))
-        columns.append([label + value.rjust(width - len(label)) for label, value in own])
-    gap = " " * max((_WIDTH - sum(len(column[0]) for column in columns[:3])) // 2, 1)
-    lines += map(gap.join, zip(*columns[:3], strict=True))
-    lines += [cell for column in columns[3:] for cell in column]
-
-    header, *rows = _table(page)
-    widths = [max(len(row[j]) for row in (header, *rows)) + 1 for j in range(1, len(header))]
-    spare = _WIDTH - sum(widths) - max(len(row[0]) for row in (header, *rows))
-    widths = [width + min(max(spare, 0) // len(widths), 4) for width in widths]
-    room = _WIDTH - sum(widths)
-    lines.append("-" * _WIDTH)
-    for name, *values in (header, *rows):
-        # A long name takes lines of its own, since its end is often what tells it apart.
-        if len(name := _printable(name)) > room:
-            lines += textwrap.wrap(name, _WIDTH)
-            name = ""
-        lines.append(name.ljust(room) + "".join(map(str.rjust, values, widths)))
-    lines.append("-" * _WIDTH)
-
+    rule = "-" * _WIDTH
+    lines += [rule, *_figure_lines(page), rule, *_table_lines(page), rule]
     for note in _table_notes(page):
         lines += textwrap.wrap(note, _WIDTH)
     for section in page.aliases:
@@ -123,6 +112,35 @@ def as_text(page: Page) -> str:
     for note in page.notes:
         lines += ["", *textwrap.wrap(_ascii(note), _WIDTH)]
     return "\n".join(line.rstrip() for line in lines)
+
+
+def _figure_lines(page: Page) -> Iterator[str]:
+    """Lay out the statistics in three columns of four, with any others below."""
+    figures = [(_ascii(label), value) for label, value in _figures(page)]
+    columns = []
+    for start in range(0, len(figures), 4):
+        own = figures[start : start + 4]
+        width = max(24, *(len(label) + len(value) + 1 for label, value in own))
+        columns.append([label + value.rjust(width - len(label)) for label, value in own])
+    gap = " " * max((_WIDTH - sum(len(column[0]) for column in columns[:3])) // 2, 1)
+    yield from map(gap.join, zip(*columns[:3], strict=True))
+    for column in columns[3:]:
+        yield from column
+
+
+def _table_lines(page: Page) -> Iterator[str]:
+    """Lay out the coefficients in aligned columns."""
+    header, *rows = _table(page)
+    widths = [max(len(row[j]) for row in (header, *rows)) + 1 for j in range(1, len(header))]
+    spare = _WIDTH - sum(widths) - max(len(row[0]) for row in (header, *rows))
+    widths = [width + min(max(spare, 0) // len(widths), 4) for width in widths]
+    room = _WIDTH - sum(widths)
+    for name, *values in (header, *rows):
+        # A long name takes lines of its own, since its end is often what tells it apart.
+        if len(name := _printable(name)) > room:
+            yield from textwrap.wrap(name, _WIDTH)
+            name = ""
+        yield name.ljust(room) + "".join(map(str.rjust, values, widths))
 
 
 def as_html(page: Page) -> str:
@@ -158,6 +176,7 @@ def _title(page: Page) -> str:
 
 
 def _figures(page: Page) -> list[tuple[str, str]]:
+    """Return the label and the formatted value of each statistic."""
     s = page.statistics
     return [
         ("Observations", f"{s['n']:,.12g}"),
@@ -177,6 +196,7 @@ def _figures(page: Page) -> list[tuple[str, str]]:
 
 
 def _table(page: Page) -> list[list[str]]:
+    """Return the cells of the table of coefficients, with its header first."""
     tail = 50 * (1 - page.level)
     table = [["", "estimate", "std error", "t", "p", f"{tail:.4g}%", f"{100 - tail:.4g}%", "VIF"]]
     collapsed = {term.rows[0]: term for term in page.collapsed}
@@ -195,14 +215,11 @@ def _table(page: Page) -> list[list[str]]:
                 name,
                 _estimate(row["estimate"]) + (" " if row["identified"] else "~"),
                 _estimate(row["std_error"]),
-                _number(
-                    row["t"],
-                    ".2f" if abs(row["t"]) < 1e3 else ".0f" if abs(row["t"]) < 1e5 else ".0e",
-                ),
+                _compact(row["t"], ".2f"),
                 _p_value(row["p_value"]),
                 _estimate(row["ci_low"]),
                 _estimate(row["ci_high"]),
-                _vif(row["vif"]),
+                "" if np.isnan(row["vif"]) else _compact(row["vif"], ".1f"),
             ]
         )
     return table
@@ -237,7 +254,9 @@ def _equation_lines(section: AliasSection) -> Iterator[str]:
         if len(text) > _LONGEST_EQUATION:
             end = max(text.rfind(sign, 0, _LONGEST_EQUATION) for sign in (" + ", " - "))
             text = f"{text[: end + 3 if end > 0 else _LONGEST_EQUATION]}..."
-        yield text + (f"  (but for {share:.0e} of its norm)" if share > RESOLVED else "")
+        yield text + (
+            f"  (but for {share:.0e} of its norm)" if share > _LEAST_RESIDUAL_SHOWN else ""
+        )
     if (hidden := len(section.names) - len(section.equations)) > 0:
         yield f"and {hidden:,} more in .{'near_aliases' if section.kind == 'near' else 'aliases'}"
 
@@ -247,6 +266,7 @@ def _number(value: float, style: str) -> str:
 
 
 def _estimate(value: float) -> str:
+    """Format an estimate to about five significant digits."""
     magnitude = abs(value)
     if magnitude == 0:
         return "0"
@@ -255,10 +275,11 @@ def _estimate(value: float) -> str:
     return f"{value:.{min(max(4 - int(np.floor(np.log10(magnitude))), 0), 5)}f}"
 
 
-def _vif(vif: float) -> str:
-    if np.isnan(vif):
-        return ""
-    return format(vif, ".1f" if vif < 1e3 else ".0f" if vif < 1e5 else ".0e")
+def _compact(value: float, style: str) -> str:
+    """Format a small value in this style, and a large one with fewer digits."""
+    if abs(value) >= 1e3:
+        style = ".0f" if abs(value) < 1e5 else ".0e"
+    return _number(value, style)
 
 
 def _p_value(p: float) -> str:
@@ -279,9 +300,11 @@ def _tag(name: str, text: str) -> str:
 
 
 class MaketablesPlugin:
+    """The attributes by which the maketables package reads a `Summary`."""
+
     @property
     def __maketables_coef_table__(self: Any) -> pd.DataFrame:
-        """Such a table has no mark for what is not identified, so those rows get no test."""
+        """The coefficients. Those not identified get no test, since the table cannot mark them."""
         table: pd.DataFrame = self.coefficients
         if not self._fit.departs_from_sweep:
             table = table[~table.aliased]
@@ -296,7 +319,7 @@ class MaketablesPlugin:
     def __maketables_stat__(self: Any, key: str) -> float | None:
         if key == "n_clusters":
             return min(self._clusters.values(), default=None)
-        value = self._statistics.get(_STATISTICS.get(key, key), np.nan)
+        value = self._statistics.get(_MAKETABLES_KEYS.get(key, key), np.nan)
         if np.isnan(value):
             return None
         return int(value) if key == "N" and value == int(value) else float(value)

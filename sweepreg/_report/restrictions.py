@@ -11,9 +11,9 @@ from sweepreg._input import ColumnFinder, suggestion
 from sweepreg._numerics import Array
 
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
-_MAX_BRACKETS = 30
-_MAX_SCALE = 1e120
-_CONSTANT = -1
+_MAX_BRACKETS = 30  # far short of Python's limit on recursion
+_MAX_SCALE = 1e120  # the square of a larger weight could overflow
+_CONSTANT = -1  # the constant's position in a `_Sum`
 
 _Sum: TypeAlias = dict[int, float]
 """The multiple of each coefficient, by position, and of the constant."""
@@ -76,6 +76,7 @@ def _require_moderate(weights: Array, values: Array) -> None:
 
 
 def _parse(text: str, names: list[str]) -> tuple[Array, Array]:
+    """Return the weights and the right-hand sides of the equations in some text."""
     equations = _Parser(text, names).equations()
     rows = np.zeros((len(equations), len(names) + 1))
     for row, equation in zip(rows, equations, strict=True):
@@ -106,7 +107,7 @@ def _tokens(text: str, names: list[str]) -> list[str | _Sum]:
 
 
 class _Parser:
-    """A recursive descent through linear equations."""
+    """A recursive-descent parser of linear equations. `depth` counts the open brackets."""
 
     def __init__(self, text: str, names: list[str]) -> None:
         self._text = text
@@ -171,6 +172,7 @@ class _Parser:
         return _add({}, sign, inside)
 
     def _accept(self, *signs: str) -> str:
+        """Consume and return the next token if it is one of these signs. Otherwise return ''."""
         return str(self._unread.pop()) if self._unread[-1] in signs else ""
 
     def _error(self) -> ValueError:

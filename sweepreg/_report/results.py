@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,9 +16,13 @@ from sweepreg._inference import (
     Covariance,
     FTest,
     collinearity,
+    fit_statistics,
     fitted_with_variances,
     hypotheses,
+    is_weighted,
     multiplicity,
+    parameter_covariance,
+    standard_errors,
 )
 from sweepreg._input import check_choice, read_weights, row_labels
 from sweepreg._model import (
@@ -37,9 +41,10 @@ from sweepreg._report.plots import draw_means
 from sweepreg._report.rendering import MaketablesPlugin
 from sweepreg._report.restrictions import read_restrictions, read_terms
 from sweepreg._report.terms import TermTests
-from sweepreg._solve import AliasEquation, residual_df
+from sweepreg._solve import AliasEquation
 
 _MOST_EQUATIONS_SHOWN = 50
+# A factor with more columns is printed as one row.
 _MOST_LEVELS_SHOWN = 20
 
 
@@ -62,7 +67,7 @@ class Summary(MaketablesPlugin):
     _clusters: Mapping[str, int] = field(default_factory=dict)
     """Each clustering's number of clusters."""
     _adjustment: Adjustment | None = None
-    """For the selection of the terms."""
+    """The adjustment of tests and intervals for the selection of the terms, if any."""
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -102,16 +107,8 @@ class Summary(MaketablesPlugin):
     @property
     def covariance(self) -> pd.DataFrame:
         """The covariance of the coefficients: NaN wherever their standard errors are."""
-        solution = self._fit.solution
-        count = len(self._names)
-        refuse_if_too_large(count - 1)
-        matrix = np.full((count, count), np.nan)
-        matrix[np.ix_(solution.kept, solution.kept)] = self._covariance.between(
-            solution.inverse_root.T
-        )
-        undefined = np.isnan(self._std_errors)
-        matrix[undefined] = np.nan
-        matrix[:, undefined] = np.nan
+        refuse_if_too_large(len(self._names) - 1)
+        matrix = parameter_covariance(self._fit.solution, self._covariance, self._std_errors)
         return pd.DataFrame(matrix, index=self._names, columns=self._names)
 
     @property
@@ -144,7 +141,12 @@ class Summary(MaketablesPlugin):
     def notes(self) -> list[str]:
         """What a reader should know before relying on the figures."""
         on_inference = notes.on_inference(
-            self._fit, self._covariance, self.cov_type, self._statistics, self._std_errors
+            self._fit,
+            self._target,
+            self._covariance,
+            self.cov_type,
+            self._overall_test,
+            self._std_errors,
         )
         on_cells = notes.on_empty_cells(self._model, self._aliases)
         return [*self._notes, *notes.on_fit(self._fit), *on_cells, *on_inference]
@@ -298,7 +300,7 @@ class Summary(MaketablesPlugin):
         """
         check_choice("interval", interval, ("prediction", "confidence"))
         fit = self._fit
-        if fit.absorbs and self._covariance.matrix is not None:
+        if self._absorbed_levels and self._covariance.matrix is not None:
             raise ValueError(
                 "An interval must include the uncertainty of the absorbed effects, which only the "
                 "classical covariance gives. Use that, or fit the factors as ordinary terms."
@@ -354,15 +356,11 @@ class Summary(MaketablesPlugin):
 
     @cached_property
     def _std_errors(self) -> Array:
-        stderr: Array = self._fit.estimates.std_errors[self._target].copy()
-        if self._covariance.matrix is not None:
-            solution = self._fit.solution
-            robust = np.sqrt(self._covariance.variances(solution.inverse_root.T))
-            stderr[solution.kept] = np.where(np.isnan(stderr[solution.kept]), np.nan, robust)
-        return stderr
+        return standard_errors(self._fit, self._target, self._covariance)
 
     @cached_property
     def _adjusted_columns(self) -> dict[str, Array]:
+        """The columns of `coefficients` that an adjustment for selection replaces."""
         if self._adjustment is None:
             return {}
         solution = self._fit.solution
@@ -386,48 +384,15 @@ class Summary(MaketablesPlugin):
         return self._fit.fixed_effects.sizes
 
     @cached_property
+    def _overall_test(self) -> FTest:
+        return self._terms.tester.overall()
+
+    @cached_property
     def _statistics(self) -> dict[str, float]:
-        fit = self._fit
-        estimates = fit.estimates
-        df_resid = estimates.df_resid[self._target]
-        rss = estimates.rss[self._target]
-        r2 = estimates.r2[self._target]
-        rank: float = fit.rank
-        if fit.settings.positive:  # a coefficient held at 0 costs no degree of freedom
-            coefs = estimates.parameters[self._target, fit.layout.features]
-            rank = min(
-                int(np.count_nonzero(coefs)) + fit.layout.intercept + fit.fixed_effects.rank, fit.n
-            )
-        null_rank = int(fit.spans_constant)
-        test = self._terms.tester.overall()
-        log_likelihood, aic, bic = map(float, fit.information_criteria(rss, np.array(rank)))
-        within = {}
-        if fit.absorbs:
-            total = fit.solution.total_squares[self._target]
-            varies = total > fit.solution.perfect_floors[self._target] ** 2
-            within["within_r2"] = 1 - rss / total if varies else np.nan
-        return {
-            "n": fit.n,
-            "df_model": max(rank - null_rank, 0),
-            "df_resid": df_resid,
-            "rss": rss,
-            "sigma": estimates.sigma2[self._target] ** 0.5,
-            "r2": r2,
-            "adj_r2": 1 - (1 - r2) * residual_df(fit.n, null_rank) / df_resid
-            if df_resid
-            else np.nan,
-            "f": test.f,
-            "f_p_value": test.p_value,
-            "log_likelihood": log_likelihood,
-            "aic": aic,
-            "bic": bic,
-            "condition_number": collinearity.condition_number(fit.solution),
-            **within,
-        }
+        return fit_statistics(self._fit, self._target, self._overall_test)
 
     def _error_variance(self, sample_weight: Any, rows: ModelMatrix) -> Array | float:
         """Return the variance of new observations about their mean."""
-        products = self._fit.solution.products
         if self.cov_type != "classical":
             raise ValueError(
                 "A prediction interval needs the classical covariance, since a robust one has no "
@@ -438,7 +403,7 @@ class Summary(MaketablesPlugin):
         complete = np.ones(rows.table.shape[0], bool) if rows.complete is None else rows.complete
         if (weights := read_weights(sample_weight, len(complete))) is not None:
             return ratio(self._covariance.sigma2, weights[complete])
-        if products.moments.weights.log_sum or products.moments.total_weight != products.n_rows:
+        if is_weighted(self._fit):
             raise ValueError(
                 "After a fit with precision weights, a prediction interval needs the new rows' "
                 "weights. Pass sample_weight."
@@ -446,7 +411,7 @@ class Summary(MaketablesPlugin):
         return self._covariance.sigma2
 
     def _test_of_terms(self, L: Any) -> FTest | None:
-        """Return None unless L names terms that are more than coefficients."""
+        """Return the type II test of the terms that L names, or None if L is about coefficients."""
         terms = self._terms
         names = read_terms(L, terms.parameters) if isinstance(L, str) else L
         if not (isinstance(names, list | tuple) and all(isinstance(n, str) for n in names)):
@@ -467,6 +432,7 @@ class Summary(MaketablesPlugin):
         return pd.Series(result | more, dtype=float)
 
     def _equations(self, found: list[AliasEquation]) -> pd.DataFrame:
+        """Return a table of the equations as text, by aliased column."""
         names = self._model.design.column_names
         layout = self._fit.layout
         texts = [
@@ -477,6 +443,7 @@ class Summary(MaketablesPlugin):
         return pd.DataFrame({"equation": texts}, index=index, dtype=object)
 
     def _page(self) -> rendering.Page:
+        """Gather all that is printed."""
         near = [one._replace(kind="near") for one in collinearity.near_aliases(self._fit.solution)]
         sections = []
         for kind in rendering.ALIAS_HEADINGS:
@@ -490,7 +457,7 @@ class Summary(MaketablesPlugin):
         return rendering.Page(
             self.cov_type,
             self.level,
-            list(self._context()),
+            [f"Response: {self._response}", *notes.context(self._model, self._clusters)],
             self._statistics,
             self.coefficients,
             self._collapsed(),
@@ -498,10 +465,6 @@ class Summary(MaketablesPlugin):
             sections,
             self.notes,
         )
-
-    def _context(self) -> Iterator[str]:
-        yield f"Response: {self._response}"
-        yield from notes.context(self._model, self._clusters, self._absorbed_levels)
 
     def _collapsed(self) -> list[rendering.Collapsed]:
         """Return the factors that have too many levels to list, with their tests."""

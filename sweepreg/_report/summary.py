@@ -6,13 +6,13 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-import pandas as pd
 
-from sweepreg._inference import Adjustment, Covariance, covariance, row_statistics
+from sweepreg._inference import Adjustment, Covariance, RowStatistics, covariance
 from sweepreg._input import FeatureGroups, check_choice, cluster_codes, row_labels
 from sweepreg._model import Fit, model_of
 from sweepreg._numerics import Indices
 from sweepreg._reduce import Rows
+from sweepreg._report.diagnostics import dates_out_of_order
 from sweepreg._report.notes import on_model, on_nested_factors, on_selection, on_unknown_variance
 from sweepreg._report.results import Summary
 from sweepreg._warning import warn
@@ -96,7 +96,7 @@ def summary(
     has_rows = X is not None and fitted.has_targets(y)
     if cov == "classical":
         covariances = covariance.classical(fit)
-        if has_rows and not row_statistics(fit, fitted.rows(X, y, sample_weight)).are_training_rows:
+        if has_rows and not RowStatistics(fit, fitted.rows(X, y, sample_weight)).are_training_rows:
             notes.append(
                 "X, y and sample_weight are not the data that the model was fitted on. The summary "
                 "describes the training data, and makes no use of these rows."
@@ -111,8 +111,11 @@ def summary(
         if cov == "cluster" and nw.dependencies.is_pyarrow_table(X):
             X = X.combine_chunks()  # or Arrow would join them anew for each block of scattered rows
         rows = fitted.rows(X, y, sample_weight)
-        if cov == "HAC":
-            _require_time_order(row_labels(X, y, rows.positions))
+        if cov == "HAC" and dates_out_of_order(row_labels(X, y, rows.positions)):
+            raise ValueError(
+                "cov='HAC' takes the rows to be in time order, but their dates are not. Sort them, "
+                "as with X.sort_index() and y.sort_index(). For a panel, use cov='cluster'."
+            )
         labels = cluster_codes(clusters, X, rows) if cov == "cluster" else {}
         codes = list(labels.values())
         covariances, cov = _robust(fit, rows, cov, codes, lags)
@@ -127,15 +130,6 @@ def summary(
     if note := on_unknown_variance(fit, covariances[0], cov):
         warn(note)
     return summaries if len(summaries) > 1 else summaries[0]
-
-
-def _require_time_order(index: Any) -> None:
-    is_dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex)
-    if is_dated and not (index.is_monotonic_increasing or index.is_monotonic_decreasing):
-        raise ValueError(
-            "cov='HAC' takes the rows to be in time order, but their dates are not. Sort them, as "
-            "with X.sort_index() and y.sort_index(). For a panel, use cov='cluster'."
-        )
 
 
 def _count_clusters(codes: Indices, rows: Rows) -> int:

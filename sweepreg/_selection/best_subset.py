@@ -29,7 +29,7 @@ _TABLEAU_NODE = 500
 
 
 class Goal(NamedTuple):
-    """The best model of each size in a range, or only the one best of them all."""
+    """What to find: the best model of each size in a range, or the one best of them all."""
 
     smallest: int
     largest: int
@@ -38,15 +38,22 @@ class Goal(NamedTuple):
 
 
 class _Node(NamedTuple):
+    """A node of the search tree."""
+
     inside: Subset
-    """The terms that are in for good."""
+    """The terms that every set below this node has."""
     free: Mask
+    """The terms that are still undecided."""
     outside: Subset | None
     """A subset that has at least those and the free terms, if one has been built."""
 
 
 class BestSubsets:
-    """Searches when made. `best` then maps each size seen to its best set of terms."""
+    """A branch-and-bound search, which runs on construction.
+
+    `best` then maps each size seen to its best set of terms, and `proved` tells whether the search
+    finished within `max_nodes`.
+    """
 
     def __init__(
         self,
@@ -65,13 +72,13 @@ class BestSubsets:
         self._nodes_left = max_nodes
         self._progress = progress
         self._max_rank = min(goal.max_rank, criterion.largest_rank)
-        # Otherwise it is enough that each term adds to the rank when it enters.
+        # Among single columns, one that adds to the rank on entering never becomes redundant.
         is_simple = empty.terms.all_single and not self._hierarchy.has_margins
         self._may_nest = not is_simple and self._has_aliases()
         self._losses = np.full(len(fixed) + 1, np.inf)
         self.best: dict[int, Mask] = {}
 
-        # Greedy searches give the first records, so that the bounds cut from the start.
+        # Greedy searches give the first incumbents, so that the bounds prune from the start.
         for method in ["forward"] if criterion.is_saturated else ["forward", "backward"]:
             greedy = GreedySearch(empty.copy(), criterion, fixed, method, goal.max_rank)
             if goal.each_size:
@@ -98,6 +105,7 @@ class BestSubsets:
         return bool(full.tableau.swept.sum() < n_columns)
 
     def _spend(self, nodes: int) -> bool:
+        """Count nodes against the budget, and tell whether any of it is left."""
         self._nodes_left -= nodes
         self._progress(nodes)
         return self._nodes_left >= 0
@@ -117,13 +125,14 @@ class BestSubsets:
         return np.where(wanted & (limits > self._criterion.floor * (1 + 4 * TIE)), limits, -1.0)
 
     def _offer(self, selected: Mask, rss: float, rank: int) -> None:
+        """Keep a set if it is the best so far of its size. Ties go to the lowest terms."""
         size = int(selected.sum())
         if size > self._goal.largest or (rank > self._max_rank and self.best):
             return
         loss = float(self._criterion.loss_of(rss, rank))
-        record = self._losses[size]
-        ties = size in self.best and loss <= record + TIE
-        wins = loss < record - TIE or (ties and selected.tobytes() > self.best[size].tobytes())
+        incumbent = self._losses[size]
+        ties = size in self.best and loss <= incumbent + TIE
+        wins = loss < incumbent - TIE or (ties and selected.tobytes() > self.best[size].tobytes())
         if wins and not self._redundant(selected).any():
             self._losses[size] = loss
             self.best[size] = selected.copy()
@@ -139,7 +148,7 @@ class BestSubsets:
         return mask_of(terms, len(selected))
 
     def _visit(self, inside: Subset, free: Mask, outside: Subset | None) -> Iterator[_Node]:
-        """Offer the node's best single addition, and yield its children unless it is cut."""
+        """Offer the node's best single addition, and yield its children unless it is pruned."""
         hierarchy = self._hierarchy
         size = int(inside.selected.sum())
         if not free.any() or size >= self._goal.largest:
@@ -148,7 +157,7 @@ class BestSubsets:
         redundant = self._redundant(inside.selected)
         if (redundant & ~hierarchy.margins_of(free)).any():
             return
-        free, rss, ranks = self._useful_additions(inside, free)
+        free, rss, ranks = self._additions_that_gain_rank(inside, free)
         terms = np.flatnonzero(free)
         if not len(terms):
             return
@@ -187,7 +196,7 @@ class BestSubsets:
         constrained: Mask,
         may_branch: Mask,
     ) -> Iterator[_Node]:
-        """Cut a node by the fit with all its free `terms`, or finish it, or yield its children."""
+        """Prune a node by the fit with all its free `terms`, finish it, or yield its children."""
         size = int(inside.selected.sum())
         rank = int(inside.tableau.swept.sum())
         lowest_rss, _, highest_rank = (values[0] for values in outside.sums())
@@ -209,9 +218,11 @@ class BestSubsets:
         # To add some of the free terms is to drop the others, which costs at least the cheapest.
         lowest_by_size = lowest_rss + np.append(0, np.sort(costs)[:-1]).cumsum()[::-1]
         if (lowest_by_size < limits).any():
-            dearest = np.where(may_branch & ~plain, removals.rss[0], -1.0).argmax()
+            costliest = np.where(may_branch & ~plain, removals.rss[0], -1.0).argmax()
             node = _Node(inside, mask_of(terms, len(self._fixed)), outside)
-            yield from self._children(node, terms[dearest], removals.rss[0, dearest] < limits.max())
+            yield from self._children(
+                node, terms[costliest], removals.rss[0, costliest] < limits.max()
+            )
 
     def _children(self, node: _Node, branch: int, may_drop: bool) -> Iterator[_Node]:
         """Yield the node without this term or its interactions, and then the node with it in."""
@@ -223,7 +234,7 @@ class BestSubsets:
         larger.add(int(branch))
         yield _Node(larger, free, node.outside)
 
-    def _useful_additions(self, inside: Subset, free: Mask) -> tuple[Mask, Array, Array]:
+    def _additions_that_gain_rank(self, inside: Subset, free: Mask) -> tuple[Mask, Array, Array]:
         """Return the free terms that are worth adding, and the RSS and rank with each alone."""
         terms = np.flatnonzero(free)
         rss, _, ranks = (values[0] for values in inside.rss_if_added(terms))
@@ -246,8 +257,8 @@ class BestSubsets:
             limits.cache_clear()
 
         inverse, coefs = _scaled_inverse(outside, outside.terms.leading[terms])
-        records = dropping_tree.Records(limits, offer, self._spend)
-        dropping_tree.search(inverse, coefs, rss, records)
+        incumbents = dropping_tree.Incumbents(limits, offer, self._spend)
+        dropping_tree.search(inverse, coefs, rss, incumbents)
 
 
 def _well_conditioned(subset: Subset) -> Mask:
@@ -257,9 +268,9 @@ def _well_conditioned(subset: Subset) -> Mask:
 
 
 def _joint_costs(subset: Subset, terms: Indices) -> Array:
-    """Return a cost for each independent term, whose sum over a set bounds that of dropping it.
+    """Return a cost for each independent term, whose sum is a lower bound for dropping a set.
 
-    Dropping a term sets every combination of its coefficients to zero. Keeping to the dearest
+    Dropping a term sets every combination of its coefficients to zero. Keeping to the costliest
     combination can only lower the costs, and leaves one column a term, as in the dropping tree.
     """
     if not len(terms):
@@ -267,8 +278,8 @@ def _joint_costs(subset: Subset, terms: Indices) -> Array:
     columns = np.concatenate([subset.terms.columns[term] for term in terms])
     owners = terms.repeat(subset.terms.widths[terms])
     inverse, coefs = _scaled_inverse(subset, columns)
-    dearest = np.linalg.solve(inverse * (owners == owners[:, None]), coefs)
-    combinations = dearest * (owners == terms[:, None])
+    costliest = np.linalg.solve(inverse * (owners == owners[:, None]), coefs)
+    combinations = costliest * (owners == terms[:, None])
     inverse = combinations @ inverse @ combinations.T
     coefs = combinations @ coefs
     real = coefs > 0
@@ -284,5 +295,5 @@ def _scaled_inverse(subset: Subset, columns: Indices) -> tuple[Array, Array]:
 
 
 def _lowest(losses: Array) -> int:
-    """Return the first that ties with the lowest."""
+    """Return the position of the first loss that ties with the lowest."""
     return int((losses <= losses.min() + TIE).argmax())

@@ -24,36 +24,41 @@ _SATURATED_SHARE = 0.8
 
 
 class Criterion:
-    """The RSS alone. Subclasses add a penalty: `loss = log(rss + surcharge) + penalty`."""
+    """The RSS alone, as a criterion. Subclasses add penalties that depend on the rank.
+
+    The loss is `log(rss + rss_penalty) + log_penalty`.
+    """
 
     name = "RSS"
     removes_first = False
+    """Whether stepwise takes a worthwhile removal before any addition, however good."""
 
     def __init__(self, fit: Fit, n: float | None = None) -> None:
-        """`n` is that of a training fold, where the criterion is for one."""
+        """`fit` is the full model. Pass `n` if the criterion is for a training fold."""
         self._fit = fit
         self.n = fit.n if n is None else n
         self.is_saturated = is_saturated(fit, self.n)
         self.full_rank = min(fit.solution.rank, self.n)
         self.largest_rank = np.ceil(self.n) - 1
-        """The largest that leaves a residual degree of freedom."""
+        """The largest rank that leaves a residual degree of freedom."""
         self.floor = _rounding_floor(fit)
         self.tie = TIE
+        """Results of `changes` that are this close count as equal."""
         ranks = np.arange(fit.solution.layout.n_parameters + 1)
-        self._surcharges = self._surcharge(ranks)
-        self._penalties = self._penalty(ranks)
+        self._rss_penalties = self._rss_penalty(ranks)
+        self._log_penalties = self._log_penalty(ranks)
 
     def loss(self, sums: ResidualSums) -> Array:
         return self.loss_of(sums.rss[0], sums.rank[0])
 
     def loss_of(self, rss: Array | float, rank: Array | int) -> Array:
-        loss: Array = np.log(np.maximum(rss, self.floor) + self._surcharges[rank])
-        return loss + self._penalties[rank]
+        loss: Array = np.log(np.maximum(rss, self.floor) + self._rss_penalties[rank])
+        return loss + self._log_penalties[rank]
 
     def rss_with(self, loss: Array, rank: Array) -> Array:
         """Return the RSS at which a model of this rank has this loss."""
         with np.errstate(over="ignore"):
-            rss: Array = np.exp(loss - self._penalties[rank]) - self._surcharges[rank]
+            rss: Array = np.exp(loss - self._log_penalties[rank]) - self._rss_penalties[rank]
         return rss
 
     def tying_rss(self, rss: float, rank: int, ranks: Array) -> Array:
@@ -61,19 +66,22 @@ class Criterion:
         return self.rss_with(self.loss_of(rss, rank), ranks)
 
     def rss_without(self, rss: float, rank: int, df: int, margin: float) -> Array:
-        """Return each RSS that this model, less a term, had to exceed for the term to be in."""
+        """Return the RSS that this model, less a term of `df` columns, had to exceed.
+
+        Only then was the term selected. There is a value for each test that it had to pass.
+        """
         return self.rss_with(self.loss_of(rss, rank) + margin, np.array([rank - df]))
 
     def margin(self, sums: ResidualSums, improvement: float) -> float:
-        """Return what a score that is so much worse than this model's adds to its loss."""
+        """Return how much the loss rises if this model's score is worse by `improvement`."""
         return improvement / self.n  # for AIC and BIC
 
-    def _linear_margin(self, sums: ResidualSums, increase: float) -> float:
-        """Do the same for a score that is linear in `exp(loss)`."""
+    def _linear_loss_increase(self, sums: ResidualSums, increase: float) -> float:
+        """Return how much the loss rises if `exp(loss)` rises by `increase`."""
         return float(np.log(np.maximum(1 + increase * np.exp(-self.loss(sums)), EPSILON)))
 
     def changes(self, current: ResidualSums, trials: ResidualSums, adding: bool) -> Array:
-        """Return what each move costs: it is worth making if that is negative."""
+        """Return the change in loss for each trial move. A negative one is an improvement."""
         return self.loss(trials) - self.loss(current)
 
     def scores(self, path: ResidualSums) -> Array:
@@ -81,10 +89,10 @@ class Criterion:
         rss: Array = path.rss[0]
         return rss
 
-    def _surcharge(self, ranks: Array) -> Array:
+    def _rss_penalty(self, ranks: Array) -> Array:
         return np.zeros(len(ranks))
 
-    def _penalty(self, ranks: Array) -> Array:
+    def _log_penalty(self, ranks: Array) -> Array:
         return np.zeros(len(ranks))
 
 
@@ -94,12 +102,15 @@ class AIC(Criterion):
     def scores(self, path: ResidualSums) -> Array:
         return self._fit.information_criteria(path.rss[0], path.rank[0])[1]
 
-    def _penalty(self, ranks: Array) -> Array:
+    def _log_penalty(self, ranks: Array) -> Array:
         return np.asarray(2 * ranks / self.n)
 
 
 class BIC(Criterion):
-    """Extended as by Chen and Chen (2008) if the full model is saturated: BIC would keep noise."""
+    """BIC, or if the full model is saturated, the extended BIC of Chen and Chen (2008).
+
+    The plain one would then keep noise.
+    """
 
     name = "BIC"
 
@@ -107,11 +118,12 @@ class BIC(Criterion):
         plain = self._fit.information_criteria(path.rss[0], path.rank[0])[2]
         return plain + self._extension(path.rank[0])
 
-    def _penalty(self, ranks: Array) -> Array:
+    def _log_penalty(self, ranks: Array) -> Array:
         penalty: Array = (ranks * np.log(self.n) + self._extension(ranks)) / self.n
         return penalty
 
     def _extension(self, ranks: Array) -> Array:
+        """Return twice the log of the number of subsets of each size, or 0 if not saturated."""
         layout = self._fit.solution.layout
         p = layout.n_features
         k = np.clip(ranks - layout.intercept, 0, p)
@@ -127,14 +139,14 @@ class MallowsCp(Criterion):
         return np.asarray(scores + 2 * path.rank[0] - self.n)
 
     def margin(self, sums: ResidualSums, improvement: float) -> float:
-        return self._linear_margin(sums, improvement * self._sigma2)
+        return self._linear_loss_increase(sums, improvement * self._sigma2)
 
     @property
     def _sigma2(self) -> float:
         solution = self._fit.solution
         return float(max(solution.rss[0], self.floor) / residual_df(self.n, solution.rank))
 
-    def _surcharge(self, ranks: Array) -> Array:
+    def _rss_penalty(self, ranks: Array) -> Array:
         return np.asarray(2 * ranks * self._sigma2)
 
 
@@ -145,14 +157,14 @@ class AdjustedR2(Criterion):
         return 1 - ratio(ratio(path.rss[0], residual_df(self.n, path.rank[0])), self._variance)
 
     def margin(self, sums: ResidualSums, improvement: float) -> float:
-        return self._linear_margin(sums, improvement * float(self._variance))
+        return self._linear_loss_increase(sums, improvement * float(self._variance))
 
     @property
     def _variance(self) -> Array:
         solution = self._fit.solution
         return ratio(solution.total_squares[0], residual_df(self.n, solution.spans_constant))
 
-    def _penalty(self, ranks: Array) -> Array:
+    def _log_penalty(self, ranks: Array) -> Array:
         penalty: Array = -np.log(np.maximum(residual_df(self.n, ranks), EPSILON))
         return penalty
 
@@ -200,6 +212,8 @@ class PValue(AdjustedR2):
 
 
 class CrossValidation(Criterion):
+    """The mean held-out score over the folds."""
+
     def __init__(self, fit: Fit, folds: Folds) -> None:
         super().__init__(fit)
         self._folds = folds
@@ -214,8 +228,8 @@ class CrossValidation(Criterion):
         return np.asarray(self._folds.scores(path.held_out[1:]).mean(axis=0))
 
     def margin(self, sums: ResidualSums, improvement: float) -> float:
-        """Return it on the scale of squares, for the AIC that stands in for this criterion."""
-        return self._linear_margin(sums, improvement) * (2 if "root" in self.name else 1)
+        """Return the rise on the scale of squares, for the AIC that stands in for this one."""
+        return self._linear_loss_increase(sums, improvement) * (2 if "root" in self.name else 1)
 
 
 def is_saturated(fit: Fit, n: float) -> bool:

@@ -3,8 +3,8 @@
 The tree is that of Furnival and Wilson (1974), with the preordering of Hofmann, Gatu and
 Kontoghiorghes (2007). A node is a set of columns, some of them *free* to be dropped. Their
 block of `inv(X'X)` gives the *cost* of dropping each, which is the rise in RSS, and they are
-sorted by it. Child k drops the k-th, leaves the cheaper ones free, and keeps the dearer for
-good. So the children with the most descendants have the worst RSS, and are the first to be cut.
+sorted by it. Child k drops the k-th, leaves the cheaper ones free, and fixes the costlier ones in.
+So the children with the most descendants have the worst RSS, and are the first to be pruned.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,22 +14,24 @@ import numpy as np
 
 from sweepreg._numerics import Array, Indices, Mask, reciprocal
 
+# Limits on the entries in a batch's inverses, and on how many of those are padding.
 _BATCH_CELLS = 2**18
 _MOST_PADDING = 2**15
 
 
-class Records(NamedTuple):
+class Incumbents(NamedTuple):
     """The best sets so far. Sizes count the tree's columns."""
 
     limits: Callable[[], Array]
     """Returns, for each size, the RSS that a set must beat."""
     offer: Callable[[Mask, float], None]
+    """Takes a set and its RSS, and keeps it if it is the best of its size."""
     spend: Callable[[int], bool]
     """Counts nodes against the budget, and tells whether any is left."""
 
 
 class _Nodes(NamedTuple):
-    """A batch, padded to one width. Padding has an infinite cost."""
+    """A batch of nodes, padded to one number of free columns. Padding has an infinite cost."""
 
     members: Mask
     sizes: Indices
@@ -40,29 +42,30 @@ class _Nodes(NamedTuple):
     inverse: Array
 
 
-def search(inverse: Array, coefs: Array, rss: float, records: Records) -> None:
-    """Offer every subset that could set a record, unless the budget runs out."""
+def search(inverse: Array, coefs: Array, rss: float, incumbents: Incumbents) -> None:
+    """Offer every subset that could beat an incumbent, unless the budget runs out."""
     count = len(coefs)
     costs = coefs**2 / inverse.diagonal()
     order = np.argsort(costs, kind="stable")
     members = np.ones(count, dtype=bool)
-    records.offer(members, rss)
-    records.offer(np.arange(count) != order[0], rss + costs[order[0]])
+    incumbents.offer(members, rss)
+    incumbents.offer(np.arange(count) != order[0], rss + costs[order[0]])
     fields = (members, count, rss, order, coefs[order], costs[order], inverse[np.ix_(order, order)])
     # Depth first, and a batch is only built when its turn comes, which bounds the memory.
     stack = [iter([_Nodes(*(np.asarray(field)[None] for field in fields))])]
-    while stack and records.spend(0):
+    while stack and incumbents.spend(0):
         nodes = next(stack[-1], None)
         if nodes is None:
             stack.pop()
         else:
-            stack.append(_children(nodes, records))
+            stack.append(_children(nodes, incumbents))
 
 
-def _children(nodes: _Nodes, records: Records) -> Iterator[_Nodes]:
-    limits = records.limits()
+def _children(nodes: _Nodes, incumbents: Incumbents) -> Iterator[_Nodes]:
+    """Offer the best grandchildren, and yield in batches the children that are not pruned."""
+    limits = incumbents.limits()
     parent, k = _promising(nodes, limits)
-    records.spend(len(k))
+    incumbents.spend(len(k))
     if not len(k):
         return
     width = k.max()
@@ -80,7 +83,7 @@ def _children(nodes: _Nodes, records: Records) -> Iterator[_Nodes]:
         members[np.arange(len(children)), nodes.free[parent[children], k[children]]] = False
         return members
 
-    # Of all a node's children, only the cheapest can itself set a record.
+    # Of all a node's children, only the cheapest can itself beat an incumbent.
     sorted_costs = np.sort(costs, axis=1)
     cheapest = rss + sorted_costs[:, 0]
     winners = np.flatnonzero(cheapest < limits[sizes - 1])
@@ -89,11 +92,11 @@ def _children(nodes: _Nodes, records: Records) -> Iterator[_Nodes]:
         winners = winners[np.unique(sizes[winners], return_index=True)[1]]
         for winner, members in zip(winners, members_of(winners), strict=True):
             members[nodes.free[parent[winner], costs[winner].argmin()]] = False
-            records.offer(members, cheapest[winner])
-        limits = records.limits()
+            incumbents.offer(members, cheapest[winner])
+        limits = incumbents.limits()
 
     hopeful = _within_reach(rss, sizes, sorted_costs, limits)
-    # Columns dearer than the last hopeful child's stay for good in all that is left to visit.
+    # Columns costlier than the last hopeful child's are fixed in all that is left to visit.
     widths = width - hopeful[:, ::-1].argmax(axis=1)
     alive = np.flatnonzero(hopeful.any(axis=1))
     alive = alive[np.argsort(widths[alive], kind="stable")]
@@ -130,10 +133,10 @@ def _within_reach(rss: Array, sizes: Indices, costs: Array, limits: Array) -> Ma
 
 
 def _promising(nodes: _Nodes, limits: Array) -> tuple[Indices, Indices]:
-    """Return the children that may have a record among their descendants.
+    """Return the parent and the number k of each child whose descendants may beat an incumbent.
 
-    Dropping several columns costs at least as much as the dearest alone, and at least the
-    sum of their `joint_costs`.
+    Dropping several columns costs at least as much as the costliest alone, and at least the sum of
+    their `joint_costs`.
     """
     parent, k = np.nonzero(_within_reach(nodes.rss, nodes.sizes, nodes.costs, limits))
     joint = joint_costs(nodes.inverse, nodes.coefs, nodes.costs < np.inf)

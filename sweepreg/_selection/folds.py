@@ -22,10 +22,11 @@ from sweepreg._warning import warn
 
 SCORINGS = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 
+# About how many entries the tableaux of one batch of folds may have.
 _BATCH_CELLS = 2**19
 _SMALLEST_BATCH = 11  # all the data and ten folds
 # Subtraction is accurate if the training set's least eigenvalue is this share of its diagonal.
-_WELL_COVERED = 10 * EPSILON / ERROR_BUDGET
+_LEAST_EIGENVALUE = 10 * EPSILON / ERROR_BUDGET
 
 
 class _Problem(NamedTuple):
@@ -37,6 +38,8 @@ class _Problem(NamedTuple):
 
 
 class Folds:
+    """The splits of a cross-validation, which give tableaux, and score held-out sums of squares."""
+
     def __init__(
         self,
         rows: Rows,
@@ -66,7 +69,7 @@ class Folds:
         """None stands for training on all rows but the test set."""
         self.counts: list[float] = []
         """The n of each training set."""
-        scales = []
+        divisors = []
         for split in splits:
             train, test = map(_positions, split)
             if scoring == "r2" and len(test) < 2:
@@ -80,14 +83,14 @@ class Folds:
                 is_complement = _is_complement(train, test, len(rows))
                 self._splits.append((None if is_complement else train, test))
                 self.counts.append(count)
-                scales.append(self._scale(test))
-        if not scales:
+                divisors.append(self._divisor(test))
+        if not divisors:
             raise ValueError("cv gave no test fold with a row of positive weight.")
-        self._scales = np.array(scales)
-        if scoring == "r2" and not self._scales.all() and self._scales.any():
-            constant = ", ".join(str(fold + 1) for fold in np.flatnonzero(self._scales == 0))
+        self._divisors = np.array(divisors)
+        if scoring == "r2" and not self._divisors.all() and self._divisors.any():
+            constant = ", ".join(str(fold + 1) for fold in np.flatnonzero(self._divisors == 0))
             warn(
-                f"y is constant in test fold(s) {constant} of {len(scales)}, which so have no R² "
+                f"y is constant in test fold(s) {constant} of {len(divisors)}, which so have no R² "
                 "and cannot guide the selection. If the rows are sorted by y, pass "
                 "cv=KFold(shuffle=True), or use scoring='neg_mean_squared_error'."
             )
@@ -96,15 +99,17 @@ class Folds:
 
     def losses(self, held_out: Array) -> Array:
         """Turn held-out sums of squares, a row for each fold, into 1 - R², MSE or RMSE."""
-        scales = self._scales.reshape(-1, *[1] * (held_out.ndim - 1))
+        divisors = self._divisors.reshape(-1, *[1] * (held_out.ndim - 1))
         # Where y is constant, r2_score gives 1 for a perfect prediction and 0 for any other.
-        losses: Array = np.divide(held_out, scales, out=1.0 * (held_out > 0), where=scales > 0)
+        losses: Array = np.divide(held_out, divisors, out=1.0 * (held_out > 0), where=divisors > 0)
         return np.sqrt(losses) if self._scoring == "neg_root_mean_squared_error" else losses
 
     def scores(self, held_out: Array) -> Array:
+        """Turn held-out sums of squares into scikit-learn's scores, for which higher is better."""
         return (self._scoring == "r2") - self.losses(held_out)
 
     def singly(self) -> Iterator[Tableau]:
+        """Yield a tableau for each fold."""
         return (self._stack([self._problem(*split)]) for split in self._splits)
 
     def in_batches(self) -> Iterator[Tableau]:
@@ -115,24 +120,26 @@ class Folds:
             yield self._stack(batch)
 
     def _problem(self, train: Indices | None, test: Indices) -> _Problem:
+        """Reduce a fold in the coordinates of all the data, or where that fails, from its rows."""
         n_train = len(self._rows) - len(test) if train is None else len(train)
         if not self._in_coordinates or n_train < self._n_axes:
             return self._problem_from_rows(train, test)
         identity = np.eye(self._n_axes)
-        few = self._axes(test).T if len(test) <= self._n_axes else None
-        test_gram = self._gram(test) if few is None else few @ few.T
+        test_q = self._rows_of_q(test).T if len(test) <= self._n_axes else None
+        test_gram = self._gram(test) if test_q is None else test_q @ test_q.T
         gram = identity - test_gram if train is None else self._gram(train)
         try:
-            np.linalg.cholesky(gram - _WELL_COVERED * gram.diagonal().max(initial=0) * identity)
+            np.linalg.cholesky(gram - _LEAST_EIGENVALUE * gram.diagonal().max(initial=0) * identity)
         except np.linalg.LinAlgError:
             return self._problem_from_rows(train, test)
         # A test set may be singular. This much on its diagonal is within its rounding.
         padded = test_gram + 2 * EPSILON * (1 + test_gram.trace()) * identity
-        held_out = np.linalg.cholesky(padded) if few is None else few
+        held_out = np.linalg.cholesky(padded) if test_q is None else test_q
         fitting = self._vectors @ np.linalg.cholesky(gram)
         return _Problem(fitting, self._vectors @ held_out, self._noise)
 
     def _problem_from_rows(self, train: Indices | None, test: Indices) -> _Problem:
+        """Reduce a fold by a fit to its training rows."""
         rows = self._rows
         columns = self._columns
         train = np.delete(np.arange(len(rows)), test) if train is None else train
@@ -146,7 +153,7 @@ class Folds:
             held_out += np.outer((other.moments.shift - own.moments.shift)[columns], held_out[0])
         return _Problem(vectors_of(own), held_out, NoiseLevels.of(own))
 
-    def _axes(self, index: Indices) -> Array:
+    def _rows_of_q(self, index: Indices) -> Array:
         """Return these rows of Q, in the QR decomposition of the weighted columns and target."""
         solution = self._fit.solution
         coordinates, residuals = solution.locate(self._rows, index)
@@ -154,13 +161,15 @@ class Folds:
         return self._rows.weigh(axes[:, : self._n_axes], index)
 
     def _gram(self, index: Indices) -> Array:
+        """Return Q'Q over these rows."""
         gram = np.zeros((self._n_axes, self._n_axes))
         for block in row_blocks(len(index), self._rows.layout.width, self._n_axes + 1):
-            axes = self._axes(index[block])
+            axes = self._rows_of_q(index[block])
             gram += axes.T @ axes
         return gram
 
     def _stack(self, problems: list[_Problem]) -> Tableau:
+        """Pad problems to one shape, and make a tableau of them with any intercept swept in."""
         n_fitting = max(problem.fitting.shape[1] for problem in problems)
         n_held_out = max(problem.held_out.shape[1] for problem in problems)
         vectors = np.zeros((len(problems), len(self._columns), n_fitting + n_held_out))
@@ -174,13 +183,14 @@ class Folds:
         return tableau
 
     def _count(self, index: Indices) -> float:
+        """Return the number of observations in these rows."""
         if self._rows.weights is None:
             return len(index)
         weights = self._rows.weights[index]
         frequency = self._fit.settings.weight_type == "frequency"
         return float(weights.sum() if frequency else np.count_nonzero(weights))
 
-    def _scale(self, test: Indices) -> float:
+    def _divisor(self, test: Indices) -> float:
         """Return what a fold's held-out sum of squares is divided by."""
         weights = np.ones(len(test))
         if self._rows.weights is not None:

@@ -19,6 +19,8 @@ from sweepreg._selection.tableau import ResidualSums
 
 
 class Step(NamedTuple):
+    """A model on a search's path: its terms, and its sums of squares in each problem."""
+
     selected: Mask
     sums: ResidualSums
 
@@ -28,13 +30,16 @@ class Step(NamedTuple):
 
 
 def joined(path: list[Step]) -> ResidualSums:
-    """Return the steps' sums side by side."""
+    """Return the sums of a path, as problems by steps."""
     fields = zip(*(step.sums for step in path), strict=True)
     return ResidualSums(*(np.array(values).T for values in fields))
 
 
 class _Move(NamedTuple):
+    """The addition or removal of some terms, and the step that it leads to."""
+
     change: float
+    """In the criterion. A negative change is an improvement."""
     terms: list[int]
     step: Step
 
@@ -63,8 +68,7 @@ class GreedySearch:
         self._trials_lack_held_out = in_fold and not subset.terms.all_single
         subset.move_to(fixed)
         if method == "backward":
-            # Start from the terms that each add to the rank of those before them, and their
-            # margins.
+            # Start from the terms that add to the rank of those before them, and their margins.
             strongest = subset.terms.strongest
             subset.move_to(np.ones_like(fixed) if strongest is None else fixed | strongest)
             subset.move_to(self._hierarchy.with_margins(fixed | subset.contributing()))
@@ -73,7 +77,7 @@ class GreedySearch:
     def until_no_gain(
         self, min_size: int, max_size: float = np.inf, min_improvement: float | None = None
     ) -> tuple[Step, bool]:
-        """Return where the search stops, and whether `min_size` decided that."""
+        """Move until nothing improves. Return the last step, and whether `min_size` decided it."""
         seen = {self.path[-1].selected.tobytes()}
         forced = False
         while True:
@@ -81,8 +85,8 @@ class GreedySearch:
             removal = self._best_move(adding=False) if self._method != "forward" else None
             may_add = self._method != "backward" and size < max_size
             addition = self._best_move(adding=True, largest=max_size) if may_add else None
-            would_remove = removal is not None and self._pays(removal, min_improvement)
-            would_add = addition is not None and self._pays(addition, min_improvement)
+            would_remove = removal is not None and self._is_worthwhile(removal, min_improvement)
+            would_add = addition is not None and self._is_worthwhile(addition, min_improvement)
             if not (would_remove or size > max_size) or size <= min_size:
                 removal = None
             if not would_add and size >= min_size:
@@ -131,7 +135,7 @@ class GreedySearch:
                 break
         return step
 
-    def _pays(self, move: _Move, min_improvement: float | None) -> bool:
+    def _is_worthwhile(self, move: _Move, min_improvement: float | None) -> bool:
         """Tell whether a move is worth making. A tie favours the smaller model."""
         current = self.path[-1]
         if min_improvement is None or np.isinf(move.change):
@@ -142,6 +146,7 @@ class GreedySearch:
         return bool(np.copysign(after - before, -move.change) >= min_improvement)
 
     def _best_move(self, adding: bool, largest: float = np.inf) -> _Move | None:
+        """Return the best addition or removal, or None if none is allowed."""
         selected, current = self.path[-1]
         movable = ~selected if adding else selected & ~self._fixed
         if self._hierarchy.has_margins and not adding:
@@ -153,7 +158,7 @@ class GreedySearch:
         if not adding:
             trials = subset.sums_if_removed(terms)
         elif self._by_rss and isinstance(subset, Subset):
-            terms, trials = self._try_contenders(subset, terms)
+            terms, trials = self._try_promising(subset, terms)
         else:
             trials = subset.sums_if_added(terms)
         changes = self._criterion.changes(current, trials, adding)
@@ -168,7 +173,7 @@ class GreedySearch:
         lowest = changes.min()
         if lowest == np.inf:
             return None
-        i = (changes <= lowest + self._criterion.tie).argmax()
+        i = (changes <= lowest + self._criterion.tie).argmax()  # the first of any ties
         after = selected.copy()
         after[terms[i]] = adding
         moved = [int(terms[i])]
@@ -178,12 +183,10 @@ class GreedySearch:
         sums = ResidualSums(*[values[:, i].copy() for values in trials])
         return _Move(changes[i], moved, Step(after, sums))
 
-    def _try_contenders(self, subset: Subset, terms: Indices) -> tuple[Indices, ResidualSums]:
+    def _try_promising(self, subset: Subset, terms: Indices) -> tuple[Indices, ResidualSums]:
         """Try adding the terms that may beat the most promising one, or tie with it."""
-        if (
-            not self._hierarchy.has_margins
-            and (rss := subset.least_rss_if_added(terms)) is not None
-        ):
+        rss = None if self._hierarchy.has_margins else subset.least_rss_if_added(terms)
+        if rss is not None:
             criterion = self._criterion
             current = self.path[-1].sums
             first = rss.argmin()
@@ -207,6 +210,7 @@ class GreedySearch:
         return waiting[terms]
 
     def _make(self, move: _Move) -> Step:
+        """Make a move, and append its step to the path."""
         subset = self._subset
         for term in move.terms:
             (subset.remove if subset.selected[term] else subset.add)(term)

@@ -1,4 +1,4 @@
-"""The two questions that the estimators ask: which terms, and, by cross-validation, how many."""
+"""The searches that estimators run: for the best terms, or by cross-validation for their number."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,20 +20,24 @@ METHODS = ("stepwise", "forward", "backward", "best_subset")
 
 
 class Outcome(NamedTuple):
+    """The result of a search: the models that it visited, their scores, and its choice."""
+
     path: list[Step]
     scores: Array
     chosen: Step
     proved: Mask | None = None
     """For best subset: whether each step is known to be the best of its size."""
     minimum_decided: bool = False
+    """Whether the criterion would have chosen fewer terms than `min_size`."""
     out_of_budget: bool = False
+    """Whether branch and bound stopped at `max_nodes`."""
     fold_scores: Array | None = None
     """Steps by folds, if the scores are held-out means."""
 
 
 @dataclass
 class Search:
-    """Sizes count terms, the fixed ones included."""
+    """A search among the terms of a full `fit`. Sizes count terms, the fixed ones included."""
 
     fit: Fit
     columns: Sequence[Indices]
@@ -51,9 +55,8 @@ class Search:
     def __post_init__(self) -> None:
         hierarchy = Hierarchy(self.contains)
         self.fixed = hierarchy.with_margins(self.fixed)
-        self._largest = (
-            len(self.fixed) if self.max_size is None else min(self.max_size, len(self.fixed))
-        )
+        n_terms = len(self.fixed)
+        self._largest = n_terms if self.max_size is None else min(self.max_size, n_terms)
         self._start = Tableau.from_solution(self.fit.solution)
         self._terms = TermColumns(self.columns, hierarchy, self._start, self.fit.solution)
 
@@ -65,7 +68,7 @@ class Search:
         min_improvement: float | None = None,
     ) -> Outcome:
         """Find the best terms: `size` of them, or as many as the criterion likes."""
-        self._check(criterion)
+        self._refuse_saturated_backward(criterion)
         max_rank = np.inf
         if size is None and criterion.is_saturated:
             # Near a perfect fit every criterion runs away, so stop at n / log(n) features.
@@ -79,7 +82,8 @@ class Search:
         else:
             chosen = search.to_size(size)
             forced = False
-        return Outcome(search.path, criterion.scores(joined(search.path)), chosen, None, forced)
+        scores = criterion.scores(joined(search.path))
+        return Outcome(search.path, scores, chosen, minimum_decided=forced)
 
     def cross_validate(self, folds: Folds, one_se: bool = False) -> Outcome:
         """Search in every training fold, and choose the size by held-out score.
@@ -107,11 +111,18 @@ class Search:
         chosen = path[(losses <= allowed).argmax()]
         scores = folds.scores(held_out)
         flags = np.full(len(path), proved) if self.method == "best_subset" else None
-        return Outcome(path, scores.mean(axis=0), chosen, flags, False, not all_proved, scores.T)
+        return Outcome(
+            path,
+            scores.mean(axis=0),
+            chosen,
+            flags,
+            out_of_budget=not all_proved,
+            fold_scores=scores.T,
+        )
 
     def _by_size(self, start: Tableau, criterion: Criterion) -> tuple[list[Step], bool]:
         """Return the answer for each size, and whether the budget of nodes was enough."""
-        self._check(criterion)
+        self._refuse_saturated_backward(criterion)
         empty = Subset(start, self._terms)
         proved = True
         if self.method == "best_subset":
@@ -123,7 +134,8 @@ class Search:
             search = GreedySearch(empty, criterion, self.fixed, self.method, progress=self.progress)
             steps = []
             for step in search.by_size(self._largest):
-                steps += [step] if step.size <= self._largest else []
+                if step.size <= self._largest:
+                    steps.append(step)
                 if step.size >= self._largest and self.method != "backward":
                     break
             steps.sort(key=lambda step: step.size)
@@ -132,6 +144,7 @@ class Search:
     def _select_best_subset(
         self, criterion: Criterion, size: int | None, folds: Folds | None, max_rank: float
     ) -> Outcome:
+        """Do `select` by branch and bound."""
         # Cross-validation has no bound, so it ranks the best model of each size by RSS.
         by_rss = isinstance(criterion, CrossValidation)
         bounded = Criterion(self.fit) if by_rss else criterion
@@ -164,7 +177,7 @@ class Search:
             return Subset(next(folds.in_batches()), self._terms)
         return BatchedSubset(folds.in_batches, self._terms, self.fixed)
 
-    def _check(self, criterion: Criterion) -> None:
+    def _refuse_saturated_backward(self, criterion: Criterion) -> None:
         if self.method == "backward" and criterion.is_saturated:
             raise saturated_error("method='backward'", criterion.n)
 

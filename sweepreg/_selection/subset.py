@@ -1,10 +1,8 @@
 """A subset of the terms, and the RSS after adding or removing each one: R's `add1` and `drop1`.
 
-Those are its *margins*, and a set of terms that has all its margins is *hierarchical*.
-
-A term of one column is scored from the tableau's entries, as in Efroymson (1960). Wider
-terms are swept on small copies of their part of the tableau, many at a time. A very wide
-one takes too long to try at every step, so a second tableau has it the other way, in or out.
+A term of one column is scored from the tableau's entries, as in Efroymson (1960). Wider terms are
+swept on small copies of their part of the tableau, many at a time. A very wide one takes too long
+to try at every step, so a second tableau has it the other way, in or out.
 """
 
 from __future__ import annotations
@@ -17,18 +15,20 @@ from typing import Self
 import numpy as np
 
 from sweepreg._numerics import EPSILON, Array, Indices, Mask, cached_property, mask_of
-from sweepreg._numerics.tolerances import AGREEMENT
 from sweepreg._selection.tableau import ResidualSums, Tableau
 from sweepreg._solve import Solution
 
+# From this many columns on, the widest term gets a second tableau.
 _VERY_WIDE = 128
+# The tableau is rebuilt once the rounding left by earlier sweeps could reach this relative error.
+_MOST_DRIFT = 1e-9
 
 
 class Hierarchy:
-    """`contains[i, j]` says that term j is a margin of term i. It must be transitive."""
+    """Which terms contain which. `contains[i, j]` says that i contains j, and is transitive."""
 
     def __init__(self, contains: Mask | None) -> None:
-        # Pairs, since most searches have none, and may have thousands of terms.
+        # Stored as pairs, since most searches have none, and may have thousands of terms.
         self._interactions, self._margins = np.nonzero([[]] if contains is None else contains)
         self.has_margins = len(self._margins) > 0
 
@@ -65,9 +65,10 @@ class TermColumns:
         if not self.all_single and len(solution.aliased):
             # Columns that the full fit kept are independent.
             has_aliased = self.having(np.isin(self.flat, solution.aliased))
-            self._drop_repeats(np.flatnonzero(has_aliased & (self.widths > 1)), start)
+            self._drop_dependent_columns(np.flatnonzero(has_aliased & (self.widths > 1)), start)
 
-    def _drop_repeats(self, doubtful: Indices, start: Tableau) -> None:
+    def _drop_dependent_columns(self, doubtful: Indices, start: Tableau) -> None:
+        """Drop the columns that are aliased within their own term. Each term keeps at least one."""
         useful = self.columns.copy()
         for members, padded, real in self.stacked(doubtful):
             trial = start.subtableaux(padded)
@@ -86,7 +87,7 @@ class TermColumns:
         return np.asarray(np.logical_or.reduceat(columns, self._starts))
 
     def stacked(self, terms: Indices) -> Iterator[tuple[Indices, Indices, Mask]]:
-        """Yield terms of like width, their columns padded to one width, and the unpadded places."""
+        """Yield groups of terms of like width: terms, padded columns, and a mask of real ones."""
         classes = np.frexp(self.widths[terms] - 1)[1] // 2
         for size_class in np.unique(classes):
             members = terms[classes == size_class]
@@ -97,16 +98,18 @@ class TermColumns:
     def _set(self, columns: list[Indices]) -> None:
         self.columns = columns
         self.flat = np.concatenate(columns)
+        """All the columns, term after term."""
         self.widths = np.array([len(term) for term in columns])
         self._starts = np.cumsum(self.widths) - self.widths
         self.leading: Indices = self.flat[self._starts]
+        """Each term's first column."""
         self.all_single = len(self.flat) == len(columns)
         widest = int(self.widths.argmax())
         self.very_wide = widest if self.widths[widest] >= _VERY_WIDE else None
 
 
 class Subset:
-    """A selected term's columns are all swept in, but for the aliased ones, which are *idle*.
+    """A set of selected terms, and the tableau in which their unaliased columns are swept in.
 
     Sums of squares have a row for each problem: first all the data, and then any folds.
     """
@@ -118,20 +121,21 @@ class Subset:
         self._start = start
         self._total_squares = start.pivots()
         self._peak_inflation = 0.0
-        self._other: Subset | None = None
-        """Has the very wide term if this has not, and catches up with other moves when asked."""
+        self._toggled: Subset | None = None
+        """This subset with the very wide term toggled. It is brought up to date on use."""
 
     def copy(self) -> Subset:
         twin = copy.copy(self)
         twin.tableau = self.tableau.copy()
         twin.selected = self.selected.copy()
-        twin._other = self._other and self._other.copy()
+        twin._toggled = self._toggled and self._toggled.copy()
         return twin
 
     def sums(self) -> ResidualSums:
         return self.tableau.sums()
 
     def sums_if_added(self, terms: Indices) -> ResidualSums:
+        """Return the sums after adding each of these terms alone."""
         sums = self._sums_if_appended(terms, held_out=True)
         if self.tableau.has_held_out:
             # Where a term repeats others in a fold, held-out rows see which column is dropped.
@@ -145,35 +149,36 @@ class Subset:
         return sums
 
     def rss_if_added(self, terms: Indices) -> ResidualSums:
-        """Do the same faster, but with held-out sums only for terms of one column."""
+        """Return `sums_if_added` faster, but with held-out sums only for terms of one column."""
         return self._sums_if_appended(terms, held_out=False)
 
     def sums_if_removed(self, terms: Indices) -> ResidualSums:
-        idle = self._idle()
-        if self.terms.all_single and not len(idle):
+        """Return the sums after removing each term alone, which lets aliased columns back in."""
+        aliased = self._aliased_columns()
+        if self.terms.all_single and not len(aliased):
             return self.tableau.sums_if_toggled(self.terms.leading[terms])
         relied_on = np.zeros(self.tableau.swept.shape[1], dtype=bool)
-        if len(idle):
-            relied_on |= self.tableau.relied_on(idle).any(axis=0)
+        if len(aliased):
+            relied_on |= self.tableau.relied_on(aliased).any(axis=0)
         simple = (self.terms.widths[terms] == 1) & ~relied_on[self.terms.leading[terms]]
-        return self._sums_by_width(terms, simple, partial(self._try_removing, idle, relied_on))
+        return self._sums_by_width(terms, simple, partial(self._try_removing, aliased, relied_on))
 
     def least_rss_if_added(self, terms: Indices) -> Array | None:
-        """Return lower bounds for single columns, if they cost less than the sums."""
+        """Return lower bounds on `rss_if_added`, or None if they would cost no less."""
         if not self.terms.all_single:
             return None
         return self.tableau.least_rss_if_entered(self.terms.leading[terms])
 
     def add(self, term: int) -> None:
-        if term == self.terms.very_wide and self._other:
-            self._swap_with_other(term)
+        if term == self.terms.very_wide and self._toggled:
+            self._swap_with_toggled(term)
             return
         self.selected[term] = True
         self._enter(self.terms.columns[term])
 
     def remove(self, term: int) -> None:
-        if term == self.terms.very_wide and self._other:
-            self._swap_with_other(term)
+        if term == self.terms.very_wide and self._toggled:
+            self._swap_with_toggled(term)
             return
         peak = max(self._peak_inflation, self.inflation().max())
         self._peak_inflation = peak
@@ -181,12 +186,13 @@ class Subset:
         self.tableau.leave_all(self.terms.columns[term])
         # The rounding of an ill-conditioned state lingers, and grows as the inflation falls.
         fall = peak / max(self.inflation().max(), 1.0)
-        if fall > 4 and EPSILON * peak**0.5 * fall > AGREEMENT:
+        if fall > 4 and EPSILON * peak**0.5 * fall > _MOST_DRIFT:
             self.tableau = self._start.copy()
             self._peak_inflation = 0.0
-        self.tableau.enter_strongest_first(self._idle())
+        self.tableau.enter_strongest_first(self._aliased_columns())
 
     def move_to(self, selected: Mask) -> Self:
+        """Remove and add terms until these are the selected ones."""
         for term in (self.selected & ~selected).nonzero()[0].tolist():
             self.remove(term)
         added = selected & ~self.selected
@@ -203,10 +209,11 @@ class Subset:
         return np.asarray(self.tableau.pivots() * self.tableau.swept * self._total_squares)
 
     def _with_toggled(self, very_wide: int) -> Subset:
-        self._other = self._other or self.copy()
-        return self._other.move_to(self.selected ^ mask_of(very_wide, len(self.terms)))
+        """Return the subset that differs from this one only in the very wide term."""
+        self._toggled = self._toggled or self.copy()
+        return self._toggled.move_to(self.selected ^ mask_of(very_wide, len(self.terms)))
 
-    def _swap_with_other(self, very_wide: int) -> None:
+    def _swap_with_toggled(self, very_wide: int) -> None:
         other = self._with_toggled(very_wide)
         self.tableau, other.tableau = other.tableau, self.tableau
         self.selected, other.selected = other.selected, self.selected
@@ -229,6 +236,7 @@ class Subset:
             self.tableau.enter(column, last == later)
 
     def _sums_if_appended(self, terms: Indices, held_out: bool) -> ResidualSums:
+        """Return the sums after sweeping each term in last, so that it displaces no column."""
         if self.terms.all_single:
             return self.tableau.sums_if_toggled(self.terms.leading[terms])
         attempt = partial(self._try_adding, held_out)
@@ -236,10 +244,12 @@ class Subset:
 
     @cached_property
     def _ranks_alone(self) -> Array:
+        """Problems by terms: the rank that each term adds to the empty model."""
         alone = Subset(self._start, self.terms).rss_if_added(np.arange(len(self.terms)))
         return np.asarray(alone.rank - self._start.ranks()[:, None])
 
-    def _idle(self) -> Indices:
+    def _aliased_columns(self) -> Indices:
+        """Return the selected terms' columns that are not swept in, in some problem."""
         columns = self.terms.flat[self.selected.repeat(self.terms.widths)]
         return np.sort(columns[~self.tableau.swept.take(columns, axis=1).all(axis=0)])
 
@@ -262,14 +272,14 @@ class Subset:
         return self._try(columns, np.zeros_like(real), real, held_out)
 
     def _try_removing(
-        self, idle: Indices, needed: Mask, columns: Indices, real: Mask
+        self, aliased: Indices, needed: Mask, columns: Indices, real: Mask
     ) -> ResidualSums:
-        """Idle columns may come in when a column that is `needed` for their aliases leaves."""
+        """Try removals. `aliased` columns may enter when one that they have `needed` leaves."""
         if not needed[columns].any():
             return self._try(columns, real, np.zeros_like(real))
-        returning = (idle != columns[:, :, None]).all(axis=1)
+        returning = (aliased != columns[:, :, None]).all(axis=1)
         return self._try(
-            np.hstack([columns, np.broadcast_to(idle, returning.shape)]),
+            np.hstack([columns, np.broadcast_to(aliased, returning.shape)]),
             np.hstack([real, np.zeros_like(returning)]),
             np.hstack([np.zeros_like(real), returning]),
         )
@@ -277,6 +287,7 @@ class Subset:
     def _try(
         self, columns: Indices, leaving: Mask, entering: Mask, held_out: bool = True
     ) -> ResidualSums:
+        """Return the sums after sweeping each row of `columns` out and in, on a copy."""
         trial = self.tableau.subtableaux(columns, held_out)
         count = len(self.tableau.swept)
         before = trial.ranks()
@@ -289,7 +300,7 @@ class Subset:
 
 
 class BatchedSubset:
-    """A `Subset` for more folds than fit in memory. Each question rebuilds them, by batches."""
+    """A `Subset` for more folds than fit in memory. Each call rebuilds them, batch by batch."""
 
     def __init__(
         self, batches: Callable[[], Iterator[Tableau]], terms: TermColumns, fixed: Mask

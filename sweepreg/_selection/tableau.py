@@ -9,7 +9,7 @@ A vector has three parts, and a sweep applies to all alike: *fitting* coordinate
 inner products are taken; *held-out* coordinates, which give out-of-sample residuals; and its
 *coefficients*, with a slot for each column that is in.
 
-`panel` makes a matrix product of the sweeps of a wide term, and `delayed` of single ones.
+`updates.py` turns runs of sweeps into matrix products.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from sweepreg._numerics import Array, Indices, Mask, reciprocal, row_squares
 from sweepreg._selection.updates import Panel, Vectors
 from sweepreg._solve import Solution, alias_floor, inherited_noise, perfect_floor
 
-# The two kinds of noise level.
+# The two kinds of noise level: that which makes a column aliased, and a fit perfect.
 _ALIAS = 0
 _PERFECT = 1
 # Columns enter together in panels, unless they are so few that one at a time is faster.
@@ -37,18 +37,19 @@ class ResidualSums(NamedTuple):
 
     rss: Array
     held_out: Array
+    """The sum of squared errors on a fold's test rows."""
     rank: Array
 
 
 class NoiseLevels(NamedTuple):
-    """The noise of a tableau's columns. In a stack, each field has a first axis of problems."""
+    """The rounding in a tableau's columns, as norms. In a stack, the first axis is the problems."""
 
     thresholds: Array
     """By column: the residual norm that is aliased whatever the coefficients."""
     levels: Array
     """By kind and column: the level for aliases, and that for a perfect fit."""
-    suspect: Mask
-    """By column: whether the full fit dropped it, where the rank was a close call."""
+    doubtful: Mask
+    """By column: whether the full fit dropped it, if that fit's rank was not clear-cut."""
     target: Array
     """The target's own rounding, and the residual norm that is never a perfect fit."""
 
@@ -57,18 +58,21 @@ class NoiseLevels(NamedTuple):
         noise = solution.noise.for_square_root()
         columns = solution.layout.model_columns()
         levels = np.array([noise.levels[columns], noise.float64[columns]])
-        suspect = np.zeros(len(columns), dtype=bool)
+        doubtful = np.zeros(len(columns), dtype=bool)
         if len(solution.aliased) and (
             len(solution.remainder) or solution.marginal.any() or solution.reordered
         ):
-            suspect[solution.aliased] = True
+            doubtful[solution.aliased] = True
         target = np.array([levels[_PERFECT, -1], noise.visible[columns[-1]]])
         levels[:, -1] = 0.0
-        return cls(noise.thresholds[columns], levels, suspect, target)
+        return cls(noise.thresholds[columns], levels, doubtful, target)
 
 
 class Tableau:
-    """`vectors` is problems by columns by coordinates, and the last column is the target."""
+    """A stack of swept matrices, one for each problem, held as square roots.
+
+    `vectors` is problems by columns by coordinates, and the last column is the target.
+    """
 
     def __init__(self, vectors: Array, n_fitting: int, noise: NoiseLevels) -> None:
         self._vectors = Vectors.of(vectors, n_fitting)
@@ -78,9 +82,10 @@ class Tableau:
         self._n_fitting = n_fitting
         self._n_coordinates = vectors.shape[2]
         self._slots = np.full(vectors.shape[1], -1)
+        """For each column that is in, where the vectors hold their coefficients on it."""
         self._slot_levels = noise.levels[:, :, :0]
         self._free_slots: list[int] = []
-        self._has_suspects = bool(noise.suspect.any())
+        self._is_rank_doubtful = bool(noise.doubtful.any())
         self._is_trial = False
         self.has_held_out = self._n_coordinates > n_fitting
         self.swept: Mask = np.zeros(vectors.shape[:2], dtype=bool)
@@ -111,10 +116,10 @@ class Tableau:
         vector = self._vectors.take(k)
         products = self._vectors.products_with(vector)
         floor = self._floors(vector[:, None], slice(k, k + 1))[:, 0]
-        if self._has_suspects:
+        if self._is_rank_doubtful:
             # The columns that the full fit kept may all be in together.
-            suspect = self._noise.suspect
-            floor *= suspect[:, k] | (suspect & self.swept).any(axis=1) | ~suspect.any(axis=1)
+            doubtful = self._noise.doubtful
+            floor *= doubtful[:, k] | (doubtful & self.swept).any(axis=1) | ~doubtful.any(axis=1)
         entering: Mask = (products[:, k] > floor**2) & ~self.swept[:, k] & where
         vector[:, self._slots[k]] = 1.0
         np.negative(vector.take(self._slots, axis=1), out=products, where=self.swept)
@@ -137,8 +142,8 @@ class Tableau:
 
     def enter_all(self, columns: Indices, where: Mask | bool = True) -> None:
         """Enter these columns in turn. `where` is by problem and column."""
-        # Where the rank is a close call, each sweep changes the rule for the next.
-        if len(columns) < _NARROWEST_PANEL or self._has_suspects:
+        # Where the rank is doubtful, each sweep changes the rule for the next.
+        if len(columns) < _NARROWEST_PANEL or self._is_rank_doubtful:
             for i, k in enumerate(columns.tolist()):
                 self.enter(k, where if isinstance(where, bool) else where[:, i])
             return
@@ -148,13 +153,13 @@ class Tableau:
             self._enter_panel(columns[start : start + _PANEL], wanted[:, start : start + _PANEL])
 
     def enter_strongest_first(self, columns: Indices) -> None:
-        """Enter these columns as a fit to them would, which pivots if the rank is a close call."""
-        if not self._has_suspects:
+        """Enter these columns as a fit to them would: with pivoting, if the rank is doubtful."""
+        if not self._is_rank_doubtful:
             self.enter_all(columns)
             return
-        is_suspect = self._noise.suspect[:, columns].any(axis=0)
-        self.enter_all(columns[~is_suspect])
-        waiting = columns[is_suspect].tolist()
+        is_doubtful = self._noise.doubtful[:, columns].any(axis=0)
+        self.enter_all(columns[~is_doubtful])
+        waiting = columns[is_doubtful].tolist()
         while waiting:
             floors = self._least_floors[0, waiting]
             strengths = np.sqrt(self.pivots()[0, waiting]) * reciprocal(floors, floors > 0)
@@ -199,7 +204,7 @@ class Tableau:
         return self._sums(residuals, inherited, self.ranks()[:, None] + entering - swept)
 
     def least_rss_if_entered(self, columns: Indices) -> Array | None:
-        """Return lower bounds, if there is one problem and they cost less than the sums."""
+        """Return lower bounds on the RSS with each column in, or None if they save no time."""
         return self._vectors.least_rss(columns, self._least_floors[0])
 
     def subtableaux(self, columns: Indices, held_out: bool = True) -> Tableau:
@@ -232,11 +237,12 @@ class Tableau:
         own_noise = NoiseLevels(
             self._noise.thresholds[:, columns].reshape(-1, width + 1),
             levels.reshape(-1, 2, width + 1),
-            self._noise.suspect[:, columns].reshape(-1, width + 1),
+            self._noise.doubtful[:, columns].reshape(-1, width + 1),
             self._noise.target.repeat(len(columns), axis=0),
         )
         stack = Tableau(vectors.reshape(-1, *vectors.shape[2:]), fitting.shape[3], own_noise)
-        stack._is_trial = not self._has_suspects  # whose floors depend on every vector
+        # A trial stops updating the columns it has passed, but a doubtful rank needs them all.
+        stack._is_trial = not self._is_rank_doubtful
         stack.has_held_out = self.has_held_out and held_out
         stack._n_coordinates = vectors.shape[3] - width
         stack._slot_levels = own_noise.levels[:, :, :width].copy()
@@ -269,6 +275,7 @@ class Tableau:
         return ranks
 
     def _enter_panel(self, columns: Indices, wanted: Mask) -> None:
+        """Sweep several columns in at once, leaving out those that prove aliased."""
         vectors = self._vectors.take(columns)
         places = np.arange(len(columns))
         slots = self._slots[columns]
@@ -291,6 +298,7 @@ class Tableau:
             entering &= ~(aliased & (aliased.cumsum(axis=1) == 1))
 
     def _leave_panel(self, columns: Indices, leaving: Mask) -> None:
+        """Sweep several columns out at once."""
         vectors = self._vectors.all()
         panel = Panel(vectors[:, columns], self._n_fitting, leaving)
         slots = self._slots[columns]
@@ -307,21 +315,26 @@ class Tableau:
             self._free_slot_if_out(k)
 
     def _eliminate_panel(self, columns: Indices, panel: Panel, coefs: Array, alike: Mask) -> None:
-        """Project the vectors that are `alike`: in or out as the panel was. Others have `coefs`."""
+        """Update the vectors for a panel's sweep.
+
+        Those that are `alike`, in or out as the panel was, lose their projection on it. The others
+        lose the multiples `coefs` of its orthonormal vectors.
+        """
         vectors = self._vectors.all()
         vectors[:, columns] *= ~panel.where[:, :, None]
         vectors = vectors[:, self._still_needed(columns)]
         panel.subtract_from(vectors, coefs, alike)
 
     def _still_needed(self, panel: Indices) -> slice:
+        """Return the columns that must be updated when this panel is swept."""
         return slice(panel[-1] + 1 if self._is_trial else 0, None)
 
     def _floors(self, vectors: Array, columns: slice | Indices) -> Array:
         """Return the residual norms up to which columns with these vectors are aliased."""
         levels = self._least_floors
-        if not self._has_suspects:
+        if not self._is_rank_doubtful:
             return np.maximum(self._residual_noise(vectors, columns, _ALIAS), levels[:, columns])
-        # Where the rank is a close call, a column must leave the Frobenius norm of
+        # Where the rank is doubtful, a column must leave the Frobenius norm of
         # `count_independent` below 1. Then a refit keeps the same columns, in any order.
         used = (levels**2 * self.pivots() * self.swept).sum(axis=1, keepdims=True)
         inherited = inherited_noise(vectors[:, :, self._slots], (levels * self.swept)[:, None])
@@ -339,7 +352,11 @@ class Tableau:
         return self._residual_noise(target[:, None], slice(-1, None), _PERFECT)[:, 0]
 
     def _sums(self, residuals: Array, inherited: Callable[[], Array], rank: Array) -> ResidualSums:
-        """Perfect fits get 0. Most are so far from it that their `inherited` noise is no matter."""
+        """Return the residuals' sums of squares, with 0 for a perfect fit.
+
+        `inherited` gives the noise from the columns that are in. It is called only for fits near
+        perfect.
+        """
         rss = least = row_squares(residuals[..., : self._n_fitting])
         held_out = np.zeros(rss.shape)
         if self.has_held_out:

@@ -1,11 +1,7 @@
-"""Two ways to make matrix products of a tableau's sweeps: delayed updates, and panels.
+"""A tableau's storage, and two ways to turn its sweeps into matrix products.
 
-Meanwhile only the vectors that are read are brought up to date, and the others' pivots are
-downdated, as in QR with column pivoting. That loses digits, so those pivots only rule out
-candidates, and never score one.
-
-This is block modified Gram-Schmidt. Householder's QR within the panel makes it as accurate as
-sweeping one column at a time, where Cholesky's method would lose twice the digits.
+`DelayedVectors` gathers the sweeps of single columns, and `Panel` does those of a wide term at
+once.
 """
 
 from __future__ import annotations
@@ -13,15 +9,17 @@ from __future__ import annotations
 import numpy as np
 
 from sweepreg._numerics import Array, Indices, Mask, reciprocal, row_squares
-from sweepreg._numerics.tolerances import AGREEMENT
 
+# So many rank-one updates are gathered into one matrix product.
 _MOST_DELAYED = 32
 # A smaller tableau is updated in less time than the bookkeeping takes.
 _FEWEST_COLUMNS = 128
+# Bounds are loosened by this share, which is more than the rounding of the delayed downdates.
+_BOUND_SLACK = 1e-9
 
 
 class Vectors:
-    """Problems by columns by coordinates, updated at once."""
+    """A tableau's array, problems by columns by coordinates, which each sweep updates at once."""
 
     def __init__(self, array: Array, n_fitting: int) -> None:
         self._array = array
@@ -29,7 +27,7 @@ class Vectors:
 
     @staticmethod
     def of(array: Array, n_fitting: int) -> Vectors:
-        """Stacks are for cross-validation, which reads every vector at every step."""
+        """Choose whether to delay updates: never in a stack, whose vectors are all read."""
         delays = len(array) == 1 and array.shape[1] >= _FEWEST_COLUMNS
         return (DelayedVectors if delays else Vectors)(array, n_fitting)
 
@@ -41,6 +39,7 @@ class Vectors:
         return self._array.take(columns, axis=1)
 
     def products_with(self, vector: Array) -> Array:
+        """Return every column's inner product with a vector, in the fitting coordinates."""
         products: Array = self._array[:, :, self._fitting] @ vector[:, self._fitting, None]
         return products[:, :, 0]
 
@@ -59,7 +58,10 @@ class Vectors:
 
 
 class DelayedVectors(Vectors):
-    """One problem, whose vectors are `array - multiples.T @ updates`."""
+    """The vectors of one problem, held as `array - multiples.T @ updates`.
+
+    Between matrix products, only the vectors that are read are brought up to date.
+    """
 
     def __init__(self, array: Array, n_fitting: int) -> None:
         super().__init__(array, n_fitting)
@@ -109,15 +111,19 @@ class DelayedVectors(Vectors):
 
 
 class _Bounds:
-    """For columns that are out: pivots and products with the target, as more are swept in."""
+    """Lower bounds on the RSS after entering each column, kept up while sweeps are delayed.
+
+    Pivots and products with the target are downdated, as in QR with column pivoting. That loses
+    digits, so they only rule out candidates, and never score one.
+    """
 
     def __init__(self, vectors: Array, least_norms: Array) -> None:
         squares = row_squares(vectors)
         norms = np.sqrt(squares)
         # Each is moved, by more than its rounding, in the direction that lowers the RSS.
-        self._pivots = (1 - AGREEMENT) * squares
+        self._pivots = (1 - _BOUND_SLACK) * squares
         self._products = vectors @ vectors[-1]
-        self._slack = AGREEMENT * norms * norms[-1]
+        self._slack = _BOUND_SLACK * norms * norms[-1]
         self._may_enter = norms > least_norms
 
     def downdate(self, coordinates: Array) -> None:
@@ -133,7 +139,12 @@ class _Bounds:
 
 
 class Panel:
-    """`vectors` is problems by columns by coordinates. Columns count only `where` asked."""
+    """The QR decomposition of a few columns, for a step of block modified Gram-Schmidt.
+
+    Householder's QR makes this as accurate as sweeping one column at a time, where Cholesky's
+    method would lose twice the digits. `vectors` is problems by columns by coordinates. Columns
+    count only `where` asked.
+    """
 
     def __init__(self, vectors: Array, n_fitting: int, where: Mask) -> None:
         self.where = where
@@ -149,11 +160,11 @@ class Panel:
         q, self._upper = np.linalg.qr(np.concatenate([fitting, axes], axis=2).swapaxes(1, 2))
         self._q = q[:, : fitting.shape[2]]
         self.norms: Array = np.abs(self._upper.diagonal(axis1=1, axis2=2))
-        """Of each column's residual on those before it."""
+        """The norm of each column's residual on those before it."""
         self._carried = self.combine(vectors[:, :, self._others])
 
     def combine(self, values: Array) -> Array:
-        """Combine a row of values for each column as the orthonormal vectors combine columns."""
+        """Return `inv(R') @ values`, where `values` has a row for each of the panel's columns."""
         upper = self._upper.copy()
         problem, column = np.nonzero(self.norms == 0)
         upper[problem, column, column] = np.inf
@@ -178,5 +189,6 @@ class Panel:
 
 
 def _span(used: Mask, start: int, stop: int) -> slice:
+    """Return the shortest slice that holds every used position from `start` to `stop`."""
     places = start + used[start:stop].nonzero()[0]
     return slice(places[0], places[-1] + 1) if len(places) else slice(0)

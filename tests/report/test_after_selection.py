@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 
 from sweepreg import SweepFeatureSelector, SweepOLSRegressor, SweepOLSRegressorCV, summary
 from sweepreg._inference.post_selection import (
-    Stretches,
+    Truncation,
     equivalent_chi,
     equivalent_normal,
     normal_means,
@@ -28,7 +28,7 @@ from tests.benchmarks import coverage
 pytestmark = pytest.mark.filterwarnings("ignore:The criterion prefers fewer terms")
 
 ADJUSTED = ["p_value", "ci_low", "ci_high"]
-GAPS = Stretches.between(np.array([[-0.3, -1, 2, np.nan]]), np.array([[-2, -3.5, 2.5, np.nan]]))
+GAPS = Truncation.between(np.array([[-0.3, -1, 2, np.nan]]), np.array([[-2, -3.5, 2.5, np.nan]]))
 LEFT = {"below": [(-40, -3.5), (-0.3, 0)], "above": [(0, 2), (2.5, 40)]}
 
 
@@ -78,11 +78,11 @@ def test_the_truncated_chi_against_quadrature(df, observed):
 
 @pytest.mark.parametrize("far", [1e2, 1e4])
 def test_far_in_the_tails(far):
-    whole = Stretches.between(np.empty((1, 0)), np.empty((1, 0)))
+    whole = Truncation.between(np.empty((1, 0)), np.empty((1, 0)))
     assert_allclose(equivalent_normal(whole, np.array([-far])), far)
     assert_allclose(equivalent_chi(whole, far, 5), far)
     # Just past a distant edge, the distribution is exponential.
-    edge = Stretches.between(np.array([[-1 / far]]), np.array([[-np.inf]]))
+    edge = Truncation.between(np.array([[-1 / far]]), np.array([[-np.inf]]))
     statistic = equivalent_normal(edge, np.array([-far]))
     assert_allclose(special.ndtr(-statistic), np.exp(-1), 1e-3)
     assert_allclose(stats.chi(3).sf(equivalent_chi(edge, far, 3)), np.exp(-1), 1e-3)
@@ -133,7 +133,7 @@ def test_the_truncation_against_refits_along_the_line(size, criterion, kind):
     report = selector.summary()
     kept = np.c_[np.ones(n), X[:, selector.support_]][:, ~report.coefficients.aliased]
     lines = report._fit.solution.inverse_root.T
-    stretches = report._adjustment._stretches(lines, np.ones(len(lines)))
+    stretches = report._adjustment._truncation(lines, np.ones(len(lines)))
     steps = np.linspace(-150, 150, 1000)
     lost = 0
     for j, direction in enumerate(np.linalg.pinv(kept)):

@@ -115,9 +115,12 @@ def test_what_is_undefined_is_nan():
     assert halves.statistic.isna().tolist() == [False, False, True, False]
 
 
-@pytest.mark.parametrize("dates", [pd.date_range, pd.period_range])
-def test_dates_out_of_order_have_no_durbin_watson(dates):
-    table = panel(50).set_axis(dates("2020-01-01", periods=50, freq="D"))
+@pytest.mark.parametrize(
+    ("dates", "start"),
+    [(pd.date_range, "2020-01-01"), (pd.period_range, "2020-01-01"), (pd.timedelta_range, "1D")],
+)
+def test_dates_out_of_order_have_no_durbin_watson(dates, start):
+    table = panel(50).set_axis(dates(start, periods=50, freq="D"))
     expected = checked(table, formula="y ~ x")
     agree(checked(table[::-1], formula="y ~ x"), expected)
     with pytest.warns(UserWarning, match="Sort the rows"):
