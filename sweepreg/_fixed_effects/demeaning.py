@@ -28,19 +28,21 @@ from sweepreg._numerics import (
     row_squares,
     sum_over,
 )
-from sweepreg._numerics.tolerances import CLEAR_CUT, DEFAULT_TOL, ERROR_BUDGET, RESOLVED
+from sweepreg._numerics.tolerances import ERROR_BUDGET, RESOLVED
 from sweepreg._reduce import (
+    TALL_BLOCK_ROWS,
     ColumnStore,
     CrossProducts,
     DenseBlock,
+    DenseTable,
     Gram,
     Layout,
     Moments,
     Rows,
     Scratch,
     Table,
+    as_table,
     check_squares,
-    copy_rows,
     dense,
     diagonal,
     reduce_plainly,
@@ -52,38 +54,50 @@ from sweepreg._solve import MOST_ROUNDS, FirstPass, sweep_in_order
 
 # Up to this many cells a row, counting into a dense cross-table beats sorting into a sparse one.
 _DENSE_CELLS = 4
-# Tall blocks amortise the Python loop over columns.
-_FEWEST_BLOCK_ROWS = 16_384
+# Subtracting the effects' cross-products may lose this factor, and still spare a pass.
+_MAX_CANCELLATION = 100.0
+# A variance with a larger relative error is computed again, as a sum of squares.
+_MAX_VARIANCE_ERROR = 1e-10
+# A row is estimable if random null effects of unit size have a smaller square in it.
+_MAX_NULL_SQUARE = 1e-10
 
 
-class Absorbed(NamedTuple):
+class Demeaning(NamedTuple):
+    """The fixed effects of every column of `[1 X Y]`."""
+
     effects: Array
     """Levels by columns, with each factor's average last."""
     moments: Moments
-    """Of the columns as they were given."""
+    """The moments of the columns before demeaning."""
     first_pass: FirstPass | None
     """The residuals' cross-products, if subtracting the effects' from the columns' is accurate."""
 
 
 class Absorber:
-    """*Others* are the levels of all factors but the largest."""
+    """The factorized cross-products of the factors' dummies, which can demean any columns.
+
+    *Others* are the levels of all factors but the largest, and a *place* is a position among them.
+    A row's *owner* is its level of the largest factor.
+    """
 
     def __init__(self, groups: Groups) -> None:
         self.groups = groups
         self._largest = int(np.argmax(groups.sizes))
-        self._span = groups.spans[self._largest]
-        self._others = np.delete(np.arange(groups.n_levels), self._span)
+        self._largest_span = groups.spans[self._largest]
+        self._others = np.delete(np.arange(groups.n_levels), self._largest_span)
         self._other_factors = [f for f in range(len(groups.sizes)) if f != self._largest]
         self.totals = groups.totals(groups.weights)[: groups.n_levels]
         """Each level's weight."""
         self._kept = np.arange(0)
         """The others that are not aliased, by their places among the others."""
         self.growth = 1.0
+        """The factor by which the sweep of the others multiplies rounding errors."""
         self.rank = groups.sizes[self._largest]
         if self._other_factors:
             self.rank += self._sweep_others()
 
-    def absorb(self, rows: Rows) -> Absorbed:
+    def absorb(self, rows: Rows) -> Demeaning:
+        """Fit the fixed effects of every column."""
         layout = rows.layout
         shift, epsilon, weights = survey(replace(rows, intercept=True))
         constant_last = np.r_[1 : layout.n_design, 0, layout.n_design : layout.width]
@@ -98,14 +112,17 @@ class Absorber:
         gram = _less_effects(sums, effects, layout)
         magnitudes = squares + self.totals @ effects[: len(self.totals)] ** 2
         cancellation = float(np.max(ratio(magnitudes, diagonal(gram))))
-        if cancellation <= CLEAR_CUT and EPSILON * self.growth * cancellation**0.5 <= ERROR_BUDGET:
+        if (
+            cancellation <= _MAX_CANCELLATION
+            and EPSILON * self.growth * cancellation**0.5 <= ERROR_BUDGET
+        ):
             rounding = np.maximum(given.moments.epsilon, EPSILON)
             products = CrossProducts.from_gram(
                 layout, gram, np.zeros(layout.width), rounding, weights
             )
-            return Absorbed(effects, given.moments, FirstPass(products, cancellation))
+            return Demeaning(effects, given.moments, FirstPass(products, cancellation))
 
-        # A correction is itself in error by the share that the first solution was.
+        # Iterative refinement. Each correction has the relative error of the first solution.
         left = diagonal(gram) * (diagonal(gram) > RESOLVED * self.growth * squares)
         sizes = squares
         for _ in range(MOST_ROUNDS):
@@ -117,17 +134,18 @@ class Absorber:
             effects += correction
             left = np.maximum(diagonal(sums.gram), EPSILON**2 * squares)
             sizes = np.einsum("ij,ij->j", correction[: len(self.totals)], sums.by_level)
-        return Absorbed(effects, given.moments, None)
+        return Demeaning(effects, given.moments, None)
 
     def variances(self, groups: Groups) -> Array:
         """Return the variance of each row's sum of effects, over sigma². Unseen levels give NaN."""
         variances = np.full(len(groups), np.nan)
         rows = np.flatnonzero(groups.are_known())
         owners = groups.codes(self._largest)[rows]
-        variances[rows] = 1 / self.totals[self._span][owners]
+        of_means = 1 / self.totals[self._largest_span]
+        variances[rows] = of_means[owners]
         if not len(self._kept):
             return variances
-        # A row's dummies d, less its group's shares s, give d'Ad - 2 d'As + s'As.
+        # With A the inverse, a row's dummies d less its group's means s give d'Ad - 2 d'As + s'As.
         inverse = self._inverse
         places = self._places(groups)[rows]
         for first in places.T:
@@ -136,37 +154,32 @@ class Absorber:
         used, starts, owners = np.unique(owners[order], return_index=True, return_inverse=True)
         starts = np.append(starts, len(order))
         for index in row_blocks(len(used), len(inverse), fewest_rows=64):
-            shares = (
-                sparse.diags_array(1 / self.totals[self._span][used[index]])
-                @ self._table[used[index]]
-            )
-            products = shares @ inverse
-            own = slice(starts[index.start], starts[index.stop])
-            local = owners[own] - index.start
-            forms = np.asarray((shares * products).sum(axis=1))[local]
-            across = products[local[:, None], places[order[own]]].sum(axis=1)
-            chosen = rows[order[own]]
-            terms = variances[chosen] + forms
-            variances[chosen] = terms - 2 * across
-            if len(lost := np.flatnonzero(EPSILON * terms > DEFAULT_TOL * variances[chosen])):
-                variances[chosen[lost]] = 1 / self.totals[self._span][used[index][local[lost]]]
-                variances[chosen[lost]] += self._squares(
-                    shares, local[lost], places[order[own]][lost]
-                )
+            means = sparse.diags_array(of_means[used[index]]) @ self._crosstab[used[index]]
+            products = means @ inverse
+            members = slice(starts[index.start], starts[index.stop])
+            local = owners[members] - index.start
+            own_places = places[order[members]]
+            chosen = rows[order[members]]
+            positive = variances[chosen] + np.asarray((means * products).sum(axis=1))[local]
+            variances[chosen] = positive - 2 * products[local[:, None], own_places].sum(axis=1)
+            lost = np.flatnonzero(EPSILON * positive > _MAX_VARIANCE_ERROR * variances[chosen])
+            if len(lost):
+                squares = self._squares(means, local[lost], own_places[lost])
+                variances[chosen[lost]] = of_means[used[index][local[lost]]] + squares
         return variances
 
     def estimable(self, groups: Groups) -> Mask:
-        """Tell which rows have levels that training has linked, so that their sum is known."""
+        """Tell which rows have levels that training has connected, so that their sum is known."""
         known = groups.are_known()
         if len(self._others) - len(self._kept) == len(self._other_factors):
             return known
-        return known & (row_squares(groups.indicators() @ self._null_effects) < DEFAULT_TOL)
+        return known & (row_squares(groups.indicators() @ self._null_effects) < _MAX_NULL_SQUARE)
 
     def _sweep_others(self) -> int:
-        """Return the rank that they add."""
+        """Factorize the Schur complement, and return the rank that the others add."""
         groups = self.groups
         places = self._places(groups)
-        self._table = _cross_table(groups.codes(self._largest), places, groups.weights)
+        self._crosstab = _cross_table(groups.codes(self._largest), places, groups.weights)
         complement, spans = self._schur_complement(places)
         is_candidate = complement.diagonal() > 0
         is_candidate[[span.start for span in spans]] = False  # the baselines
@@ -190,10 +203,13 @@ class Absorber:
         return rank
 
     def _schur_complement(self, places: Array) -> tuple[Array, list[slice]]:
+        """Return the others' cross-products after the largest factor, and each factor's span."""
         count = len(self._others)
-        table = self._table
+        table = self._crosstab
         no_target = np.zeros((table.shape[0], 1))
-        by_group = Rows(table, no_target, 1 / self.totals[self._span], False, np.zeros(count))
+        by_group = Rows(
+            as_table(table), no_target, 1 / self.totals[self._largest_span], False, np.zeros(count)
+        )
         complement = -reduce_plainly(by_group).gram.products[:count, :count]
         sizes = [self.groups.sizes[f] for f in self._other_factors]
         spans = Groups(places, tuple(sizes)).spans
@@ -205,8 +221,8 @@ class Absorber:
         # A factor's dummies add up to the constant, which is absorbed. So a diagonal entry is
         # minus the rest of its row, with no cancellation, and exactly 0 for a nested level.
         np.fill_diagonal(complement, 0.0)
-        diagonal = np.concatenate([-complement[span, span].sum(axis=1) for span in spans])
-        np.fill_diagonal(complement, diagonal)
+        rest = np.concatenate([-complement[span, span].sum(axis=1) for span in spans])
+        np.fill_diagonal(complement, rest)
         return complement, spans
 
     def _solve(self, level_sums: LevelSums, layout: Layout) -> Array:
@@ -214,15 +230,17 @@ class Absorber:
         sums = level_sums.by_level
         totals = self.totals[:, None]
         effects = np.zeros((len(sums) + len(self.groups.sizes), layout.width), order="F")
-        means = np.divide(sums[self._span], totals[self._span], out=effects[self._span])
+        means = np.divide(
+            sums[self._largest_span], totals[self._largest_span], out=effects[self._largest_span]
+        )
         if len(self._kept):
-            left = sums[self._others] - self._table.T @ means
+            left = sums[self._others] - self._crosstab.T @ means
             triangle = self._triangle
             others = np.zeros(left.shape)
             whitened = triangle.inverse @ left[self._kept] / triangle.pivots[:, None]
             others[self._kept] = triangle.inverse.T @ whitened
             effects[self._others] = others
-            means -= self._table @ others / totals[self._span]
+            means -= self._crosstab @ others / totals[self._largest_span]
         # An industry takes the average of its firms, which an unseen firm in it then gets.
         for span, owners in self.groups.nestings:
             shares = self.totals[span] / self.totals[owners]
@@ -235,16 +253,15 @@ class Absorber:
             effects[len(sums) + f] = self.totals[span] @ effects[span] / self.totals[span].sum()
         return effects
 
-    def _squares(self, shares: Any, owners: Indices, places: Array) -> Array:
-        """Return the same forms as sums of squares, which is slower and cancels nothing."""
+    def _squares(self, means: Any, owners: Indices, places: Array) -> Array:
+        """Return the quadratic forms as sums of squares, which is slower and cancels nothing."""
         triangle = self._triangle
         squares = np.empty(len(owners))
         for index in row_blocks(len(owners), len(self._others), fewest_rows=64):
-            centred = -dense(shares[owners[index]])
+            centred = -dense(means[owners[index]])
             np.add.at(centred, (np.arange(len(centred))[:, None], places[index]), 1.0)
-            squares[index] = (centred[:, self._kept] @ triangle.inverse.T) ** 2 @ (
-                1 / triangle.pivots
-            )
+            residuals = centred[:, self._kept] @ triangle.inverse.T
+            squares[index] = residuals**2 @ (1 / triangle.pivots)
         return squares
 
     def _places(self, groups: Groups) -> Array:
@@ -269,14 +286,16 @@ class Absorber:
         groups = self.groups
         effects = np.random.default_rng(0).standard_normal((groups.n_levels + len(groups.sizes), 2))
         targets = groups.indicators() @ effects
-        rows = Rows(np.empty((len(groups), 0)), targets, groups.weights, False, np.empty(0))
+        no_features = DenseTable(np.empty((len(groups), 0)))
+        rows = Rows(no_features, targets, groups.weights, False, np.empty(0))
         fitted, moments, _ = self.absorb(rows)
         effects -= fitted[:, 1:]
-        effects[self._span] -= moments.shift[1:]
+        effects[self._largest_span] -= moments.shift[1:]
         return effects
 
 
 def refuse_if_too_many_levels(sizes: dict[str, int], n_features: int) -> None:
+    """Raise if the Schur complement, or the table of group means, would be too large."""
     largest = max(sizes, key=sizes.__getitem__)
     others = ", ".join(f"{name} ({size:,})" for name, size in sizes.items() if name != largest)
     advice = (
@@ -294,10 +313,9 @@ def _less_effects(sums: LevelSums, effects: Array, layout: Layout) -> Gram[Array
     effects = effects[: len(sums.by_level)]
     design = slice(layout.n_design)
     products = sums.gram.products - effects[:, design].T @ sums.by_level
-    products[layout.constant] = products[:, layout.constant] = 0.0
-    products[layout.constant, layout.constant] = sums.gram.products[
-        layout.constant, layout.constant
-    ]
+    constant = layout.constant
+    products[constant] = products[:, constant] = 0.0
+    products[constant, constant] = sums.gram.products[constant, constant]
     products[:, design] = (products[:, design] + products[:, design].T) / 2
     explained = np.einsum("ij,ij->j", effects[:, layout.targets], sums.by_level[:, layout.targets])
     return Gram(products, sums.gram.target_squares - explained)
@@ -323,7 +341,7 @@ def _cross_table(owners: Array, places: Array, weights: Array | None) -> Any:
 
 
 class WithinTable(ColumnStore):
-    """A table less its shift and its levels' effects, worked out a block of rows at a time."""
+    """The within transformation of a table, computed a block of rows at a time."""
 
     def __init__(self, table: Table, groups: Groups, shift: Array, effects: Array) -> None:
         self._table = table
@@ -338,7 +356,7 @@ class WithinTable(ColumnStore):
 
     def copy_rows(self, index: slice | Indices, shift: Array | None, out: Array) -> None:
         # Our shift comes off first, since added to the effects it would round them.
-        copy_rows(self._table, index, self._shift, out)
+        self._table.copy_rows(index, self._shift, out)
         for levels in self._groups.levels[index].T.astype(np.intp, order="C"):
             for column, effects in zip(out.T, self._effects.T, strict=True):
                 column -= effects.take(levels, mode="wrap")  # the mode that checks least
@@ -347,12 +365,12 @@ class WithinTable(ColumnStore):
 
 
 def within(rows: Rows, groups: Groups, shift: Array, effects: Array) -> Rows:
-    """Return what the effects leave of the rows. Both arrays have all the layout's columns."""
+    """Return the rows less their fixed effects. Both arrays have all the layout's columns."""
     features = rows.layout.features
     targets = rows.layout.targets
-    left = WithinTable(rows.Y, groups, shift[targets], effects[:, targets])
+    left = WithinTable(DenseTable(rows.Y), groups, shift[targets], effects[:, targets])
     Y = np.empty(rows.Y.shape, order="F")
-    for index in row_blocks(len(rows), 2, _FEWEST_BLOCK_ROWS):
+    for index in row_blocks(len(rows), 2, TALL_BLOCK_ROWS):
         left.copy_rows(index, None, Y[index])
     return replace(rows, X=WithinTable(rows.X, groups, shift[features], effects[:, features]), Y=Y)
 
@@ -372,10 +390,11 @@ class LevelSums:
 
 
 def sum_by_level(rows: Rows, groups: Groups, shift: Array) -> LevelSums:
+    """Make one pass over the shifted rows, for their sums by level and their inner products."""
     width = rows.layout.width
     columns = [j for j in range(width) if j != rows.layout.constant]
-    # A column's sums must stay in cache for long enough to repay loading them.
-    fewest_rows = min(max(_FEWEST_BLOCK_ROWS, groups.n_levels), 2**20 // width)
+    # A column's sums must stay in cache for long enough to amortise loading them.
+    fewest_rows = min(max(TALL_BLOCK_ROWS, groups.n_levels), 2**20 // width)
     scratch = Scratch()
 
     def add_block(sums: Array, index: slice) -> Gram[Array]:

@@ -9,13 +9,13 @@ from sweepreg._input.arguments import (
     suggestion,
     term_labels,
 )
+from sweepreg._input.dtypes import LABEL_DTYPES, epsilon_of, read_labels
 from sweepreg._input.frames import (
     Frame,
     NothingCompleteError,
     complete_rows,
     missing_in_frame,
     missing_in_table,
-    read_labels,
 )
 from sweepreg._input.levels import (
     BOOLEANS,
@@ -34,10 +34,8 @@ from sweepreg._input.levels import (
     union,
 )
 from sweepreg._input.matrices import (
-    LABEL_DTYPES,
     Columns,
     as_frame,
-    epsilon_of,
     is_dask,
     is_frame,
     read_table,

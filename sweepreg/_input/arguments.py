@@ -61,6 +61,7 @@ def _has_word(name: str, word: str) -> bool:
 
 
 def as_list(items: Any) -> list[Any]:
+    """Return a list of the items, or of the one item. A string is one item."""
     return [items] if isinstance(items, str) or not isinstance(items, Iterable) else list(items)
 
 

@@ -4,40 +4,25 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable
-from decimal import Decimal
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
 from sweepreg._input.arguments import suggestion
-from sweepreg._input.levels import BOOLEANS, Labels, as_levels
-from sweepreg._input.matrices import (
-    LABEL_DTYPES,
-    as_frame,
-    feature_names,
-    holds_text,
-    is_beyond_numpy,
-    parse_numbers,
-    refuse_lazy,
-    within_numpy,
-)
+from sweepreg._input.dtypes import NUMERIC_KINDS, LongNumbers, as_labels, parse_numbers, read_column
+from sweepreg._input.levels import BOOLEANS, Labels
+from sweepreg._input.matrices import as_frame, feature_names, refuse_lazy
 from sweepreg._numerics import Array, Indices, Mask
-from sweepreg._reduce import feature_name, not_finite_error, row_blocks
-
-
-class _Wide(NamedTuple):
-    """Decimals or 128-bit integers. As numbers they are rounded, and as labels they are exact."""
-
-    rounded: Array
-    column: nw.Series[Any]
+from sweepreg._reduce import Table, feature_name, not_finite_error
 
 
 class Frame:
+    """The columns of a data frame or an array, by name. Each is read when it is first used."""
+
     def __init__(self, X: Any) -> None:
         refuse_lazy(X, "X")
         self._read: Callable[[int], Any]
@@ -46,14 +31,14 @@ class Frame:
             self.given_names = feature_names(X.columns.tolist())
             keys = X.columns.tolist()
             is_unique = X.columns.is_unique
-            self._read = lambda j: _from_pandas(X[keys[j]] if is_unique else X.iloc[:, j])
+            self._read = lambda j: read_column(X[keys[j]] if is_unique else X.iloc[:, j])
         elif (frame := as_frame(X)) is not None:
             X = frame
             self.given_names = feature_names(names := frame.columns)
-            self._read = lambda j: _from_narwhals(frame[names[j]])
+            self._read = lambda j: read_column(frame[names[j]])
         else:
             X = _as_array(X)
-            self._read = lambda j: _from_array(X[:, j])
+            self._read = lambda j: read_column(X[:, j])
         self.n_rows, self.n_columns = X.shape
         self.kept: Indices | None = None
         """The positions of the rows, if some have been left out."""
@@ -78,6 +63,7 @@ class Frame:
         return part
 
     def position(self, row: int) -> int:
+        """Return where a row stood in the user's data."""
         return row if self.kept is None else int(self.kept[row])
 
     def column_position(self, name: str) -> int:
@@ -106,7 +92,7 @@ class Frame:
         return column.dtype if isinstance(column, np.ndarray) else None
 
     def labels(self, name: str) -> Labels:
-        return _as_labels(self._source(name))
+        return as_labels(self._source(name))
 
     def numbers(self, name: str) -> Array:
         """Return a column in its own dtype, if that is one of NumPy's."""
@@ -119,7 +105,7 @@ class Frame:
             if all(value in BOOLEANS for value in column.values):
                 return np.array([BOOLEANS[value] for value in column.values], bool)[column.codes]
             column = pd.Series(column.values[column.codes], dtype=object)
-        elif column.dtype.kind in "fiub":
+        elif column.dtype.kind in NUMERIC_KINDS:
             return np.asarray(column.to_numpy(np.float64, na_value=np.nan))
         return parse_numbers(column, "X", name, self.position)
 
@@ -145,27 +131,12 @@ class Frame:
 
     def _column(self, name: str) -> Any:
         column = self._source(name)
-        return column.rounded if isinstance(column, _Wide) else column
+        return column.rounded if isinstance(column, LongNumbers) else column
 
     def _source(self, name: str) -> Any:
         if name not in self._columns:
             self._columns[name] = self._read(self.column_position(name))
         return self._columns[name]
-
-
-def read_labels(column: Any) -> Labels:
-    """Return the labels of a NumPy vector, or of a pandas or narwhals series."""
-    if isinstance(column, np.ndarray):
-        return _as_labels(_from_array(column))
-    is_pandas = isinstance(column, pd.Series)
-    return _as_labels(_from_pandas(column) if is_pandas else _from_narwhals(column))
-
-
-def _as_labels(column: Any) -> Labels:
-    if isinstance(column, _Wide):
-        digits = read_labels(column.column.cast(nw.String))
-        return Labels.of_distinct(digits.codes, np.array([*map(Decimal, digits.values)], object))
-    return column if isinstance(column, Labels) else Labels.of(column)
 
 
 def _as_array(X: Any) -> Array:
@@ -181,82 +152,11 @@ def _as_array(X: Any) -> Array:
     return np.asarray(check_array(X, dtype=dtype, ensure_all_finite=False, ensure_min_samples=0))
 
 
-def _from_array(column: Array) -> Any:
-    if column.dtype.kind in "fiub":
-        return column
-    return _from_pandas(pd.Series(column, dtype=object if column.dtype.kind in "OUT" else None))
-
-
-def _from_pandas(column: pd.Series[Any]) -> Any:
-    """Return an array of numbers, or `Labels`, or else the column itself."""
-    dtype = column.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
-        return column.to_numpy()
-    if dtype.kind == "f":
-        return column.to_numpy(getattr(dtype, "numpy_dtype", np.float64), na_value=np.nan)
-    if isinstance(dtype, pd.CategoricalDtype):
-        return Labels.of(column)
-    if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith(("dictionary", "string_view")):
-        return _from_arrow(column.array.__arrow_array__())
-    if not holds_text(column):
-        return column
-    labels = Labels.of(column.to_numpy() if dtype == np.object_ else column.array)
-    return labels._replace(is_text=True)
-
-
-def _from_narwhals(column: nw.Series[Any]) -> Any:
-    dtype = column.dtype
-    if dtype.is_nested():
-        raise ValueError(f"Column {column.name!r} of X holds lists or structs. Cast it to text.")
-    if is_beyond_numpy(column):
-        return _Wide(within_numpy(column).to_numpy(), column)
-    if (dtype.is_integer() or dtype == nw.Boolean) and column.null_count():
-        # As floats, large identifiers would run together.
-        values = column.fill_null(False if dtype == nw.Boolean else 0).to_numpy()
-        return pd.Series(pd.array(values)).mask(column.is_null().to_numpy())
-    if not column.implementation.is_polars():
-        return _from_arrow(column.to_native())
-    if getattr(dtype, "time_zone", None):
-        return pd.Series(column.to_list())
-    if dtype not in LABEL_DTYPES:
-        return _from_array(column.to_numpy())
-    if not isinstance(dtype, nw.Enum):
-        column = column.cast(nw.String)
-        column = column.cast(nw.Enum(column.unique().drop_nulls().to_list()))
-    values = as_levels(np.array(column.dtype.categories, dtype=object))  # type: ignore[attr-defined]
-    codes = nw.from_native(column.to_native().to_physical(), series_only=True).cast(nw.Int32)
-    labels = Labels(codes.fill_null(-1).to_numpy(), values, is_text=dtype == nw.String)
-    return labels.as_ordered(True) if isinstance(dtype, nw.Enum) else labels
-
-
-def _from_arrow(column: Any) -> Any:
-    pa = nw.dependencies.get_pyarrow()
-    if pa.types.is_string_view(column.type):
-        column = column.cast(pa.large_string())  # few of Arrow's functions take views
-    if not pa.types.is_dictionary(column.type):
-        return _from_pandas(column.to_pandas())
-    # pandas may refuse a dictionary that has a null, a repeated value or unsigned indices.
-    chunks = column.chunks or [pa.array([], column.type)]
-    values = pa.chunked_array([chunk.dictionary for chunk in chunks])
-    if pa.types.is_string_view(values.type):
-        values = values.cast(pa.large_string())
-    entries = Labels.of(values.to_pandas(integer_object_nulls=True))
-    codes = []
-    start = 0
-    for chunk in chunks:
-        own = np.append(entries.codes[start : start + len(chunk.dictionary)], -1)
-        codes.append(own.take(chunk.indices.cast("int64").fill_null(-1).to_numpy()))
-        start += len(chunk.dictionary)
-    labels = entries._replace(codes=np.concatenate(codes))
-    # An unordered dictionary is in order of appearance, which nobody declared.
-    return labels.as_ordered(True) if column.type.ordered else labels
-
-
 def _take(column: Any, kept: Indices) -> Any:
     if isinstance(column, Labels):
         return column._replace(codes=column.codes.take(kept))
-    if isinstance(column, _Wide):
-        return _Wide(column.rounded.take(kept), column.column[kept])
+    if isinstance(column, LongNumbers):
+        return LongNumbers(column.rounded.take(kept), column.column[kept])
     return column.take(kept)
 
 
@@ -277,21 +177,10 @@ def missing_in_frame(frame: Frame, names: Iterable[str], drop: bool) -> dict[str
     return masks
 
 
-def missing_in_table(table: Any, names: list[str]) -> dict[str, Mask]:
+def missing_in_table(table: Table, names: list[str]) -> dict[str, Mask]:
     """Return the incomplete rows, under the name of the column that has the most."""
-    n_rows, width = table.shape
-    mask = np.zeros(n_rows, dtype=bool)
-    counts = np.zeros(width, dtype=np.intp)
-    if isinstance(table, sparse.csr_array):
-        entries = np.flatnonzero(np.isnan(table.data))
-        mask[table.indptr.searchsorted(entries, "right") - 1] = True
-        counts += np.bincount(table.indices[entries], minlength=width)
-    elif width:
-        for index in row_blocks(n_rows, width):
-            if (is_nan := np.isnan(table[index])).any():
-                mask[index] = is_nan.any(axis=1)
-                counts += is_nan.sum(axis=0)
-    return {f"Column {names[counts.argmax()]!r} of X": mask} if counts.any() else {}
+    rows, counts = table.find_nan()
+    return {f"Column {names[counts.argmax()]!r} of X": rows} if counts.any() else {}
 
 
 def complete_rows(missing: dict[str, Mask]) -> Mask | None:
@@ -301,7 +190,7 @@ def complete_rows(missing: dict[str, Mask]) -> Mask | None:
 
 
 class NothingCompleteError(ValueError):
-    """No row counts. In a stream, such a batch is passed over."""
+    """No row is complete and has positive weight. A stream skips such a batch."""
 
     def __init__(self, message: str, n_dropped: int = 0) -> None:
         super().__init__(message)

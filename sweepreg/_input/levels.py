@@ -162,7 +162,7 @@ class Spellings:
 
 
 def reprints(text: str) -> list[str]:
-    """Return what a whole number or a boolean that prints as `text` prints as in any dtype."""
+    """Return every way that a whole number or a boolean may print, given one of them."""
     match = _WHOLE.fullmatch(str(BOOLEANS.get(text, text)))
     if match is None:
         return []
@@ -202,6 +202,7 @@ class Labels(NamedTuple):
 
     @classmethod
     def of(cls, column: Any) -> Labels:
+        """Factorize a NumPy vector, or a pandas series or array."""
         if isinstance(column.dtype, pd.CategoricalDtype):
             labels = cls.of_distinct(column.array.codes, column.dtype.categories)
             return labels.as_ordered(bool(column.dtype.ordered))
@@ -219,6 +220,7 @@ class Labels(NamedTuple):
 
     @classmethod
     def of_distinct(cls, codes: Array, distinct: Any) -> Labels:
+        """Return labels from codes and their distinct values, which are made levels."""
         given = np.asarray(distinct)
         if is_text(given):
             return cls(codes, given)
@@ -237,6 +239,7 @@ class Labels(NamedTuple):
         return self._recoded(*factorize_levels([self.values]))
 
     def _recoded(self, places: Indices, values: Array) -> Labels:
+        """Return the labels once old value j has become `values[places[j]]`."""
         if len(values) == len(self.values):
             return self
         return self._replace(codes=np.append(places, -1)[self.codes], values=values)
@@ -299,13 +302,18 @@ class Levels:
             places: Indices = self._index.get_indexer(pd.Index(values))
             if self.values.dtype.kind == "f":
                 unseen = np.flatnonzero(places < 0)
-                places[unseen] = [self._respelt(value) for value in values[unseen].tolist()]
+                places[unseen] = [
+                    self._position_in_other_dtype(value) for value in values[unseen].tolist()
+                ]
             return places
         known = self._by_value
-        found = [known[v] if v in known else self._respelt(v) for v in values.tolist()]
+        found = [
+            known[v] if v in known else self._position_in_other_dtype(v) for v in values.tolist()
+        ]
         return np.array(found, dtype=np.intp)
 
     def merge(self, other: Levels) -> Levels:
+        """Return the levels of both sets of rows."""
         places, values = factorize_levels([self.values, other.values])
         counts = np.bincount(places, np.append(self.counts, other.counts)).astype(np.int64)
         weights = np.bincount(places, np.append(self.weights, other.weights))
@@ -313,7 +321,7 @@ class Levels:
         are_names = self.are_names or other.are_names
         return Levels(values, counts, weights, leading, are_names)._arranged()[0]
 
-    def _respelt(self, value: Level) -> int:
+    def _position_in_other_dtype(self, value: Level) -> int:
         """Return the level that a value stands for in another dtype, or -1."""
         if isinstance(value, str):
             others = [as_number(value), *reprints(value)]
@@ -322,9 +330,9 @@ class Levels:
             if self.values.dtype.kind == "f" or not self.is_exact:
                 others.append(float32_twin(value))
         found = next((self._by_value[other] for other in others if other in self._by_value), -1)
-        return found if found >= 0 or self.is_exact else self._nearly(value)
+        return found if found >= 0 or self.is_exact else self._position_within_rounding(value)
 
-    def _nearly(self, value: Level) -> int:
+    def _position_within_rounding(self, value: Level) -> int:
         """Return the level that is within a rounding of a number, or -1."""
         if (number := as_number(value)) is None:
             return -1

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -14,21 +13,21 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sweepreg._numerics import EPSILON, Array, Indices, filled
-from sweepreg._reduce import ColumnStore, Table, feature_name
+from sweepreg._input.dtypes import (
+    epsilon_of,
+    holds_labels,
+    is_beyond_numpy,
+    is_numpy_number,
+    numpy_dtype,
+    parse_numbers,
+)
+from sweepreg._numerics import Array, Indices, filled
+from sweepreg._reduce import ColumnStore, DenseTable, SparseTable, Table, feature_name
 
-LABEL_DTYPES = (nw.String, nw.Categorical, nw.Enum)
-
-_NUMERIC = "fiub"
 _FLOAT64 = np.dtype(np.float64)
 # A frame that is smaller, or less tall, is cheaper to copy than to read column by column.
 _LARGE_FRAME_CELLS = 200_000
 _TALL_FRAME_RATIO = 20
-# Any mixture of these Polars dtypes has a common dtype that NumPy knows.
-_POLARS_DTYPES = {"Boolean": np.dtype(bool)} | {
-    name: np.dtype(name.lower())
-    for name in ("Float64", "Float32", "Int64", "Int32", "Int16", "Int8", "UInt32", "UInt8")
-}
 
 
 class NumericTable(NamedTuple):
@@ -45,9 +44,6 @@ class _HasLabelsError(Exception):
     """Ends the reading of a table as numbers."""
 
 
-_Parser: TypeAlias = Callable[["pd.Series[Any]", str, object], Array]
-
-
 def is_dask(data: object) -> bool:
     """Tell whether the data are lazy. An xarray has Dask's methods even when it is in memory."""
     dask = sys.modules.get("dask") if hasattr(type(data), "__dask_graph__") else None
@@ -55,7 +51,7 @@ def is_dask(data: object) -> bool:
 
 
 def refuse_dask(**inputs: object) -> None:
-    """Nothing pulls a Dask collection into memory unasked."""
+    """Raise if an input is a Dask collection, which must not be loaded into memory unasked."""
     for role, data in inputs.items():
         if is_dask(data):
             raise TypeError(
@@ -82,24 +78,11 @@ def refuse_lazy(data: object, role: str) -> None:
 
 
 def read_unless_labels(X: Any, min_rows: int = 1) -> NumericTable | None:
-    """Return None if any column holds text or categories. Numbers pay nothing for the question."""
+    """Read X as `read_table` does, or return None if a column holds text or categories."""
     try:
-        return read_table(X, min_rows=min_rows, parse=_parse_unless_labels)
+        return read_table(X, min_rows=min_rows, stop_at_labels=True)
     except _HasLabelsError:
         return None
-
-
-def _parse_unless_labels(column: pd.Series[Any], role: str, name: object) -> Array:
-    if isinstance(column.dtype, pd.CategoricalDtype) or holds_text(column):
-        raise _HasLabelsError
-    return parse_numbers(column, role, name)
-
-
-def holds_text(column: pd.Series[Any]) -> bool:
-    if column.dtype == object:
-        return any(isinstance(value, str) for value in column.to_numpy())
-    is_arrow_text = str(column.dtype).startswith(("dictionary", "string_view"))
-    return is_arrow_text or pd.api.types.is_string_dtype(column.dtype)
 
 
 def read_table(
@@ -107,29 +90,20 @@ def read_table(
     role: str = "X",
     min_rows: int = 1,
     to_predict: bool = False,
-    parse: _Parser | None = None,
+    stop_at_labels: bool = False,
 ) -> NumericTable:
     """Check the shape and the dtypes. NaN and infinity are found later, in the cross-products."""
-    parse = parse or parse_numbers
+    reader = _Reader(role, to_predict, stop_at_labels)
     if isinstance(data, np.ndarray):
-        numeric = _read_array(data, role, parse)
+        numeric = reader.read_array(data)
     elif isinstance(data, pd.DataFrame):
-        numeric = _read_pandas(data, role, parse)
+        numeric = reader.read_pandas(data)
     elif nw.dependencies.is_polars_dataframe(data):
-        numeric = _read_polars(data, role, parse)
+        numeric = reader.read_polars(data)
     else:
         refuse_lazy(data, role)
         frame = as_frame(data)
-        numeric = (
-            _read_array(data, role, parse) if frame is None else _read_frame(frame, role, parse)
-        )
-    if isinstance(table := numeric.table, sparse.csr_array):
-        # The product in `predict` sums duplicate entries itself, but only as a 64-bit dtype would.
-        is_summed_later = to_predict and table.dtype.itemsize == 8
-        if not (is_summed_later or table.has_canonical_format):
-            table = table.copy()  # SciPy sorts and sums in place
-            table.sum_duplicates()
-            numeric = numeric._replace(table=table)
+        numeric = reader.read_array(data) if frame is None else reader.read_narwhals(frame)
     shape = numeric.table.shape
     if shape[0] < min_rows or not shape[1]:
         lacking = "sample(s)" if shape[0] < min_rows else "feature(s)"
@@ -137,6 +111,107 @@ def read_table(
             f"Found {role} with 0 {lacking} (shape={shape}) while a minimum of 1 is required."
         )
     return numeric
+
+
+class _Reader(NamedTuple):
+    """Converts each library's numeric columns in bulk, and any other column by `_parse`."""
+
+    role: str
+    to_predict: bool
+    stop_at_labels: bool
+
+    def read_array(self, data: Any) -> NumericTable:
+        if isinstance(data, np.ma.MaskedArray):
+            data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
+        if not (type(data) is np.ndarray and data.ndim == 2 and is_numpy_number(data.dtype)):
+            data = check_array(
+                data,
+                accept_sparse="csr" if self.role == "X" else False,
+                dtype=None,
+                ensure_all_finite=False,
+                ensure_min_samples=0,
+                ensure_min_features=0,
+                input_name=self.role,
+            )
+        is_dense = isinstance(data, np.ndarray)
+        if is_dense and not is_numpy_number(data.dtype):
+            columns = [
+                self._parse(pd.Series(c), feature_name(None, j)) for j, c in enumerate(data.T)
+            ]
+            data = np.array(columns).reshape(data.shape[::-1]).T
+        table = DenseTable(data) if is_dense else self._sparse_table(data)
+        epsilon = filled(data.shape[1], epsilon_of(data.dtype))
+        return NumericTable(table, epsilon, None, data.dtype == np.float32)
+
+    def read_pandas(self, frame: pd.DataFrame) -> NumericTable:
+        """Read pandas directly: narwhals is too slow for one row, and knows no sparse dtypes."""
+        labels = frame.columns.tolist()
+        dtypes = frame.dtypes.tolist()
+        names = self._names(labels)
+        plain = {dtype: numpy_dtype(dtype) for dtype in set(dtypes)}
+        if any(dtype is None for dtype in plain.values()):
+            frame = frame.copy(deep=False)
+            for j, dtype in enumerate(dtypes):
+                if plain[dtype] is None:
+                    frame.isetitem(j, self._parse(frame.iloc[:, j], labels[j]))
+        numpy_dtypes = [_FLOAT64 if plain[dtype] is None else plain[dtype] for dtype in dtypes]
+
+        table: Table
+        if plain and all(map(_is_sparse, plain)):
+            # pandas would mix booleans with numbers as objects, which SciPy refuses.
+            alike = frame if len(plain) == 1 else frame.astype(pd.SparseDtype(_FLOAT64, 0))
+            table = self._sparse_table(alike.sparse.to_coo())  # type: ignore[attr-defined]
+        elif _is_large(frame.shape) and not _is_one_array(frame):
+            table = Columns([_pandas_column(column) for _, column in frame.items()], frame.shape)
+        elif all(isinstance(dtype, np.dtype) for dtype in plain):
+            table = DenseTable(frame.to_numpy(None if len(plain) == 1 else _FLOAT64))
+        else:
+            table = DenseTable(frame.to_numpy(_FLOAT64, na_value=np.nan))
+        return _with_precision(table, numpy_dtypes, names)
+
+    def read_polars(self, frame: Any) -> NumericTable:
+        """Convert a small numeric frame in one call: narwhals would double `predict`'s time."""
+        dtypes = [numpy_dtype(dtype) for dtype in frame.dtypes]
+        if _is_large(frame.shape) or not dtypes or any(dtype is None for dtype in dtypes):
+            return self.read_narwhals(nw.from_native(frame))
+        table = DenseTable(frame.to_numpy().astype(_FLOAT64, copy=False))
+        return _with_precision(table, dtypes, self._names(frame.columns))
+
+    def read_narwhals(self, frame: nw.DataFrame[Any]) -> NumericTable:
+        columns = [self._narwhals_column(column) for column in frame.iter_columns()]
+        dtypes = [(c[:0].to_numpy() if isinstance(c, nw.Series) else c).dtype for c in columns]
+        table = Columns(columns, frame.shape)
+        names = self._names(frame.columns)
+        return _with_precision(table if _is_large(frame.shape) else table[:], dtypes, names)
+
+    def _narwhals_column(self, column: Any) -> Any:
+        """Return an array, or the column itself if NumPy would have to copy its chunks."""
+        if not (column.dtype.is_numeric() or column.dtype == nw.Boolean):
+            return self._parse(column, column.name)
+        if is_beyond_numpy(column):
+            column = column.cast(nw.Float64)
+        native = column.to_native()
+        n_chunks = native.n_chunks() if column.implementation.is_polars() else native.num_chunks
+        return native.to_numpy() if n_chunks == 1 else column
+
+    def _parse(self, column: Any, name: object) -> Array:
+        """Convert a pandas or narwhals series whose dtype is not numeric."""
+        if self.stop_at_labels and holds_labels(column):
+            raise _HasLabelsError
+        series = column if isinstance(column, pd.Series) else pd.Series(column.to_list())
+        return parse_numbers(series, self.role, name)
+
+    def _sparse_table(self, data: Any) -> Table:
+        matrix = sparse.csr_array(data)
+        # The product in `predict` sums duplicate entries itself, but only as a 64-bit dtype would.
+        is_summed_later = self.to_predict and matrix.dtype.itemsize == 8
+        if not (is_summed_later or matrix.has_canonical_format):
+            matrix = matrix.copy()  # SciPy sorts and sums in place
+            matrix.sum_duplicates()
+        return SparseTable(matrix)
+
+    def _names(self, labels: Sequence[object]) -> Array | None:
+        return feature_names(labels) if self.role == "X" else None
 
 
 def feature_names(labels: Sequence[object]) -> Array | None:
@@ -154,72 +229,6 @@ def feature_names(labels: Sequence[object]) -> Array | None:
         repeated = Counter(labels).most_common(1)[0][0]
         raise ValueError(f"X has more than one column named {repeated!r}. Rename or drop one.")
     return np.array(labels, dtype=object)
-
-
-def _read_array(data: Any, role: str, parse: _Parser) -> NumericTable:
-    if isinstance(data, np.ma.MaskedArray):
-        data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
-    if not (type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in _NUMERIC):
-        data = check_array(
-            data,
-            accept_sparse="csr" if role == "X" else False,
-            dtype=None,
-            ensure_all_finite=False,
-            ensure_min_samples=0,
-            ensure_min_features=0,
-            input_name=role,
-        )
-    if not isinstance(data, np.ndarray):
-        data = sparse.csr_array(data)
-    elif data.dtype.kind not in _NUMERIC:
-        columns = [parse(pd.Series(c), role, feature_name(None, j)) for j, c in enumerate(data.T)]
-        data = np.array(columns).reshape(data.shape[::-1]).T
-    epsilon = filled(data.shape[1], epsilon_of(data.dtype))
-    return NumericTable(data, epsilon, None, data.dtype == np.float32)
-
-
-def _read_pandas(frame: pd.DataFrame, role: str, parse: _Parser) -> NumericTable:
-    """Read pandas directly: narwhals is too slow for one row, and knows no sparse dtypes."""
-    labels = frame.columns.tolist()
-    dtypes = frame.dtypes.tolist()
-    names = feature_names(labels) if role == "X" else None
-    plain = {dtype: _numpy_dtype(dtype) for dtype in set(dtypes)}
-    if any(dtype is None for dtype in plain.values()):
-        frame = frame.copy(deep=False)
-        for j, dtype in enumerate(dtypes):
-            if plain[dtype] is None:
-                frame.isetitem(j, parse(frame.iloc[:, j], role, labels[j]))
-    numpy_dtypes = [_FLOAT64 if plain[dtype] is None else plain[dtype] for dtype in dtypes]
-
-    table: Table
-    if plain and all(map(_is_sparse, plain)):
-        # pandas would mix booleans with numbers as objects, which SciPy refuses.
-        alike = frame if len(plain) == 1 else frame.astype(pd.SparseDtype(_FLOAT64, 0))
-        table = sparse.csr_array(alike.sparse.to_coo())  # type: ignore[attr-defined]
-    elif _is_large(frame.shape) and not _is_one_array(frame):
-        table = Columns([_pandas_column(column) for _, column in frame.items()], frame.shape)
-    elif all(isinstance(dtype, np.dtype) for dtype in plain):
-        table = frame.to_numpy(None if len(plain) == 1 else _FLOAT64)
-    else:
-        table = frame.to_numpy(_FLOAT64, na_value=np.nan)
-    return _with_precision(table, numpy_dtypes, names)
-
-
-def _read_polars(frame: Any, role: str, parse: _Parser) -> NumericTable:
-    """Convert a small numeric frame in one call: narwhals would double the time of `predict`."""
-    dtypes = [_POLARS_DTYPES.get(type(dtype).__name__) for dtype in frame.dtypes]
-    if _is_large(frame.shape) or not dtypes or any(dtype is None for dtype in dtypes):
-        return _read_frame(nw.from_native(frame), role, parse)
-    table = frame.to_numpy().astype(_FLOAT64, copy=False)
-    return _with_precision(table, dtypes, feature_names(frame.columns) if role == "X" else None)
-
-
-def _read_frame(frame: nw.DataFrame[Any], role: str, parse: _Parser) -> NumericTable:
-    columns = [_frame_column(column, role, parse) for column in frame.iter_columns()]
-    dtypes = [(c[:0].to_numpy() if isinstance(c, nw.Series) else c).dtype for c in columns]
-    table = Columns(columns, frame.shape)
-    names = feature_names(frame.columns) if role == "X" else None
-    return _with_precision(table if _is_large(frame.shape) else table[:], dtypes, names)
 
 
 class Columns(ColumnStore):
@@ -250,6 +259,7 @@ class Columns(ColumnStore):
 
 
 def _with_precision(table: Table, dtypes: list[Any], names: Array | None) -> NumericTable:
+    """Attach what the columns' original dtypes say about their rounding."""
     epsilons = {dtype: epsilon_of(dtype) for dtype in set(dtypes)}
     is_float32 = bool(dtypes) and np.result_type(*epsilons) == np.float32
     return NumericTable(table, np.array([epsilons[dtype] for dtype in dtypes]), names, is_float32)
@@ -265,85 +275,14 @@ def _is_one_array(frame: pd.DataFrame) -> bool:
     return np.may_share_memory(head.to_numpy(), head.iloc[:, 0].to_numpy())
 
 
-def _frame_column(column: Any, role: str, parse: _Parser) -> Any:
-    """Return an array, or the column itself if it has several chunks, which NumPy would copy."""
-    dtype = column.dtype
-    if not (dtype.is_numeric() or dtype == nw.Boolean):
-        if dtype in LABEL_DTYPES:
-            parse(pd.Series([], dtype="category"), role, column.name)  # may spare the conversion
-        return parse(pd.Series(column.to_list()), role, column.name)
-    column = within_numpy(column)
-    native = column.to_native()
-    n_chunks = native.n_chunks() if column.implementation.is_polars() else native.num_chunks
-    return native.to_numpy() if n_chunks == 1 else column
-
-
-def is_beyond_numpy(column: Any) -> bool:
-    """Tell whether a narwhals column holds numbers that NumPy has no dtype for."""
-    return column.dtype.base_type() in (nw.Decimal, nw.Int128, nw.UInt128)
-
-
-def within_numpy(column: Any) -> Any:
-    return column.cast(nw.Float64) if is_beyond_numpy(column) else column
-
-
 def _is_sparse(dtype: Any) -> bool:
     """Tell whether a pandas dtype holds numbers and leaves out the zeros."""
-    is_numeric = isinstance(dtype, pd.SparseDtype) and _numpy_dtype(dtype) is not None
+    is_numeric = isinstance(dtype, pd.SparseDtype) and numpy_dtype(dtype) is not None
     return is_numeric and dtype.fill_value is not pd.NA and dtype.fill_value == 0
 
 
 def _pandas_column(column: pd.Series[Any]) -> Any:
     return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
-
-
-def _numpy_dtype(dtype: Any) -> np.dtype[Any] | None:
-    """Return the NumPy dtype behind a numeric one, and None for any other."""
-    plain = getattr(
-        dtype, "numpy_dtype", dtype.subtype if isinstance(dtype, pd.SparseDtype) else dtype
-    )
-    return plain if isinstance(plain, np.dtype) and plain.kind in _NUMERIC else None
-
-
-@cache
-def epsilon_of(dtype: np.dtype[Any]) -> float:
-    return max(float(np.finfo(dtype).eps), EPSILON) if dtype.kind == "f" else EPSILON
-
-
-def parse_numbers(
-    column: pd.Series[Any], role: str, name: object, position: Callable[[int], int] = int
-) -> Array:
-    """Convert numbers held as objects or text, and refuse anything else."""
-    label = f"Column {name!r} of X" if role == "X" else f"Input {role}"
-    values = column.to_numpy(object, na_value=np.nan)
-    kind = pd.api.types.infer_dtype(values)
-    if kind == "interval":
-        raise ValueError(f"{label} holds intervals. As a factor, list it in categorical_features.")
-    if column.dtype.kind in "mM" or kind.startswith(("date", "time", "period")):
-        raise ValueError(
-            f"{label} holds dates or times. Convert it to a number, such as the days since a "
-            "start: (column - start) / pd.Timedelta(days=1), or for a duration column.dt.days."
-            + (" If it is a factor, list it in categorical_features." if role == "X" else "")
-        )
-    if kind == "complex":
-        raise ValueError(f"Complex data not supported. {label} holds complex numbers.")
-    numbers = np.empty(len(values))
-    try:
-        numbers[:] = values
-    except (TypeError, ValueError):
-        for row, value in enumerate(values):
-            try:
-                float(value)
-            except TypeError as error:
-                raise TypeError(f"{label} holds {value!r}: {error}.") from None
-            except ValueError:
-                raise ValueError(
-                    f"{label} holds text: {value!r} at row position {position(row)}, where the "
-                    "model needs a number. For numbers saved as text, see the decimal, thousands "
-                    "and na_values options of read_csv."
-                ) from None
-        raise
-    return numbers
 
 
 def row_labels(X: Any, y: Any = None, positions: Indices | None = None) -> pd.Index[Any] | None:

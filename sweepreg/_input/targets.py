@@ -10,10 +10,10 @@ import pandas as pd
 from scipy import sparse
 
 from sweepreg._input.arguments import as_list, suggestion
-from sweepreg._input.frames import read_labels
+from sweepreg._input.dtypes import is_numpy_number, read_labels
 from sweepreg._input.matrices import as_frame, is_dask, is_frame, read_table, refuse_dask
 from sweepreg._numerics import Array, Indices
-from sweepreg._reduce import Rows, dense
+from sweepreg._reduce import Rows
 from sweepreg._warning import warn
 
 _MOST_CLUSTERINGS = 2
@@ -26,14 +26,14 @@ def read_targets(y: Any, n_rows: int, role: str = "y") -> tuple[Array, bool]:
     if isinstance(y, str):
         hint = f"formula='{y} ~ .'" if role == "y" else f"X[{y!r}]"
         raise TypeError(f"{role} must hold values, not the name of a column. Pass {hint}.")
-    if isinstance(y, pd.Series) and isinstance(y.dtype, np.dtype) and y.dtype.kind in "fiub":
+    if isinstance(y, pd.Series) and is_numpy_number(y.dtype):
         y = y.to_numpy()
     elif not (isinstance(y, pd.Series | pd.DataFrame | np.ma.MaskedArray) or _is_other_table(y)):
         y = np.asarray(y)
     refuse_dask(**{role: y})
     if is_vector := len(y.shape) == 1:
         y = y.to_frame() if isinstance(y, pd.Series) else y[:, None]
-    targets: Array = dense(read_table(y, role, min_rows=0).table[:])
+    targets = read_table(y, role, min_rows=0).table.toarray()
     if len(targets) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows:,} rows "
@@ -46,10 +46,9 @@ def names_of(values: Any) -> list[str] | None:
     """Return the name of a series, or those of a frame's columns, if they are text."""
     if isinstance(values, np.ndarray):
         return None
-    if is_frame(values):
-        names = list((values if isinstance(values, pd.DataFrame) else as_frame(values)).columns)  # type: ignore[union-attr]
-    else:
-        names = [getattr(values, "name", None)]
+    names: list[Any] = (
+        _column_names(values) if is_frame(values) else [getattr(values, "name", None)]
+    )
     return names if all(isinstance(name, str) and name for name in names) else None
 
 
@@ -62,6 +61,7 @@ def is_scalar(value: object) -> bool:
 
 
 def read_weights(sample_weight: Any, n_rows: int, allow_nan: bool = False) -> Array | None:
+    """Return a non-negative, finite weight for each row, or None if there are no weights."""
     if sample_weight is None:
         return None
     if is_scalar(sample_weight):
@@ -86,7 +86,7 @@ def zero_weights_error() -> ValueError:
 
 
 def warn_if_reordered(X: Any, **others: Any) -> None:
-    """Rows are paired by position, which is seldom meant when the labels say otherwise."""
+    """Warn if pandas inputs have X's index in another order, since rows pair by position."""
     if not isinstance(X, pd.DataFrame):
         return
     for name, other in others.items():

@@ -14,8 +14,9 @@ from sweepreg._warning import warn
 
 _NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
 _WHOLE = re.compile(r"\s*[+-]?\d+\s*")
-_CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|BRL|MXN|ZAR|SEK|NOK|DKK|PLN|CZK|RUB|KRW|SGD|HKD"
-_MARK = rf"[()'%‰$€£¥₹₩₽₺\s]|[A-Z]{{1,2}}\$|{_CODES}|Rs\.?|kr\.?|zł"
+# Currency codes and signs, and the other marks that may stand around a formatted number.
+_ISO = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|BRL|MXN|ZAR|SEK|NOK|DKK|PLN|CZK|RUB|KRW|SGD|HKD"
+_MARK = rf"[()'%‰$€£¥₹₩₽₺\s]|[A-Z]{{1,2}}\$|{_ISO}|Rs\.?|kr\.?|zł"
 _DIGITS = r"[.,]?\d(?:[\d.,'\u2019\s]*\d)?\.?(?:[eE][+-]?\d+)?"
 _FORMATTED = re.compile(rf"(?:{_MARK}|[-+\u2212\u2013])*{_DIGITS}(?:{_MARK})*")
 # A unit follows the number, or comes before one that has decimals. "Site 12" has none.
@@ -38,6 +39,7 @@ _DATE = re.compile(
 _MANY = 10
 # A stream's first rows may each bring a new level. This many would make it costly to wait and see.
 _MANY_IN_STREAM = 1000
+# Patterns are tried on a sample of this many levels.
 _MOST_EXAMINED = 500
 
 # If the rows are at hand: each one's level, and a function for its position in the user's data.
@@ -45,10 +47,12 @@ _Rows: TypeAlias = tuple[Array, Callable[[int], int]] | None
 
 
 def holds_numbers(labels: Labels) -> bool:
+    """Tell whether every label is a number, or text that plainly spells one."""
     return labels.values.dtype != object or all(map(_NUMBER.fullmatch, as_text(labels.values)))
 
 
 def mostly_numbers(labels: Labels) -> bool:
+    """Tell whether most labels are numbers, perhaps with separators or currency signs."""
     return (
         labels.values.dtype != object
         or _matching(_FORMATTED, as_text(labels.values[:_MOST_EXAMINED])).mean() > 0.5
@@ -68,11 +72,8 @@ def check_factor(name: str, levels: Levels, rows: _Rows, is_final: bool) -> None
         )
     spellings: dict[str, str] = {}
     for level in levels.names:
-        if (
-            other := spellings.setdefault(
-                unicodedata.normalize("NFKC", level).strip().casefold(), level
-            )
-        ) != level:
+        key = unicodedata.normalize("NFKC", level).strip().casefold()
+        if (other := spellings.setdefault(key, level)) != level:
             warn(
                 f"Column {name!r} of X has levels that differ only in case or outer spaces, such "
                 f"as {other!r} and {level!r}. To join them, use .str.strip().str.lower(). If they "
@@ -82,6 +83,7 @@ def check_factor(name: str, levels: Levels, rows: _Rows, is_final: bool) -> None
 
 
 def _problem(levels: Levels, rows: _Rows, many: int) -> str | None:
+    """Say why the text seems to be no factor: dates, numbers or identifiers. Otherwise None."""
     step = len(levels) // _MOST_EXAMINED + 1
     values = levels.names[::step]
     counts = levels.counts[::step]
@@ -107,6 +109,7 @@ def _problem(levels: Levels, rows: _Rows, many: int) -> str | None:
 
 
 def _stray_text(levels: Levels, rows: _Rows) -> str:
+    """Describe the first value that keeps a column of numbers from being read as numbers."""
     is_number = _matching(_NUMBER, levels.names)
     if rows is None:
         found = repr(levels.names[is_number.argmin()])
@@ -125,11 +128,12 @@ def _matching(pattern: re.Pattern[str], values: Iterable[str]) -> Mask:
 
 
 def _share_a_unit(values: list[str]) -> Mask:
+    """Tell which values are a number with a unit that many others have too."""
     units = [match and (match[1] or match[2]) for match in map(_WITH_UNIT.fullmatch, values)]
     tally = Counter(filter(None, units))
     return np.array([unit is not None and tally[unit] >= _MANY for unit in units])
 
 
 def _is_most(chosen: Mask, counts: Array) -> bool:
-    """Go by levels as well as rows, since one mark for a missing value may fill most rows."""
+    """Tell whether most rows or most levels are chosen: a missing mark may fill most rows."""
     return bool(counts[chosen].sum() > counts.sum() / 2 or chosen.mean() > 0.5)

@@ -9,6 +9,7 @@ from sweepreg._numerics.arrays import (
     Matrix,
     filled,
     inner_products,
+    is_whole,
     mask_of,
     panels,
     power_of_two_above,

@@ -13,6 +13,8 @@ Matrix: TypeAlias = Array | sparse.csr_array
 
 EPSILON = float(np.finfo(np.float64).eps)
 PANEL_CELLS = 2**15
+"""The size of a temporary array that stays in cache."""
+# NumPy's `@` holds the GIL if its result has at most this many cells.
 _MOST_CELLS_UNDER_GIL = 500
 
 
@@ -34,20 +36,20 @@ def inner_products(left: Array, right: Array) -> Array:
 
 
 def reciprocal(values: Array, where: Mask) -> Array:
-    """Return 1 / values where asked, and 0 elsewhere."""
+    """Return 1 / values where the mask is true, and 0 elsewhere."""
     inverse: Array = np.divide(1.0, values, out=np.zeros(values.shape), where=where)
     return inverse
 
 
 def ratio(numerator: Array | float, denominator: Array | float) -> Array:
-    """Divide quietly: in degenerate fits, infinity and NaN are the right answers."""
+    """Divide without warnings: in degenerate fits, infinity and NaN are the right answers."""
     with np.errstate(divide="ignore", invalid="ignore"):
         quotient: Array = np.divide(numerator, denominator)
     return quotient
 
 
 def power_of_two_above(values: Array) -> Array:
-    """Return scales that divide without rounding; 1 for a value of 0."""
+    """Return the next power of two, a scale that divides without rounding; 1 for a value of 0."""
     powers: Array = np.ldexp(1.0, np.frexp(values)[1])
     return powers
 
@@ -63,6 +65,11 @@ def mask_of(indices: Indices | int, count: int) -> Mask:
     mask = np.zeros(count, dtype=bool)
     mask[indices] = True
     return mask
+
+
+def is_whole(values: Array) -> Mask:
+    whole: Mask = np.rint(values) == values
+    return whole
 
 
 def panels(count: int, width: int, n_panels: int = 16) -> list[slice]:

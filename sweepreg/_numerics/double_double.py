@@ -16,10 +16,11 @@ import numpy as np
 from sweepreg._numerics.arrays import PANEL_CELLS, Array, panels, power_of_two_above, reciprocal
 
 FULL_DEPTH = 3
+"""The number of slices that gives a product all the digits of double-double."""
 
 
 def slice_bits(n_terms: int) -> int:
-    """Return the length of slices of which float64 can add so many products without rounding."""
+    """Return the most bits a slice may have, if a sum of `n_terms` products is to be exact."""
     return (53 - (n_terms - 1).bit_length()) // 2
 
 
@@ -122,6 +123,7 @@ def two_sum(a: Array, b: Array) -> DoubleDouble:
 
 
 def compensated_sum(first: Array, terms: Iterator[Array]) -> DoubleDouble:
+    """Add arrays, and keep the rounding errors of the additions."""
     hi = first
     lo = np.zeros(1)
     for term in terms:
@@ -174,11 +176,13 @@ def product_tiles(
 
 
 def _normalised(large: Array, small: Array) -> DoubleDouble:
+    """Return the exact sum, given that `small` is the smaller (Dekker's fast two-sum)."""
     total = large + small
     return DoubleDouble(total, small - (total - large))
 
 
 def _halves(values: Array) -> tuple[Array, Array]:
+    """Split values into two parts of 26 bits each (Veltkamp's splitting)."""
     spread = values * (2.0**27 + 1)
     leading = spread - (spread - values)
     return leading, values - leading

@@ -12,6 +12,7 @@ from scipy.linalg import blas, eigh_tridiagonal, lapack
 from sweepreg._numerics.arrays import Array, Indices, row_squares
 from sweepreg._numerics.threads import one_blas_thread
 
+# Smaller matrices get one thread anyway, and larger ones gain more from threads than they lose.
 _STALLING_CELLS = range(33 * 33, 1500 * 1500)
 _NO_LIMIT = nullcontext()
 
@@ -19,7 +20,7 @@ _NO_LIMIT = nullcontext()
 def invert_lower(triangle: Array) -> Array:
     """Invert a lower triangle, which has zeros above its diagonal.
 
-    This is the inverse from the left, whose rows are accurate as combinations of columns.
+    The result is a left inverse: `inverse @ triangle` is the product that is closest to I.
     """
     if not len(triangle):
         return triangle
@@ -62,14 +63,14 @@ def cholesky(matrix: Array) -> Array | None:
 
 
 def count_positive_pivots(matrix: Array) -> int:
-    """Tell how far Cholesky's method gets on a symmetric matrix, which it overwrites."""
+    """Count the Cholesky pivots before the first that is not positive. Overwrites `matrix`."""
     with _threads_for(matrix):
         failed_at = int(lapack.dpotrf(matrix.T, overwrite_a=True)[1])
     return failed_at - 1 if failed_at else len(matrix)
 
 
 def pivoted_cholesky(matrix: Array, smallest_pivot: float) -> tuple[Indices, Array]:
-    """Return the columns with a larger pivot, strongest first, and their Cholesky factor."""
+    """Return the columns whose pivots exceed the limit, in pivot order, and their factor."""
     if matrix.diagonal().max(initial=0.0) <= smallest_pivot:
         return np.arange(0), np.empty((0, 0))
     with _threads_for(matrix):
@@ -78,7 +79,7 @@ def pivoted_cholesky(matrix: Array, smallest_pivot: float) -> tuple[Indices, Arr
 
 
 def pivoted_qr(matrix: Array) -> tuple[Indices, Array]:
-    """Return the leading columns, strongest first, and the upper triangle of their QR."""
+    """Return the leading columns in pivot order, and the upper triangle of their QR."""
     with _threads_for(matrix):
         factor, order = lapack.dgeqp3(matrix, lwork=64 * (matrix.shape[1] + 1))[:2]
     count = min(matrix.shape)
@@ -86,7 +87,7 @@ def pivoted_qr(matrix: Array) -> tuple[Indices, Array]:
 
 
 def shortest_by_qr(matrix: Array, right: Array) -> Array:
-    """Return the shortest solution of `matrix @ x == right`, or NaN if the rows are dependent.
+    """Return the minimum-norm solution of `matrix @ x == right`, or NaN if the rows are dependent.
 
     With the unknowns sorted by size and the equations pivoted, the error in each column is small
     beside that column, whatever its units (Cox and Higham, 1998).
@@ -100,7 +101,7 @@ def shortest_by_qr(matrix: Array, right: Array) -> Array:
     if not lower.diagonal().all():
         return np.full((width, right.shape[1]), np.nan)
     # A combination of the rows themselves lies closest to their span. Steps along Q then
-    # restore the fit, which its cancellation has blurred.
+    # remove the residual that its cancellation has left.
     multiples = solve_lower(lower, solve_lower(lower, right[order]), transposed=True)
     solution: Array = matrix.T @ multiples[np.argsort(order)]
     rotated = np.zeros(solution.shape, order="F")

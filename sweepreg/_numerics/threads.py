@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 Part = TypeVar("Part")
 
-# The order of the additions is fixed by the stripes, so it does not depend on the threads.
+# Blocks are summed in this many runs, so that the order of additions does not depend on threads.
 _STRIPES = 16
 _FEWEST_THREADED_BLOCKS = 8
 
@@ -32,8 +32,8 @@ def sum_over(
 ) -> Part:
     """Add up `work(block)`. Overflow and NaN pass silently: callers look at the sum.
 
-    Heavy blocks repay threads however few they are, unless BLAS could keep more cores busy.
-    Large parts are left to BLAS's own threads, since each of ours would hold two.
+    `heavy` blocks are worth threads however few they are, unless BLAS could keep more cores busy.
+    `large` results are left to BLAS's own threads, since each of ours would hold two of them.
     """
 
     def add(parts: Iterator[Part]) -> Part:

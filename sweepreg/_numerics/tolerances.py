@@ -1,4 +1,4 @@
-"""Every tolerance of the package. `tests/numerics/test_tolerances.py` pins each from both sides."""
+"""The tolerances that several folders share. `tests/numerics/test_tolerances.py` pins each."""
 
 RESOLUTION = 1e-14
 """A residual below this share of its equation's terms is the rounding of float64 arithmetic.
@@ -11,25 +11,6 @@ DEFAULT_TOL = 1e-10
 """By default, a column whose residual is below this share of its spread is aliased.
 
 Its coefficient would be 1e10 times its effect, which leaves predictions six digits.
-"""
-
-LARGEST_DUST = 1e-3
-"""No float32 column with a larger root mean square is taken for the rounding of a zero.
-
-PCA's null components reach 5e-4 on unscaled tables. In float64 the limit is the square of
-this. A share beside nanoseconds must never count.
-"""
-
-CENTRED = 1e-4
-"""A column whose mean is below this share of its size has been centred, in float32 too.
-
-By chance, a column of n rows about 0 has a mean of 1/sqrt(n) of its size.
-"""
-
-SIGNED_DUST = 1e-12
-"""A column that changes sign is dust below this share of 1, and of the largest that does so.
-
-That is the rounding of sin(πt) for t up to some thousands.
 """
 
 EFFECT_P_VALUE = 1e-6

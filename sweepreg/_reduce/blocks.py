@@ -8,26 +8,30 @@ from scipy import sparse
 
 from sweepreg._numerics import Array, inner_products, panels, row_squares
 from sweepreg._reduce.gram import Basis, Gram
-from sweepreg._reduce.rows import Rows, Scratch, row_blocks
-from sweepreg._reduce.tables import CodedTable
+from sweepreg._reduce.rows import Rows
+from sweepreg._reduce.tables import DenseTable, Scratch, csr_view, row_blocks
 
-# With more non-zeros than this share, BLAS on dense blocks beats sparse products.
-_DENSE_SHARE = 0.07
-# Below this, the second pass that sparse sums need costs more than the dummies do.
-_FEWEST_CODED_CELLS = 2**17
+
+def block_type(rows: Rows) -> type["DenseBlock | SparseBlock"]:
+    """Return the kind of block in which these rows are multiplied."""
+    return SparseBlock if rows.X.prefers_sparse else DenseBlock
 
 
 class DenseBlock:
+    """Some rows of `[1 X Y]`, shifted and weighted, as one array."""
+
     def __init__(self, rows: Rows, index: slice, shift: Array, scratch: Scratch) -> None:
         self.values = rows.weigh(rows.block(index, shift, scratch), index)
         self._n_design = rows.layout.n_design
 
     @staticmethod
     def cut(rows: Rows) -> list[slice]:
+        """Cut the rows into blocks of this kind."""
         return rows.blocks()
 
     @staticmethod
     def width(rows: Rows) -> int:
+        """Return how many values a block of this kind holds for each row."""
         return rows.layout.width
 
     def gram(self) -> Gram[Array]:
@@ -40,6 +44,7 @@ class DenseBlock:
         return Gram(products, row_squares(values[:, n_design:].T))
 
     def residuals(self, basis: Basis) -> Array:
+        """Return the columns that `basis` replaces."""
         return basis.residuals(self.values)
 
     def inner(self, vectors: Array) -> Array:
@@ -51,42 +56,48 @@ class DenseBlock:
 
 
 class SparseBlock:
-    """The constant, the targets, plain numbers and features with a shift are held apart, as dense.
+    """The same as a sparse part and a dense one.
 
-    What the sparse part says of those columns, or of a code for no column, is never used.
+    The dense part has the constant, the targets, a coded table's plain numbers, and features with
+    a shift. The sparse part's entries in those columns, or past the last column, are ignored.
     """
 
     def __init__(self, rows: Rows, index: slice, shift: Array, scratch: Scratch) -> None:
         self._layout = layout = rows.layout
-        X = rows.features(index)
-        is_apart = shift[layout.features] != 0
-        if isinstance(X, CodedTable):
-            is_apart[X.number_columns] = True
-        self._features_apart = np.flatnonzero(is_apart)
-        self._apart = layout.columns_with(self._features_apart)
-        self._n_apart = len(self._features_apart) + 1
-        held = X[:, self._features_apart] if is_apart.any() else np.empty((X.shape[0], 0))
-        apart = replace(rows, X=held, Y=rows.Y[index])
-        self._dense = rows.weigh(apart.block(slice(None), shift[self._apart], scratch), index)
-        self._sparse = X.strips() if isinstance(X, CodedTable) else X
-        values = self._sparse.data.astype(np.float64, copy=False)
+        X = rows.X[index]
+        matrix, numbers = X.sparse_part()
+        is_dense = shift[layout.features] != 0
+        is_dense[numbers] = True
+        self._dense_features = np.flatnonzero(is_dense)
+        self._dense_columns = layout.columns_with(self._dense_features)
+        self._n_dense = len(self._dense_features) + 1
+        held = (
+            X[:, self._dense_features] if is_dense.any() else DenseTable(np.empty((X.shape[0], 0)))
+        )
+        part = replace(rows, X=held, Y=rows.Y[index])
+        self._dense = rows.weigh(
+            part.block(slice(None), shift[self._dense_columns], scratch), index
+        )
+        values = matrix.data.astype(np.float64, copy=False)
         self._is_weighted = rows.weights is not None
         if (roots := rows.root_weights(index)) is not None:
-            values = values * np.repeat(roots, np.diff(self._sparse.indptr))
-        self._sparse.data = values
+            values = values * np.repeat(roots, np.diff(matrix.indptr))
+        if values is not matrix.data:
+            matrix = csr_view(values, matrix.indices, matrix.indptr, matrix.shape[1])
+        self._sparse = matrix
 
     @staticmethod
     def cut(rows: Rows) -> list[slice]:
-        # Each block's product is made dense, which only many rows repay.
+        # Each block's product is made dense, which only tall blocks amortise.
         return row_blocks(len(rows), SparseBlock.width(rows), max(96 * rows.layout.n_design, 8192))
 
     @staticmethod
     def width(rows: Rows) -> int:
-        return int(rows.X.nnz) // len(rows) + rows.layout.n_targets + 1  # type: ignore[attr-defined]
+        return rows.X.entries_per_row + rows.layout.n_targets + 1
 
     def gram(self) -> Gram[Array]:
         layout = self._layout
-        n_apart = self._n_apart
+        n_dense = self._n_dense
         X = self._sparse
         first = layout.features.start
         # The extra row is for the code that stands for no column.
@@ -101,23 +112,23 @@ class SparseBlock:
         features = first + np.arange(layout.n_features)
         across = self.inner(self._dense)
         if all_ones:  # which are their own squares
-            squares = across[features, self._apart.searchsorted(layout.constant)]
+            squares = across[features, self._dense_columns.searchsorted(layout.constant)]
         else:
             squares = np.bincount(X.indices, X.data**2, X.shape[1])
         products[features, features] += squares[: layout.n_features]
-        products[:, self._apart] = across
-        products[self._apart[:n_apart], : layout.n_design] = across[:, :n_apart].T
-        return Gram(products, row_squares(self._dense[:, n_apart:].T))
+        products[:, self._dense_columns] = across
+        products[self._dense_columns[:n_dense], : layout.n_design] = across[:, :n_dense].T
+        return Gram(products, row_squares(self._dense[:, n_dense:].T))
 
     def residuals(self, basis: Basis) -> Array:
-        n_apart = self._n_apart
+        n_dense = self._n_dense
         combinations = basis.combinations().T
         multiples = np.zeros((self._sparse.shape[1], combinations.shape[1]))
         multiples[: self._layout.n_features] = combinations[self._layout.features]
-        multiples[self._features_apart] = 0.0
+        multiples[self._dense_features] = 0.0
         residuals: Array = self._sparse @ multiples
-        residuals += self._dense[:, :n_apart] @ combinations[self._apart[:n_apart]]
-        residuals[:, len(basis.changed) :] += self._dense[:, n_apart:]
+        residuals += self._dense[:, :n_dense] @ combinations[self._dense_columns[:n_dense]]
+        residuals[:, len(basis.changed) :] += self._dense[:, n_dense:]
         return residuals
 
     def inner(self, vectors: Array) -> Array:
@@ -129,11 +140,11 @@ class SparseBlock:
         else:
             across = transposed @ vectors
         products[layout.features] = across[: layout.n_features]
-        products[self._apart[: self._n_apart]] = self._dense[:, : self._n_apart].T @ vectors
+        products[self._dense_columns[: self._n_dense]] = self._dense[:, : self._n_dense].T @ vectors
         return products
 
     def _by_length(self, all_ones: bool) -> Iterator[tuple[Array, Array | None]]:
-        """Yield the columns and values of all rows with as many entries, as entries by rows."""
+        """Yield the columns and values of all rows of one length, in arrays of entries by rows."""
         X = self._sparse
         lengths = np.diff(X.indptr)
         if (lengths == lengths[0]).all():
@@ -165,17 +176,3 @@ def _add_pairs(cells: Array, width: int, columns: Array, values: Array | None) -
         for earlier in panels(i, len(starts)):
             terms = 1.0 if values is None else (values[earlier] * values[i]).ravel()
             np.add.at(cells, (starts + columns[earlier]).ravel(), terms)
-
-
-def block_type(rows: Rows) -> type[DenseBlock | SparseBlock]:
-    X = rows.X
-    if isinstance(X, CodedTable):
-        n_rows, width = X.shape
-        n_numbers = len(X.number_columns)
-        # Codes cost a step for each pair of strips, and dense blocks some for each dummy.
-        is_cheaper = X.codes.shape[1] ** 2 + n_numbers < 2 * (width - n_numbers)
-        is_large = n_rows * width > _FEWEST_CODED_CELLS
-        return SparseBlock if is_cheaper and is_large and X.blends is None else DenseBlock
-    if isinstance(X, sparse.csr_array) and X.nnz < _DENSE_SHARE * X.shape[0] * X.shape[1]:
-        return SparseBlock
-    return DenseBlock

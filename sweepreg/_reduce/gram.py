@@ -39,6 +39,7 @@ class Gram(Generic[Numbers]):
 
 
 def extended_gram(block: DoubleDouble, n_design: int) -> Gram[DoubleDouble]:
+    """Return a block's inner products in double-double."""
     width = block.hi.shape[1]
     # A few targets are cheaper to take along than to multiply by themselves.
     count = width if width <= 2 * n_design else n_design
@@ -52,10 +53,12 @@ def extended_gram(block: DoubleDouble, n_design: int) -> Gram[DoubleDouble]:
 
 
 def rounded(gram: Gram[DoubleDouble]) -> Gram[Array]:
+    """Round double-double inner products to float64."""
     return Gram(gram.products.hi, gram.target_squares.hi)
 
 
 def diagonal(gram: Gram[Array]) -> Array:
+    """Return every column's sum of squares."""
     return np.asarray(np.abs(np.concatenate([gram.products.diagonal(), gram.target_squares])))
 
 
@@ -70,9 +73,9 @@ class Basis:
     changed: Indices
     """The design columns that are replaced. Each comes after those that it is regressed on."""
     coefs: Array
-    """What is taken off each, and then off each target, in multiples of the design."""
+    """The coefficients on the design of each changed column, and then of each target."""
     shift: Array
-    """What has been taken off every column before that."""
+    """What is subtracted from every column first."""
 
     @cached_property
     def origin(self) -> DoubleDouble:
@@ -134,6 +137,7 @@ class Basis:
     def _substitute(
         self, multiples: DoubleDouble, units: Array, start: int, middle: int, stop: int
     ) -> None:
+        """Carry forward substitution from rows `start:middle` into rows `middle:stop`."""
         sources = self.changed[start:middle]
         if self.coefs[start:middle, sources].any():
             self._substitute(multiples, units, start, (start + middle) // 2, middle)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweepreg._numerics import EPSILON, Array, Indices, Mask, cached_property
+from sweepreg._numerics import Array, Indices, Mask, cached_property
 
 
 class Profile(NamedTuple):
-    """Of the columns as they were given, before any shift, weight or absorbed effect."""
+    """Unweighted sums and signs of the columns as given, by which dust is recognised."""
 
     n_given: int
     sums: Array
@@ -39,7 +39,7 @@ class Profile(NamedTuple):
 
 
 class WeightSummary(NamedTuple):
-    """Of the positive weights."""
+    """The count, the sum of logarithms and the largest of the positive weights."""
 
     n_rows: int
     log_sum: float
@@ -52,7 +52,7 @@ class WeightSummary(NamedTuple):
         return WeightSummary(self.n_rows + other.n_rows, self.log_sum + other.log_sum, largest)
 
     def _bounds(self, count: int) -> Array:
-        """New levels call for more weights than were kept. The last one bounds those."""
+        """Return upper bounds for the `count` largest weights, though fewer may have been kept."""
         lacking = min(count, self.n_rows) - len(self.largest)
         return np.pad(self.largest, (0, lacking), mode="edge") if lacking > 0 else self.largest
 
@@ -69,11 +69,11 @@ class Moments:
     total_weight: float
     weights: WeightSummary
     scanned: Profile | None = None
-    """It takes a pass over the rows, which is made only if some column may be dust."""
+    """A profile from a pass over the rows, which is made only if some column may be dust."""
 
     @property
     def profile(self) -> Profile:
-        """The one that was scanned, or else what the moments tell, which is nothing of signs."""
+        """The scanned profile, or else an estimate from the moments, which has no signs."""
         if self.scanned is not None:
             return self.scanned
         n_rows = self.weights.n_rows
@@ -102,14 +102,6 @@ class Moments:
     def spreads(self, intercept: bool) -> Array:
         """Return the norms that the model has to explain: centred, if it has an intercept."""
         return np.sqrt(self.centred_squares) if intercept else self.norms
-
-    def small_features(self, features: slice) -> Mask:
-        """Tell which features are not zero, and yet small enough beside the others to be dust."""
-        norms = self.raw_norms[features]
-        spreads = np.sqrt(self.centred_squares[features])
-        sizes = np.where(spreads > 0, spreads, norms)
-        limits = np.sqrt(np.maximum(self.epsilon[features], EPSILON)) * norms.max(initial=0.0)
-        return np.asarray((sizes > 0) & (sizes <= limits))
 
     def take(self, columns: Indices) -> Moments:
         return replace(

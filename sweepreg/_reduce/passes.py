@@ -24,20 +24,22 @@ from sweepreg._reduce.blocks import block_type
 from sweepreg._reduce.gram import Basis, Gram, extended_gram, rounded
 from sweepreg._reduce.moments import Moments
 from sweepreg._reduce.products import CrossProducts
-from sweepreg._reduce.rows import Rows, Scratch, row_blocks
+from sweepreg._reduce.rows import Rows
 from sweepreg._reduce.survey import check_squares, survey
+from sweepreg._reduce.tables import Scratch, row_blocks
 
-# Beyond these sides, a first pass and a later one hold too much to do so in every thread.
+# With more columns than these, in a first pass and in a later one, a result for every thread
+# would take too much memory.
 _LARGE_SIDE = 1024
 _LARGE_CHANGE = 200
-# More replaced columns than this would swell the blocks of a first pass.
+# With more replaced columns than this, blocks are cut shorter than those of a first pass.
 _FEW_CHANGED = 16
 # A thread's block and its slices may take this share of the data's memory.
 _BLOCK_SHARE = 1 / 32
 
 
 def reduce_plainly(rows: Rows, known: Moments | None = None) -> CrossProducts:
-    """Take the inner products in float64: the one pass that most fits need."""
+    """Return the cross-products in float64: the one pass that most fits need."""
     surveyed = survey(rows) if known is None else (known.shift, known.epsilon, known.weights)
     shift = surveyed[0]
     block = block_type(rows)
@@ -49,24 +51,28 @@ def reduce_plainly(rows: Rows, known: Moments | None = None) -> CrossProducts:
         rows.is_heavy,
         large=rows.layout.n_design > _LARGE_SIDE,
     )
-    return _checked(rows, CrossProducts.from_gram(rows.layout, gram, *surveyed))
+    products = CrossProducts.from_gram(rows.layout, gram, *surveyed)
+    check_squares(rows, products.moments)
+    return products
 
 
 def reduce_exactly(rows: Rows) -> CrossProducts:
-    """Take them in double-double: twenty times the work, and nothing left to judge."""
+    """Return them in double-double, which is twenty times the work and needs no refinement."""
     shift, epsilon, weights = survey(rows)
     gram = _exact_gram(rows, shift)
-    return _checked(rows, CrossProducts.from_gram(rows.layout, gram, shift, epsilon, weights))
+    products = CrossProducts.from_gram(rows.layout, gram, shift, epsilon, weights)
+    check_squares(rows, products.moments)
+    return products
 
 
 def reduce_exactly_in_basis(rows: Rows, plain: CrossProducts, basis: Basis) -> Gram[Array]:
-    """Round nothing until the end. Then even a coefficient far below its error is right."""
+    """Return them in `basis`, rounded only at the end, so that tiny coefficients are right."""
     residuals = ExactResiduals(plain, basis, np.full(len(basis.coefs), FULL_DEPTH))
     return rounded(_exact_gram(rows, plain.moments.shift, residuals))
 
 
 def reduce_in_basis(rows: Rows, plain: CrossProducts, basis: Basis, depths: Indices) -> Gram[Array]:
-    """Measure the columns that `basis` replaces, and take the rest from `plain`.
+    """Recompute the inner products of the columns that `basis` replaces. `plain` has the rest.
 
     Where `depths` is 0 the residuals are float64 products; deeper, they are error-free.
     """
@@ -92,7 +98,7 @@ def reduce_in_basis(rows: Rows, plain: CrossProducts, basis: Basis, depths: Indi
     if n_changed > _FEW_CHANGED:
         blocks = row_blocks(len(rows), block_class.width(rows) + n_changed // 4, n_changed // 4)
     elif exact is not None:
-        # Threads wait for the GIL at each of slicing's many steps, which only long blocks repay.
+        # Threads wait for the GIL at each of slicing's many steps, which tall blocks amortise.
         width = block_class.width(rows)
         cells = min(int(_BLOCK_SHARE * len(rows) * width), 2**19)
         longer = row_blocks(len(rows), width, cells // (width + exact.cells_per_row))
@@ -122,15 +128,11 @@ def _exact_gram(
     return sum_over(block_gram, blocks, rows.n_jobs, large=side > _LARGE_CHANGE)
 
 
-def _checked(rows: Rows, products: CrossProducts) -> CrossProducts:
-    check_squares(rows, products.moments)
-    return products
-
-
 class ExactResiduals:
-    """Error-free products of the rows as given, since even subtracting the shift rounds.
+    """The columns that a basis replaces, computed by error-free products.
 
-    `depths` has an entry for each column that the basis replaces; those at 0 are left out.
+    They start from the rows as given, since even subtracting the shift rounds. `depths` has the
+    number of slices for each replaced column; those at 0 are left out.
     """
 
     def __init__(self, products: CrossProducts, basis: Basis, depths: Indices) -> None:
@@ -152,10 +154,11 @@ class ExactResiduals:
 
     @property
     def cells_per_row(self) -> int:
-        """About how many a row's slices and their temporaries take."""
+        """About how many cells a row's slices and their temporaries take."""
         return 5 * self._depth * (len(self._scale) + len(self.positions))
 
     def weighted(self, rows: Rows) -> Array:
+        """Return the residuals of these rows, times the roots of their weights."""
         sources = self._sources
         own = self.columns
         layout = rows.layout
@@ -178,10 +181,11 @@ class ExactResiduals:
         return self._rounded(block[:, self._sources], block[:, self.columns])
 
     def extended(self, block: Array) -> DoubleDouble:
+        """Return them in double-double."""
         return self._extended(block[:, self._sources], block[:, self.columns])
 
     def _rounded(self, sources: Array, residuals: Array) -> Array:
-        """`residuals` starts as a copy of the columns that are replaced."""
+        """Subtract the fit from `residuals`, which starts as a copy of the replaced columns."""
         if self._depth > 1:
             return self._extended(sources, residuals).hi
         # With one slice, what plain additions round off is no more than the tail does.
@@ -200,6 +204,7 @@ class ExactResiduals:
         return residuals
 
     def _slice(self, number: int) -> Sliced:
+        """Return one panel of the negated coefficients, cut into slices."""
         positions = self.positions[self._parts[number]]
         multiples = DoubleDouble(-(self._basis.coefs[positions][:, self._sources] * self._scale).T)
         if self._has_intercept:

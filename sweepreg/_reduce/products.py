@@ -9,13 +9,14 @@ import numpy as np
 
 from sweepreg._numerics import Array, DoubleDouble, Indices, product_tiles, two_sum
 from sweepreg._numerics.tolerances import RESOLUTION
+from sweepreg._reduce.dust import with_profile
 from sweepreg._reduce.gram import Basis, Gram, diagonal, rounded, subtract
 from sweepreg._reduce.moments import Moments, Profile, WeightSummary, coarsened
 from sweepreg._reduce.rows import Layout, Rows
-from sweepreg._reduce.survey import with_profile
 
-LARGEST_SIDE = 15_000
-MOST_MATRICES = 12
+# A fit holds up to a dozen square matrices, which at this side take 22 GB.
+_MAX_SIDE = 15_000
+_MAX_MATRICES = 12
 
 _FEWER_FEATURES = (
     "Use fewer features (max_features, min_frequency, SelectKBest or TruncatedSVD), or an "
@@ -59,12 +60,13 @@ class CrossProducts:
         return self.moments.weights.n_rows
 
     def with_profile(self, rows: Rows) -> CrossProducts:
-        """Add the profile of their rows, if it is needed."""
+        """Add the rows' `Profile`, if it is needed."""
         moments = with_profile(rows, self.moments)
         return self if moments is self.moments else replace(self, moments=moments)
 
     @property
     def is_extended(self) -> bool:
+        """Whether the cross-products are in double-double."""
         return isinstance(self.gram.products, DoubleDouble)
 
     def extended(self) -> CrossProducts:
@@ -169,7 +171,7 @@ def _product(left: DoubleDouble, right: DoubleDouble, norms: Array) -> DoubleDou
 
 
 def _common_shift(first: Moments, second: Moments, layout: Layout) -> Array:
-    """Keep the heavier part's shift, which saves work, until the mean drifts from it."""
+    """Return a shift for both parts: the heavier's, which saves work, until the mean drifts."""
     light, heavy = sorted([second, first], key=lambda part: part.total_weight)
     if not layout.intercept:
         return heavy.shift
@@ -187,9 +189,9 @@ def _common_shift(first: Moments, second: Moments, layout: Layout) -> Array:
 def refuse_if_too_large(side: int, n_cells: int = 0, advice: str = _FEWER_FEATURES) -> None:
     """Stop before allocating a matrix that few machines hold."""
     cells = max(side * side, n_cells)
-    if cells > LARGEST_SIDE**2:
+    if cells > _MAX_SIDE**2:
         raise ValueError(
-            f"This needs up to {MOST_MATRICES} dense matrices of {side:,} by {cells // side:,} "
-            f"({MOST_MATRICES * cells * 8 / 1e9:,.0f} GB), past the limit of {LARGEST_SIDE:,} by "
-            f"{LARGEST_SIDE:,}. {advice}"
+            f"This needs up to {_MAX_MATRICES} dense matrices of {side:,} by {cells // side:,} "
+            f"({_MAX_MATRICES * cells * 8 / 1e9:,.0f} GB), past the limit of {_MAX_SIDE:,} by "
+            f"{_MAX_SIDE:,}. {advice}"
         )

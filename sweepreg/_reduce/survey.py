@@ -1,58 +1,49 @@
-"""What is learnt about the columns apart from their products: shift, rounding, bad values."""
+"""Looks at the rows besides their cross-products: shifts, input rounding and bad values."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
-from sweepreg._numerics import (
-    EPSILON,
-    Array,
-    Indices,
-    Mask,
-    filled,
-    power_of_two_above,
-    row_squares,
-)
-from sweepreg._numerics.tolerances import SIGNED_DUST
-from sweepreg._reduce.moments import Moments, Profile, WeightSummary, coarsened
-from sweepreg._reduce.rows import Rows, dense, feature_name, row_blocks
+from sweepreg._numerics import EPSILON, Array, Indices, filled, is_whole, power_of_two_above
+from sweepreg._reduce.moments import Moments, WeightSummary, coarsened
+from sweepreg._reduce.rows import Rows, feature_name
+from sweepreg._reduce.tables import row_blocks
 
 _SAMPLE_SIZE = 32
-_MARKS = (np.arange(_SAMPLE_SIZE) + 0.5) / _SAMPLE_SIZE
+_QUANTILES = (np.arange(_SAMPLE_SIZE) + 0.5) / _SAMPLE_SIZE
 # Sums of squares leave this much room, at each end, for double-double work on them.
-_SMALLEST = 1e-250
-_LARGEST = 1e290
+_MIN_SQUARES = 1e-250
+_MAX_SQUARES = 1e290
 
 
 def survey(rows: Rows) -> tuple[Array, Array, WeightSummary]:
     """Return a shift near each column's centre, each column's rounding, and the weights."""
     layout = rows.layout
     sample = rows.block(slice(None, None, max(len(rows) // _SAMPLE_SIZE, 1) | 1))
-    epsilon = _rounding(rows, sample)
+    epsilon = _input_epsilons(rows, sample)
     shift = np.zeros(layout.width)
     if layout.intercept:
         with np.errstate(all="ignore"):  # NaN and infinity are reported later, by name
-            shift[1:] = _centre(rows, sample if rows.weights is None else _weighted_sample(rows))[
-                1:
-            ]
+            if rows.weights is not None:
+                sample = _weighted_sample(rows, rows.weights)
+            shift[1:] = _centre(rows, sample)[1:]
     return shift, epsilon, _summarise_weights(rows)
 
 
-def _weighted_sample(rows: Rows) -> Array:
+def _weighted_sample(rows: Rows, weights: Array) -> Array:
     """Take a systematic sample, in proportion to weight."""
-    running = np.add.accumulate(rows.weights, dtype=np.float64)  # type: ignore[arg-type]
-    return rows.block(running.searchsorted(_MARKS * running[-1]))
+    running = np.add.accumulate(weights, dtype=np.float64)
+    return rows.block(running.searchsorted(_QUANTILES * running[-1]))
 
 
-def _rounding(rows: Rows, sample: Array) -> Array:
+def _input_epsilons(rows: Rows, sample: Array) -> Array:
+    """Return each column's relative rounding, which is 0 for whole numbers."""
     layout = rows.layout
     epsilon = np.zeros(layout.width)
     epsilon[layout.features] = rows.epsilon
     first = sample[0, layout.features]
-    # What effects leave may be whole, as zeros are, and still carry the input's rounding.
-    if rows.unabsorbed is None and np.count_nonzero(np.rint(first) == first):
+    # Demeaned values may be whole, as zeros are, and still carry the input's rounding.
+    if rows.unabsorbed is None and np.count_nonzero(is_whole(first)):
         features = np.flatnonzero(_all_whole(sample[:, layout.features], rows.epsilon))
         epsilon[layout.features][features] = 0.0
         # For float64 the sample settles it, since its rounding is far below the threshold.
@@ -64,7 +55,7 @@ def _rounding(rows: Rows, sample: Array) -> Array:
 
 
 def _centre(rows: Rows, sample: Array) -> Array:
-    """Take a median: it leaves constants, dummies and whole numbers exact, and zeros zero."""
+    """Return the sample's medians, which leave constants, dummies and whole numbers exact."""
     if len(rows) == 1:
         return np.asarray(sample[0])
     sample.sort(axis=0)
@@ -91,45 +82,22 @@ def _summarise_weights(rows: Rows) -> WeightSummary:
 
 
 def _all_whole(block: Array, epsilon: Array) -> Array:
-    whole: Array = (np.rint(block) == block).all(axis=0)
-    return np.asarray(whole & (np.abs(block).max(axis=0) * epsilon <= 2))
+    """Tell which columns hold only whole numbers, small enough for their dtype to be exact."""
+    return np.asarray(is_whole(block).all(axis=0) & (np.abs(block).max(axis=0) * epsilon <= 2))
 
 
 def _scan(rows: Rows, features: Indices, counted_only: bool = False) -> Iterator[Array]:
+    """Yield these features as dense blocks, from all rows or from those of positive weight."""
     if len(features):
         for index in row_blocks(len(rows), len(features), fewest_rows=256):
-            block = dense(rows.X[index][:, features])
-            yield (
-                block[rows.weights[index] > 0]
-                if counted_only and rows.weights is not None
-                else block
-            )
-
-
-def with_profile(rows: Rows, moments: Moments) -> Moments:
-    """Scan the rows for their profile, if they may hold dust that the moments cannot show."""
-    features = rows.layout.features
-    if rows.unabsorbed is not None or not (is_small := moments.small_features(features)).any():
-        return moments
-    smallest = moments.raw_norms[features][is_small].min() / moments.total_weight**0.5
-    if rows.weights is None and smallest > SIGNED_DUST:
-        return moments
-    blocks = row_blocks(len(rows), rows.layout.width, fewest_rows=256)
-    with np.errstate(over="ignore", invalid="ignore"):  # a row of no weight may hold anything
-        parts = (_profile_of(rows.take(index), moments.epsilon > 0) for index in blocks)
-        return replace(moments, scanned=reduce(Profile.merge, parts))
-
-
-def _profile_of(rows: Rows, has_fraction: Mask) -> Profile:
-    given = rows.block(slice(None))
-    counted = given if rows.weights is None else given[rows.weights > 0]
-    squares = row_squares(counted.T)
-    signs = counted.min(axis=0, initial=0) < 0, counted.max(axis=0, initial=0) > 0
-    return Profile(len(given), given.sum(axis=0), squares, *signs, has_fraction)
+            block = rows.X[index][:, features].toarray()
+            if counted_only and rows.weights is not None:
+                block = block[rows.weights[index] > 0]
+            yield block
 
 
 def counted_rows(rows: Rows) -> Rows:
-    """Copy the rows of positive weight, if there are others. Those too must be finite."""
+    """Return the rows of positive weight. Raise if one of the others is not finite."""
     if rows.weights is None or rows.weights.all():
         return rows
     raise_if_not_finite(rows)
@@ -137,14 +105,14 @@ def counted_rows(rows: Rows) -> Rows:
 
 
 def check_squares(rows: Rows, moments: Moments) -> None:
-    """Raise if the sums of squares show bad values. That saves them a pass of their own."""
+    """Raise if the sums of squares show NaN, overflow or underflow, which saves a pass."""
     squares = moments.squares
     layout = rows.layout
-    if squares[squares.argmin()] >= _SMALLEST and squares[squares.argmax()] <= _LARGEST:
+    if squares[squares.argmin()] >= _MIN_SQUARES and squares[squares.argmax()] <= _MAX_SQUARES:
         return
-    if not _SMALLEST <= moments.total_weight <= _LARGEST:
+    if not _MIN_SQUARES <= moments.total_weight <= _MAX_SQUARES:
         raise ValueError("sample_weight is too large or too small for float64. Rescale it.")
-    overflowed = np.flatnonzero(~(squares <= _LARGEST))
+    overflowed = np.flatnonzero(~(squares <= _MAX_SQUARES))
     if len(overflowed):
         raise_if_not_finite(rows)
         raise ValueError(
@@ -153,15 +121,15 @@ def check_squares(rows: Rows, moments: Moments) -> None:
         )
     # Ordinary values in rows of negligible weight have tiny squares too, and do no harm.
     largest = np.zeros(layout.width)
-    faint = np.flatnonzero(squares[layout.features] < _SMALLEST)
-    columns = faint + layout.features.start
-    for block in _scan(rows, faint, counted_only=True):
+    tiny = np.flatnonzero(squares[layout.features] < _MIN_SQUARES)
+    columns = tiny + layout.features.start
+    for block in _scan(rows, tiny, counted_only=True):
         changes = np.abs(block - moments.shift[columns]).max(axis=0, initial=0.0)
         largest[columns] = np.maximum(largest[columns], changes)
-    for target in np.flatnonzero(squares[layout.targets] < _SMALLEST):
+    for target in np.flatnonzero(squares[layout.targets] < _MIN_SQUARES):
         changes = np.abs(rows.Y[:, target] - moments.shift[layout.n_design + target])
         largest[layout.n_design + target] = changes[rows.counted()].max()
-    varies = (largest > 0) & (largest < (_SMALLEST / min(moments.total_weight, 1)) ** 0.4)
+    varies = (largest > 0) & (largest < (_MIN_SQUARES / min(moments.total_weight, 1)) ** 0.4)
     if varies.any():
         raise ValueError(
             f"{_label(rows, int(varies.argmax()))} holds values so small that their squares "

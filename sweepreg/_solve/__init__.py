@@ -7,13 +7,6 @@ from sweepreg._solve.noise import AliasLimits, Noise, alias_floor, inherited_noi
 from sweepreg._solve.rank import GramSchmidtSelection
 from sweepreg._solve.refinement import MOST_ROUNDS, FirstPass
 from sweepreg._solve.solution import Solution, residual_df
-from sweepreg._solve.solver import (
-    Interpolation,
-    interpolate,
-    reduce_batch,
-    restore,
-    solve_products,
-    solve_rows,
-)
+from sweepreg._solve.solver import reduce_batch, restore, solve_products, solve_rows
 from sweepreg._solve.sweeping import sweep, sweep_in_order
-from sweepreg._solve.wide import WideProducts, WideSolution
+from sweepreg._solve.wide import Interpolation, WideProducts, WideSolution, interpolate

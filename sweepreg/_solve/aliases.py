@@ -6,13 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from sweepreg._numerics import EPSILON, Array, Indices, Mask, row_squares, solve_lower
-from sweepreg._numerics.tolerances import AGREEMENT, CLEAR_CUT
-from sweepreg._reduce import Layout, Moments, Table, dense, row_blocks
+from sweepreg._numerics.tolerances import AGREEMENT
+from sweepreg._reduce import Layout, Moments, Table, row_blocks
 from sweepreg._solve.factorization import Pivoting
 from sweepreg._solve.noise import Noise
 
 _ALIASES_AT_ONCE = 256
+# More equations than this are refitted together, and not one by one.
 _MOST_REFITS = 4
+# An equation's coefficients are known to this many roundings of the input.
+_COEF_ROUNDINGS = 100.0
 
 
 @dataclass(frozen=True)
@@ -28,19 +31,19 @@ class Aliases:
     residuals: Array
     """The norm of what each equation leaves unexplained."""
     is_dust: Mask
-    """Whether the column was dropped as what rounding left of a zero."""
+    """Whether the column was dropped as dust: what rounding left of a zero."""
 
     @property
     def involved(self) -> Mask:
-        """The parameters that the data cannot identify: those in some equation."""
+        """The parameters that are not identified, since they occur in some equation."""
         involved = np.ones(self.layout.n_parameters, dtype=bool)
         involved[self.kept] = self.coefs.any(axis=0)
         return involved
 
     @property
     def precision(self) -> float:
-        """How well the equations are known, given the dtype of the data."""
-        return max(AGREEMENT, CLEAR_CUT * float(self.moments.epsilon.max()))
+        """The relative accuracy of the equations, given the dtype of the data."""
+        return max(AGREEMENT, _COEF_ROUNDINGS * float(self.moments.epsilon.max()))
 
     def obeyed_by(self, X: Table, epsilon: Array) -> Mask:
         """Tell which rows obey every equation, up to rounding at `epsilon`."""
@@ -54,17 +57,17 @@ class Aliases:
             part = slice(start, start + _ALIASES_AT_ONCE)
             aliased = self.aliased[part] - first
             slack = self._slack(part)
-            used = first + np.flatnonzero(self.coefs[part, first:].any(axis=0))
+            used = first + np.nonzero(self.coefs[part, first:].any(axis=0))[0]
             coefs = self.coefs[part][:, used].T
             sources = self.kept[used] - first
             constants = self.coefs[part, :first].sum(axis=1)
             for index in row_blocks(len(obeyed), len(sources) + len(aliased), fewest_rows=256):
-                block = X[index]
-                left = dense(block[:, aliased])
-                right = block[:, sources]
+                block = X.take(index)
+                left = block.select(aliased).toarray()
+                right = block.select(sources)
                 excess = np.abs(right @ coefs + constants - left) - slack
                 # Only rows far from the training data need an allowance of their own.
-                far = np.flatnonzero((excess > 0).any(axis=1))
+                far = np.nonzero((excess > 0).any(axis=1))[0]
                 if len(far):
                     allowance = abs(right[far]) @ (np.abs(coefs) * rounding[sources, None] * 8)
                     allowance += np.abs(left[far]) * rounding[aliased] * 8
@@ -100,10 +103,10 @@ def without_noise(
     noise = 6 * sigmas + 4 * EPSILON * moments.norms[columns]
     doubtful = (np.abs(coefs) <= noise[:, None] * scales) | (terms <= lost[:, None])
     allowed = 4 * (lost + noise) * np.sqrt(np.count_nonzero(doubtful & (coefs != 0), axis=1))
-    tidy = np.where(doubtful, 0.0, coefs)
+    cleaned = np.where(doubtful, 0.0, coefs)
     if not allowed.any():
-        return tidy, allowed
-    changes = _norms(coefs - tidy, root)
+        return cleaned, allowed
+    changes = _norms(coefs - cleaned, root)
 
     # Noise terms can be large and cancel others, and then the rest is refitted without them.
     # Many such equations are refitted together, without the terms that are noise in them all.
@@ -112,11 +115,11 @@ def without_noise(
         zero = doubtful[rows].all(axis=0)
         directions = root[:, zero] / scales[zero]
         steps = np.linalg.lstsq(directions.T, (-coefs[rows][:, zero] / scales[zero]).T, None)[0]
-        tidy[rows] = (coefs[rows] + steps.T @ root) * ~zero
-        changes[rows] = _norms(coefs[rows] - tidy[rows], root)
+        cleaned[rows] = (coefs[rows] + steps.T @ root) * ~zero
+        changes[rows] = _norms(coefs[rows] - cleaned[rows], root)
     stay = changes > allowed
-    tidy[stay] = coefs[stay]
-    return tidy, changes * ~stay
+    cleaned[stay] = coefs[stay]
+    return cleaned, changes * ~stay
 
 
 def _norms(coefs: Array, root: Array) -> Array:

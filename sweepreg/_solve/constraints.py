@@ -1,8 +1,8 @@
-"""Coefficients under a constraint: the shortest of those that fit best, or non-negative ones.
+"""Least squares under a constraint: minimum-norm coefficients, or non-negative ones.
 
-They lie in the row space of the features, and differ from the sweep's by a vector in the null
-space (Lawson and Hanson, 1974, chapters 13 and 14). The first way keeps more digits, but can
-miss the fit. The second knows which terms of an alias are only rounding, and is always safe.
+The minimum-norm solution lies in the row space of the features, and differs from the sweep's by
+a vector in the null space (Lawson and Hanson, 1974, chapters 13 and 14). Solving in the row space
+keeps more digits, but can miss the fit. Moving in the null space is always safe.
 """
 
 import numpy as np
@@ -18,18 +18,22 @@ from sweepreg._numerics import (
     row_squares,
     shortest_by_qr,
 )
-from sweepreg._numerics.tolerances import CLEAR_CUT, DEFAULT_TOL, ERROR_BUDGET
+from sweepreg._numerics.tolerances import ERROR_BUDGET
 from sweepreg._solve.factorization import LEAST_PIVOT
-from sweepreg._solve.noise import inherited_noise, perfect_floor
+from sweepreg._solve.noise import NOISE_MARGIN, inherited_noise, perfect_floor
 from sweepreg._solve.solution import Solution
+
+# No alias is known to be exact, so the fitted values may move by this share of the residual.
+_MAX_FIT_CHANGE = 1e-5
+# An equation that uses less than this share of that allowance is not penalised.
+_HARMLESS_SHARE = 1e-4
 
 
 def minimum_norm_fit(solution: Solution) -> tuple[Array, Array]:
-    """Return the parameters, a row for each target, and the RSS. The intercept has no length."""
+    """Return the parameters, a row for each target, and the RSS. The norm omits the intercept."""
     layout = solution.layout
-    # The fitted values may move by this much, since no alias is known to be exact.
     if solution.reordered or solution.marginal.any():
-        allowed = DEFAULT_TOL**0.5 * np.sqrt(solution.rss) + solution.perfect_floors
+        allowed = _MAX_FIT_CHANGE * np.sqrt(solution.rss) + solution.perfect_floors
         parameters = _when_rank_is_unclear(solution, allowed)
     else:
         parameters = _when_rank_is_clear(solution, solution.noise.visible[layout.targets])
@@ -40,7 +44,7 @@ def minimum_norm_fit(solution: Solution) -> tuple[Array, Array]:
 
 
 def _when_rank_is_clear(solution: Solution, allowed: Array) -> Array:
-    """A few aliases are quickest by their equations, unless that cancels digits."""
+    """Use the null space if the aliases are few and no digits cancel, else the row space."""
     swept = solution.parameters()
     if len(solution.aliased) <= solution.rank:
         shorter = _off_null_space(solution, swept, allowed)
@@ -58,10 +62,8 @@ def _when_rank_is_unclear(solution: Solution, allowed: Array) -> Array:
     # The rounding of huge coefficients has leaked into exact aliases, such as a dummy trap.
     aliases = solution.aliases
     involved = aliases.coefs[:, solution.marginal].any(axis=1)
-    is_exact = ~involved & (
-        aliases.residuals <= CLEAR_CUT * solution.noise.float64[aliases.aliased]
-    )
-    return _off_null_space(solution, shortest, allowed, is_exact.nonzero()[0])
+    is_exact = aliases.residuals <= NOISE_MARGIN * solution.noise.float64[aliases.aliased]
+    return _off_null_space(solution, shortest, allowed, np.flatnonzero(is_exact & ~involved))
 
 
 def _off_null_space(
@@ -80,11 +82,11 @@ def _off_null_space(
         on_kept = given[aliases.kept] + given[aliased] @ coefs
         if not (length := np.abs(on_kept[first:]).max(initial=0.0)) or not len(aliased):
             continue
-        # If the plain solution moves the fit too far, the equations that do it are charged for
+        # If the plain solution moves the fit too far, the equations that do it are penalised by
         # their errors. If that is not enough, all are.
         costs = np.ones(len(aliased))
         full_costs = np.hypot(1, length / (limit or 1.0) * inexactness)
-        for harmless in (limit / CLEAR_CUT**2, -1, -1):
+        for harmless in (_HARMLESS_SHARE * limit, -1, -1):
             shares = _ridge(coefs[:, first:].T / costs, on_kept[first:]) / costs
             moves = np.abs(shares - given[aliased]) * inexactness
             if np.linalg.norm(moves) <= limit * solution.rank**0.5:
@@ -107,7 +109,7 @@ def _ridge(matrix: Array, target: Array) -> Array:
 
 
 def _in_row_space(solution: Solution, allowed: Array) -> Array | None:
-    """Solve the equations that the coordinates of the fit make. None if that misses the fit."""
+    """Return the minimum-norm parameters from the coordinates, or None if they miss the fit."""
     layout = solution.layout
     # The first coordinate is the mean, which the intercept takes care of.
     features = solution.coordinates[layout.features.start :, layout.features]
@@ -118,24 +120,27 @@ def _in_row_space(solution: Solution, allowed: Array) -> Array | None:
 
 
 def shortest_solution(features: Array, targets: Array, norms: Array) -> tuple[Array, Array]:
-    """Return the coefficients, and the square of what they may miss each target by."""
-    coefs = _shortest(features, targets)
+    """Solve `coefs @ features.T == targets` with minimum norm. Also return a bound on the RSS."""
+    coefs = _shortest_by_cholesky(features, targets)
+    if coefs is None:
+        coefs = shortest_by_qr(features, targets.T).T
     missed = row_squares(targets - coefs @ features.T) + row_squares(coefs * (EPSILON * norms))
     return coefs, missed
 
 
-def _shortest(features: Array, targets: Array) -> Array:
-    """Solve `coefs @ features.T == targets` by the products of the rows, or else by QR."""
+def _shortest_by_cholesky(features: Array, targets: Array) -> Array | None:
+    """Solve the normal equations of the second kind, and refine. None if ill-conditioned."""
     products = features @ features.T
-    if (lower := cholesky(products)) is not None:
-        whitener = invert_lower(lower)
-        growth = row_squares(whitener * np.sqrt(products.diagonal())).max(initial=1.0)
-        if growth * LEAST_PIVOT < 1:
-            coefs = np.zeros((len(targets), features.shape[1]))
-            for _ in range(2 if EPSILON * growth <= ERROR_BUDGET else 4):
-                coefs += (targets - coefs @ features.T) @ whitener.T @ whitener @ features
-            return coefs
-    return shortest_by_qr(features, targets.T).T
+    if (lower := cholesky(products)) is None:
+        return None
+    whitener = invert_lower(lower)
+    growth = row_squares(whitener * np.sqrt(products.diagonal())).max(initial=1.0)
+    if not growth * LEAST_PIVOT < 1:
+        return None
+    coefs = np.zeros((len(targets), features.shape[1]))
+    for _ in range(2 if EPSILON * growth <= ERROR_BUDGET else 4):
+        coefs += (targets - coefs @ features.T) @ whitener.T @ whitener @ features
+    return coefs
 
 
 def nonnegative_fit(solution: Solution) -> tuple[Array, Array]:
@@ -148,21 +153,17 @@ def nonnegative_fit(solution: Solution) -> tuple[Array, Array]:
     features = centred[:, layout.features]
     targets = centred[:, layout.targets].T
     spreads = solution.moments.spreads(layout.intercept)[layout.features]
-    scales = reciprocal(spreads, spreads > noise.pivoting_levels[layout.features])
+    levels = noise.pivoting_levels[layout.features]
+    scales = reciprocal(spreads, spreads > levels)
     standardised = features * scales
-    levels = noise.pivoting_levels[layout.features] * scales
-
-    coefs = (
-        np.array([_nonnegative_least_squares(standardised, target, levels) for target in targets])
-        * scales
-    )
+    coefs = scales * np.array([_nnls(standardised, y, levels * scales) for y in targets])
     rss = root.unreached + ((targets - coefs @ features.T) ** 2).sum(axis=1)
     inherited = inherited_noise(coefs, noise.float64[layout.features])
     floors = perfect_floor(noise.float64[layout.targets], inherited, noise.visible[layout.targets])
     return coefs, rss * (rss > floors**2)
 
 
-def _nonnegative_least_squares(features: Array, target: Array, levels: Array) -> Array:
+def _nnls(features: Array, target: Array, levels: Array) -> Array:
     coefs = np.zeros(features.shape[1])
     if not target.any():
         return coefs
@@ -170,11 +171,11 @@ def _nonnegative_least_squares(features: Array, target: Array, levels: Array) ->
     target = target / scale
     steps = 30 * sum(features.shape)
     # A full set of dummies sums to rounding, which huge coefficients could fit. A further row
-    # charges each coefficient the most that its noise could take off the residual.
-    charged = np.vstack([features, levels])
+    # penalises each coefficient by the most that its noise could take off the residual.
+    penalised = np.vstack([features, levels])
     residual = 1.0
     for _ in range(2):
-        coefs = nnls(charged, np.append(target, -residual), maxiter=steps)[0]
+        coefs = nnls(penalised, np.append(target, -residual), maxiter=steps)[0]
         residual = float(np.linalg.norm(target - features @ coefs))
     if (support := coefs > 0).any():
         coefs[support] = nnls(features[:, support], target, maxiter=steps)[0]

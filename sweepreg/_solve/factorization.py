@@ -24,18 +24,16 @@ from sweepreg._numerics import (
     row_squares,
     slice_bits,
 )
-from sweepreg._numerics.tolerances import CLEAR_CUT, ERROR_BUDGET, RESOLUTION, RESOLVED
+from sweepreg._numerics.tolerances import ERROR_BUDGET, RESOLVED
 from sweepreg._reduce import Basis, CrossProducts, Gram, diagonal
 from sweepreg._solve.noise import Noise, alias_floor, count_independent, inherited_noise
 from sweepreg._solve.sweeping import Triangle, sweep_in_order
 
-# Pivoted Cholesky stops here, while its pivots are still clearly resolved.
-LEAST_PIVOT = CLEAR_CUT * RESOLVED
-
-# A pivot's rounding error is at most this share of its magnitude.
-PIVOT_ERROR = 16 * EPSILON
-# Over this many cells, even a pass wholly in double-double costs next to nothing.
+# A pivot above this share of its magnitude has six digits. Pivoted Cholesky stops there.
+LEAST_PIVOT = 1e-10
+# Up to this many cells, even a pass in double-double costs next to nothing, so the budget is less.
 TINY_DATA = 2_000
+_TINY_DATA_BUDGET = 5e-14
 
 
 class Pivoting(NamedTuple):
@@ -43,12 +41,12 @@ class Pivoting(NamedTuple):
 
     kept: Indices
     reordered: bool = False
-    """Strongest first. Otherwise it is left to right, and a column sees only those before it."""
+    """Whether by column pivoting. Otherwise each column is regressed on those to its left."""
     postponed: tuple[int, ...] = ()
-    """Aliased columns that gave way to later ones, and so see all the kept columns."""
+    """Aliased columns that gave way to later ones, and so are regressed on all kept columns."""
 
     def visible_to(self, others: Indices) -> Mask:
-        """Tell, for columns that are not kept, which kept ones they see from left to right."""
+        """Tell which kept columns each of the `others` is regressed on, from left to right."""
         visible = self.kept < others[:, None]
         if self.postponed:
             visible[others.searchsorted(self.postponed)] = True
@@ -61,6 +59,8 @@ class Pivoting(NamedTuple):
 
 @dataclass(frozen=True)
 class Factorization:
+    """The LDL' factorization of the kept columns, and the other columns' regressions on them."""
+
     gram: Gram[Array]
     basis: Basis | None
     pivoting: Pivoting
@@ -82,9 +82,8 @@ class Factorization:
     @cached_property
     def growth(self) -> float:
         """The largest ratio of a kept column's magnitude to its pivot."""
-        return float(
-            np.maximum.reduce(self.magnitudes[self.kept] / self.pivots[self.kept], initial=1)
-        )
+        ratios = self.magnitudes[self.kept] / self.pivots[self.kept]
+        return float(np.maximum.reduce(ratios, initial=1))
 
     @property
     def triangle(self) -> Triangle:
@@ -141,6 +140,7 @@ class Factorization:
         return coordinates
 
     def count_independent(self, levels: Array) -> int:
+        """Count the leading kept columns that are independent at these noise levels."""
         scaled = self.inverse_root()
         scaled *= levels[self.kept]
         return count_independent(scaled)
@@ -154,7 +154,7 @@ class Factorization:
         return complement
 
     def remainder(self, dropped: Indices) -> Array:
-        """Return coordinates, of every column, along what `dropped` have of their own."""
+        """Return every column's coordinates along the residuals of the `dropped` ones."""
         n_design, width = self.gram.products.shape
         columns = np.append(dropped, np.arange(n_design, width))
         norms = np.sqrt(self.magnitudes[dropped])
@@ -169,7 +169,7 @@ class Factorization:
 def factorize(
     gram: Gram[Array], basis: Basis | None, wanted: Pivoting, known: Triangle | None = None
 ) -> Factorization:
-    """Sweep the wanted columns, but for any whose pivot is lost in rounding in this basis.
+    """Sweep the wanted columns, except any whose pivot is lost in rounding in this basis.
 
     `known` is the sweep of the wanted columns, if the basis leaves them as they were.
     """
@@ -203,7 +203,7 @@ def factorize(
 
 
 def factorize_square_root(gram: Gram[Array], root: Array, pivoting: Pivoting) -> Factorization:
-    """Get from a square root of `gram`, by QR, what a sweep would lose in rounding."""
+    """Factorize `gram` by QR of its square root, which keeps digits that a sweep loses."""
     kept = pivoting.kept
     rank = len(kept)
     others = (~mask_of(kept, root.shape[1])).nonzero()[0]
@@ -226,32 +226,7 @@ def factorize_square_root(gram: Gram[Array], root: Array, pivoting: Pivoting) ->
 
 def error_budget(products: CrossProducts) -> float:
     is_tiny = products.n_rows * products.layout.width <= TINY_DATA
-    return 5 * RESOLUTION if is_tiny else ERROR_BUDGET
-
-
-def lost_digits(
-    products: CrossProducts, current: Factorization, noise: Noise, budget: float
-) -> Mask:
-    """Tell which columns have a pivot whose error is over the budget, and can be made smaller."""
-    inexact: Mask = current.magnitudes > budget / EPSILON * current.pivots
-    if current.basis is not None and np.count_nonzero(inexact):
-        columns = inexact.nonzero()[0]
-        magnitudes = current.magnitudes[columns]
-        floors = current.noise_of(columns, noise.rounding)
-        is_zero = current.pivots[columns] + PIVOT_ERROR * magnitudes <= floors**2
-        # Float64 coefficients leave RESOLUTION, and a zero needs only double-double's digits.
-        attainable = np.where(is_zero, 4 * EPSILON, RESOLUTION**2)
-        original = current.noise_of(columns, products.moments.norms) ** 2
-        inexact[columns] = magnitudes > attainable * original
-    return inexact
-
-
-def needs_refinement(products: CrossProducts, current: Factorization, cancellation: float) -> bool:
-    """Tell whether the rows are so many that rounding shows beside the standard errors."""
-    targets = products.layout.targets
-    allowed = (7 * ERROR_BUDGET / EPSILON / cancellation) ** 2 / products.n_rows
-    growth = current.growth * current.magnitudes[targets]
-    return bool(np.count_nonzero(growth > allowed * current.pivots[targets]))
+    return _TINY_DATA_BUDGET if is_tiny else ERROR_BUDGET
 
 
 def depths_needed(

@@ -1,14 +1,10 @@
-"""The two rules that everything shares: when a column is aliased, and when a fit is perfect.
+"""Noise levels, and the two rules built on them: when a column is aliased, and a fit perfect.
 
 Each column has a *noise level*: a norm up to which its values mean nothing. A combination
 `X @ b` is zero to within noise if its norm is below that of `b * levels`, which is its
 *floor*. A column is aliased if its residual on the kept columns is such a combination, and
 the kept columns must have none among themselves. This is the numerical rank of the matrix
 scaled by its errors (Golub, Klema and Stewart, 1976).
-
-It comes from cancellation, so its yardstick is a column that is centred or changes sign, and
-never a date or a price. Leaving out a real column biases every other coefficient, while
-keeping junk costs a degree of freedom, so a column in doubt is kept.
 """
 
 from __future__ import annotations
@@ -16,7 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,70 +26,55 @@ from sweepreg._numerics import (
     filled,
     row_squares,
 )
-from sweepreg._numerics.tolerances import (
-    CENTRED,
-    CLEAR_CUT,
-    DEFAULT_TOL,
-    LARGEST_DUST,
-    RESOLUTION,
-    RESOLVED,
-    SIGNED_DUST,
-)
-from sweepreg._reduce import Layout, Moments
+from sweepreg._numerics.tolerances import DEFAULT_TOL, RESOLUTION
+from sweepreg._reduce import Layout, Moments, dust_levels
+
+NOISE_MARGIN = 100.0
+"""A residual within this factor of its noise is marginal: neither plainly noise nor plainly not."""
+
+# No fit is perfect if its residual exceeds this share of the target's spread.
+_MAX_PERFECT_SHARE = 1e-5
+# Weights fade, as a kernel's do, if their geometric mean is below this share of an ordinary one.
+_FADED_WEIGHT = 1e-10
+# Beside extreme weights, a pass over the rows resolves this share of the cross-products' noise.
+_ROW_RESOLUTION = 1e-6
 
 
 class AliasLimits(NamedTuple):
-    """For each column, how small a residual is aliased though it is more than rounding."""
+    """For each column, the residual below which it is aliased even if that exceeds rounding."""
 
     tolerances: Array
     """As a share of the column's spread."""
     dust: Array
     """As a root mean square."""
 
-    @classmethod
-    def of(cls, moments: Moments, layout: Layout, spreads: Array, tol: float | None) -> AliasLimits:
-        if tol is not None:
-            return cls(filled(layout.width, tol), np.zeros(layout.width))
-        tolerances = filled(layout.width, DEFAULT_TOL)
-        # Whole numbers have no rounding: a difference of 1 in a single row is real.
-        half_unit = (moments.total_weight / moments.weights.n_rows) ** 0.5 / 2
-        if np.count_nonzero(is_large := spreads[: layout.n_parameters] > half_unit / DEFAULT_TOL):
-            # 64-bit integers, such as nanoseconds, are whole though float64 has rounded them.
-            is_long = (np.abs(moments.means) >= 2.0**53) & (np.abs(moments.means) <= 2.0**64)
-            is_whole = is_long | ~moments.profile.has_fraction
-            whole = np.flatnonzero(is_large & is_whole[: len(is_large)])
-            tolerances[whole] = half_unit / spreads[whole]
-        return cls(tolerances, dust_levels(moments, layout))
-
 
 @dataclass(frozen=True)
 class Noise:
-    """Every field has a norm for each column."""
+    """The sources of error in each column. Unless a field says otherwise, it holds norms."""
 
-    arithmetic: Array
-    """What computing in float64 can leave."""
-    float64: Array
-    """The arithmetic, and the rounding of the input if it were float64."""
+    levels: Array
+    """The noise level: the largest of rounding, dust, and a quarter of the threshold."""
+    thresholds: Array
+    """The residual up to which a column is aliased, whatever the other terms of its equation."""
     rounding: Array
-    """The arithmetic, and the rounding of the input in its own dtype."""
+    """The rounding of our arithmetic, and of the input in its own dtype."""
+    float64: Array
+    """The same, if the input were float64."""
+    visible: Array
+    """The most inherited rounding allowed in a perfect fit."""
     dust: Array
     """What another program's rounding could have left of a zero."""
-    levels: Array
-    """The noise level: the larger of rounding and dust, and of a quarter of the threshold."""
-    thresholds: Array
-    """A residual that is aliased whatever the other terms of its equation."""
-    visible: Array
-    """A residual that no coefficients, however large, make perfect."""
     unmeasurable: Array
-    """What is lost beside a few rows of extreme weight. Otherwise 0."""
+    """The residual that is lost beside a few rows of extreme weight, or 0 if there are none."""
     in_square_root: Array
-    """What a float64 square root cannot resolve. Without such rows, it is `arithmetic`."""
+    """What a float64 square root of the cross-products cannot resolve."""
     absorbing: Array
-    """What taking off factors' effects can have left of a zero. Otherwise 0."""
+    """The rounding that demeaning leaves, or 0 without fixed effects."""
     is_float32: Mask
-    """Whether the level is only a coarse dtype's rounding, under the default rule."""
-    tolerances: Array
-    dust_sizes: Array
+    """Whether the level is only a coarse dtype's rounding, under the default `tol`."""
+    limits: AliasLimits
+    """The source of `thresholds` and `dust`, which a saved model keeps."""
 
     @classmethod
     def of(
@@ -105,58 +86,53 @@ class Noise:
         unabsorbed: Moments | None = None,
         limits: AliasLimits | None = None,
     ) -> Noise:
-        """`has_rows` says whether residuals can be measured on the rows themselves.
+        """Derive the noise from the moments: the `unabsorbed` ones, if there are fixed effects.
 
-        After absorbing, columns are judged by their `unabsorbed` moments, as beside the dummies.
-        A saved model brings the `limits` that it was fitted with.
+        `has_rows` says whether residuals can be computed from the rows themselves.
         """
         moments = unabsorbed or moments
         spreads = moments.spreads(layout.intercept or unabsorbed is not None)
+        limits = limits or _alias_limits(moments, layout, spreads, tol)
         raw_norms = moments.raw_norms
         unit = moments.total_weight**0.5
-        arithmetic = RESOLUTION * spreads
+        in_square_root = arithmetic = RESOLUTION * spreads
         arithmetic[layout.constant] = RESOLUTION * unit
-        in_square_root = arithmetic
-        limits = limits or AliasLimits.of(moments, layout, spreads, tol)
-        unmeasurable = np.zeros(layout.width)
+        unresolved = np.zeros(layout.width)
         if (scale := _scale_of_ordinary_rows(moments, layout)) < 1:
-            unmeasurable = arithmetic * (RESOLVED**0.5 if has_rows else 1) / CLEAR_CUT
-            arithmetic = scale * arithmetic
-            spreads = scale * spreads
-            raw_norms = scale * raw_norms
+            unresolved = arithmetic * (_ROW_RESOLUTION if has_rows else 1)
+            arithmetic, spreads, raw_norms = scale * np.array([arithmetic, spreads, raw_norms])
             unit *= scale
-        rounding = np.maximum(arithmetic, CLEAR_CUT * unmeasurable)
-        rounding += 0.5 * moments.epsilon * raw_norms
+        rounding = np.maximum(arithmetic, unresolved) + 0.5 * moments.epsilon * raw_norms
         dust = limits.dust * unit
         # A quarter, so that in an equation of a few like terms it is the threshold that decides.
-        doubt = np.minimum(limits.tolerances, DEFAULT_TOL) / 4 * spreads
+        quarter = np.minimum(limits.tolerances, DEFAULT_TOL) / 4 * spreads
         return cls(
-            arithmetic=arithmetic,
-            float64=0.5 * EPSILON * raw_norms + arithmetic,
-            rounding=rounding,
-            dust=dust,
-            levels=np.maximum(np.maximum(rounding, doubt), dust),
+            levels=np.maximum(np.maximum(rounding, quarter), dust),
             thresholds=limits.tolerances * spreads,
-            visible=DEFAULT_TOL**0.5 * spreads,
-            unmeasurable=unmeasurable,
+            rounding=rounding,
+            float64=0.5 * EPSILON * raw_norms + arithmetic,
+            visible=_MAX_PERFECT_SHARE * spreads,
+            dust=dust,
+            unmeasurable=unresolved / NOISE_MARGIN,
             in_square_root=in_square_root,
             absorbing=rounding * (unabsorbed is not None),
             is_float32=(moments.epsilon > EPSILON) & (dust == 0) & (tol is None),
-            tolerances=limits.tolerances,
-            dust_sizes=limits.dust,
+            limits=limits,
         )
 
     @classmethod
     def of_thresholds(cls, thresholds: Array) -> Noise:
         """Return noise by which a column is judged on its own residual alone."""
-        nothing: dict[str, Array] = {field.name: np.zeros(len(thresholds)) for field in fields(cls)}
-        return cls(**nothing | {"thresholds": thresholds})
+        zeros: Any = np.zeros(len(thresholds))
+        noise = cls(*[zeros] * len(fields(cls)))
+        return replace(noise, thresholds=thresholds, limits=AliasLimits(zeros, zeros))
 
     def take(self, columns: Indices) -> Noise:
-        return Noise(*(getattr(self, field.name)[columns] for field in fields(self)))
+        own = {f.name: getattr(self, f.name)[columns] for f in fields(self) if f.name != "limits"}
+        return Noise(**own, limits=AliasLimits(*(values[columns] for values in self.limits)))
 
     def for_square_root(self) -> Noise:
-        """Return levels that a float64 square root can be held to."""
+        """Return the noise with levels no finer than a float64 square root resolves."""
         return replace(self, levels=np.maximum(self.levels, self.in_square_root))
 
     @property
@@ -164,20 +140,18 @@ class Noise:
         """Whether a few rows outweigh all the others."""
         return bool(np.count_nonzero(self.unmeasurable))
 
-    def may_blur(self, aliased: Indices, scaled_inverse: Callable[[], Array]) -> bool:
-        """Tell whether aliased float32 columns could sharpen a kept one that is marginal."""
-        return bool(
-            self.is_float32[aliased].any() and is_marginal(row_squares(scaled_inverse())).any()
-        )
+    def needs_spare_columns(self, aliased: Indices, scaled_inverse: Callable[[], Array]) -> bool:
+        """Tell whether aliased float32 columns could average out a marginal one's rounding."""
+        return bool(self.is_float32[aliased].any() and is_marginal(scaled_inverse()).any())
 
     @property
     def tolerated(self) -> Array:
-        """The most that an aliased column may have of its own, if the rank is clear-cut."""
-        return CLEAR_CUT * self.pivoting_levels
+        """The largest residual of an aliased column in a clear-cut rank."""
+        return NOISE_MARGIN * self.pivoting_levels
 
     @cached_property
     def pivoting_levels(self) -> Array:
-        """The levels by which the strongest column is picked."""
+        """The levels by which column pivoting scales the residuals."""
         return np.asarray(np.maximum(self.levels, self.thresholds))
 
 
@@ -186,10 +160,9 @@ def inherited_noise(coefs: Array, levels: Array) -> Array:
     return np.sqrt(row_squares(coefs * levels))
 
 
-def alias_floor(own: Array, inherited: Array, threshold: Array | None = None) -> Array:
-    """Return the residual norm up to which a column is aliased."""
-    floor: Array = np.hypot(own, inherited)
-    return floor if threshold is None else np.maximum(floor, threshold)
+def alias_floor(own: Array, inherited: Array) -> Array:
+    """Return the noise of a residual, from its column's own and that of the other terms."""
+    return np.asarray(np.hypot(own, inherited))
 
 
 def perfect_floor(own: Array, inherited: Array, visible: Array) -> Array:
@@ -197,12 +170,9 @@ def perfect_floor(own: Array, inherited: Array, visible: Array) -> Array:
     return np.asarray(own + np.minimum(inherited, visible))
 
 
-def is_marginal(noise_shares: Array) -> Mask:
-    """Tell which kept columns are not far from aliased, given their floors over their residuals.
-
-    The shares are of squares.
-    """
-    return noise_shares > CLEAR_CUT**-2
+def is_marginal(scaled_inverse: Array) -> Mask:
+    """Tell which kept columns are nearly aliased. The argument is that of `count_independent`."""
+    return row_squares(scaled_inverse) > NOISE_MARGIN**-2
 
 
 def count_independent(scaled_inverse: Array) -> int:
@@ -220,6 +190,23 @@ def count_independent(scaled_inverse: Array) -> int:
     return count_positive_pivots(slack)
 
 
+def _alias_limits(
+    moments: Moments, layout: Layout, spreads: Array, tol: float | None
+) -> AliasLimits:
+    if tol is not None:
+        return AliasLimits(filled(layout.width, tol), np.zeros(layout.width))
+    tolerances = filled(layout.width, DEFAULT_TOL)
+    # Whole numbers have no rounding: a difference of 1 in a single row is real.
+    half_unit = (moments.total_weight / moments.weights.n_rows) ** 0.5 / 2
+    if np.count_nonzero(is_large := spreads[: layout.n_parameters] > half_unit / DEFAULT_TOL):
+        # 64-bit integers, such as nanoseconds, are whole though float64 has rounded them.
+        is_long = (np.abs(moments.means) >= 2.0**53) & (np.abs(moments.means) <= 2.0**64)
+        is_integer = is_long | ~moments.profile.has_fraction
+        whole = np.flatnonzero(is_large & is_integer[: len(is_large)])
+        tolerances[whole] = half_unit / spreads[whole]
+    return AliasLimits(tolerances, dust_levels(moments, layout))
+
+
 def _scale_of_ordinary_rows(moments: Moments, layout: Layout) -> float:
     """Return by how much norms shrink if the few heaviest rows weigh what the next one does.
 
@@ -227,40 +214,6 @@ def _scale_of_ordinary_rows(moments: Moments, layout: Layout) -> float:
     """
     weights = moments.weights
     ordinary = weights.largest[min(layout.n_parameters, weights.n_rows // 2)]
-    if weights.log_sum < weights.n_rows * (math.log(ordinary) + math.log(DEFAULT_TOL)):
-        return 1.0  # the weights fade, as a kernel's do, and no rows are the ordinary ones
+    if weights.log_sum < weights.n_rows * (math.log(ordinary) + math.log(_FADED_WEIGHT)):
+        return 1.0  # no rows are the ordinary ones
     return float(min(weights.n_rows * (ordinary / moments.total_weight), 1.0) ** 0.5)
-
-
-def dust_levels(moments: Moments, layout: Layout) -> Array:
-    """Return the root mean square up to which each column's residual is dust."""
-    levels = np.zeros(layout.width)
-    if moments.scanned is None and not moments.small_features(layout.features).any():
-        return levels
-    features = layout.features
-    profile = moments.profile.take(np.arange(layout.width)[features])
-    sizes = np.sqrt(np.abs(profile.squares) / moments.weights.n_rows)
-
-    # After PCA, a null component is up to five roundings of the first one. Or it is mixed with
-    # weak real components, which then explain all but a third of a rounding.
-    means = np.minimum(np.abs(profile.sums) / profile.n_given, np.abs(moments.means[features]))
-    # A balanced code of whole numbers is centred too, but has no rounding to pass on.
-    is_centred = (means <= CENTRED * sizes) & profile.has_fraction
-    largest = sizes.max(where=is_centred, initial=0.0)
-    epsilon = np.maximum(moments.epsilon[features], EPSILON)
-    spreads = moments.spreads(layout.intercept)[features] / moments.total_weight**0.5
-    rounding = epsilon * largest
-    beside_centred = np.where(spreads <= 8 * rounding, 8 * rounding, rounding / 2)
-    beside_centred = beside_centred.clip(max=LARGEST_DUST ** np.where(epsilon > EPSILON, 1, 2))
-    beside_centred *= sizes <= np.sqrt(epsilon) * largest
-
-    # The rounding of a sine grows with its argument, which we do not see.
-    changes_sign = profile.has_negative & profile.has_positive
-    limit = SIGNED_DUST * min(sizes.max(where=changes_sign, initial=0.0), 1.0)
-    signed = limit * (changes_sign & (sizes <= limit))
-
-    # What a column has only in rows of next to no weight is lost beside the other rows' rounding.
-    limits = EPSILON / 4 * sizes
-    weightless = limits * (spreads <= limits)
-    levels[features] = np.max([beside_centred, signed, weightless], axis=0)
-    return levels

@@ -2,11 +2,7 @@
 
 On smooth columns, left to right keeps nearly dependent early ones, whose huge multiples then
 hide real later ones. Column pivoting (Businger and Golub, 1965) keeps the multiples small. A
-column's strength is its residual over its noise level.
-
-This is block Gram-Schmidt with reorthogonalisation (Barlow and Smoktunowicz, 2013), skipping
-aliased columns. After its coordinates, each vector carries its coefficients on the kept
-columns, times their noise levels, so that its floor is at hand.
+column's *strength* is its residual over its noise level.
 """
 
 from collections.abc import Callable
@@ -24,13 +20,18 @@ from sweepreg._numerics import (
     reciprocal,
     row_squares,
 )
-from sweepreg._numerics.tolerances import CLEAR_CUT
 from sweepreg._reduce import CrossProducts, Layout
 from sweepreg._solve.factorization import LEAST_PIVOT, Factorization, Pivoting
 from sweepreg._solve.noise import Noise, alias_floor, count_independent
 from sweepreg._solve.refinement import MOST_ROUNDS, Refiner
 from sweepreg._solve.sweeping import sweep_in_order
 
+# After a sweep with more growth, a skipped column may hide anything, and refining it is wasted.
+_MAX_GROWTH_TO_SKIP = 1e8
+# Pivoting favours the left by this share, so that rounding does not decide between equal columns.
+_LEFT_BIAS = 0.01
+# A spare column is worth keeping only if the square of its strength exceeds this.
+_LEAST_SPARE_PIVOT = 0.01
 # How many directions beyond those of the kept columns are looked at.
 _OVERSAMPLING = 8
 # A principal component's strength is its norm, in units of the columns' noise. The noise itself
@@ -38,20 +39,18 @@ _OVERSAMPLING = 8
 _WEAK_STRENGTHS = (5, 1000)
 # The square of what the kept columns may miss of one, in the same units. With this, the RSS of
 # smooth float32 columns is within 1% of an SVD's.
-_MOST_BLUR = 0.3
-
+_MAX_MISSED = 0.3
 _PANEL = 32
 
 
 def sweep_left_to_right(refiner: Refiner, noise: Noise) -> bool:
-    """Keep what one float64 sweep can resolve, and tell whether the rule agrees. It mostly does."""
+    """Sweep in the given order and refine. Tell whether the rank is clear-cut, as is usual."""
     products = refiner.products
     norms = products.moments.norms[: products.layout.n_parameters]
     is_candidate = norms > noise.pivoting_levels[: len(norms)]
     refiner.start(Pivoting(is_candidate.nonzero()[0]))
-    # Beside so weak a pivot a skipped column may hide anything, and measuring it is wasted.
     has_skipped = len(refiner.current.kept) < np.count_nonzero(is_candidate)
-    if has_skipped and refiner.current.growth * CLEAR_CUT * LEAST_PIVOT > 1:
+    if has_skipped and refiner.current.growth > _MAX_GROWTH_TO_SKIP:
         return False
     refiner.refine(noise)
     return is_clear_cut(refiner.current, products, noise)
@@ -69,14 +68,14 @@ def is_clear_cut(final: Factorization, products: CrossProducts, noise: Noise) ->
     dropped = final.others[: products.layout.n_parameters - len(kept)]
     if not np.count_nonzero(residuals[dropped]):
         return True
-    if noise.may_blur(dropped, lambda: final.inverse_root() * noise.levels[kept]):
+    if noise.needs_spare_columns(dropped, lambda: final.inverse_root() * noise.levels[kept]):
         return False
     floors = np.maximum(final.noise_of(dropped, noise.levels), noise.thresholds[dropped])
     return bool((residuals[dropped] <= np.minimum(floors, noise.tolerated[dropped])).all())
 
 
 def _is_plainly_independent(final: Factorization, products: CrossProducts, noise: Noise) -> bool:
-    """Bound the norm that `count_independent` takes, if the basis leaves the kept columns be."""
+    """Tell whether a cheap bound shows it. That needs the kept columns to be unreplaced."""
     kept = final.kept
     if final.basis is not None and mask_of(kept, len(final.pivots))[final.basis.changed].any():
         return False
@@ -96,7 +95,7 @@ def leftmost_or(
 
 
 def pivot_products(refiner: Refiner, noise: Noise) -> None:
-    """Run pivoted Cholesky in stages, measuring the residuals anew when its digits run out."""
+    """Run pivoted Cholesky in stages, recomputing the residuals when its digits run out."""
     layout = refiner.products.layout
     refiner.start(Pivoting(np.arange(layout.intercept), True))
     for _ in range(MOST_ROUNDS + 1):
@@ -109,7 +108,7 @@ def pivot_products(refiner: Refiner, noise: Noise) -> None:
             return
         if is_complete or rank == min(layout.n_parameters, refiner.products.n_rows):
             return
-        refiner.sharpen(noise)
+        refiner.refine_once(noise)
 
 
 def _next_strongest(current: Factorization, scales: Array) -> tuple[Indices, bool]:
@@ -123,7 +122,7 @@ def _next_strongest(current: Factorization, scales: Array) -> tuple[Indices, boo
 
 
 def pivot_square_root(root: Array, noise: Noise, layout: Layout) -> Pivoting:
-    """Make the same choice by QR with column pivoting."""
+    """Choose the strongest columns by QR with column pivoting."""
     noise = noise.for_square_root()
     scales = _scales(noise, layout)
     first = layout.features.start
@@ -131,8 +130,8 @@ def pivot_square_root(root: Array, noise: Noise, layout: Layout) -> Pivoting:
     order, upper = pivoted_qr(scaled)
     count = int(np.count_nonzero(np.abs(upper.diagonal()) > 1))
     picked = first + order[:count]
-    tilts = noise.pivoting_levels[picked] * scales[picked]
-    count = count_independent(invert_lower(upper[:count, :count].T) * tilts)
+    biases = noise.pivoting_levels[picked] * scales[picked]
+    count = count_independent(invert_lower(upper[:count, :count].T) * biases)
     return Pivoting(np.append(np.arange(first), picked[:count]), True)
 
 
@@ -141,7 +140,7 @@ def _average_out_rounding(
 ) -> Pivoting:
     """Keep further float32 columns, until they reproduce every clear principal component.
 
-    A weak component is blurred by rounding in a few columns, and sharp in all of them together.
+    Rounding obscures a weak component in a few columns, and averages out over all of them.
     """
     spare = noise.is_float32[: layout.n_parameters] & ~mask_of(pivoting.kept, layout.n_parameters)
     if not spare.any():
@@ -152,10 +151,10 @@ def _average_out_rounding(
     residuals -= axes @ (axes.T @ residuals)
     errors -= axes @ (axes.T @ errors)
     added = []
-    while (blurs := row_squares(errors.T)).max(initial=0.0) > _MOST_BLUR:
+    while (missed := row_squares(errors.T)).max(initial=0.0) > _MAX_MISSED:
         pivots = row_squares(residuals.T)
-        gains = (errors[:, blurs.argmax()] @ residuals) ** 2
-        gains *= reciprocal(pivots, spare & (pivots * CLEAR_CUT > 1))
+        gains = (errors[:, missed.argmax()] @ residuals) ** 2
+        gains *= reciprocal(pivots, spare & (pivots > _LEAST_SPARE_PIVOT))
         if not gains.any():
             break
         added.append(gains.argmax())
@@ -189,15 +188,20 @@ def _centred(root: Array, layout: Layout) -> Array:
 
 
 def _scales(noise: Noise, layout: Layout) -> Array:
-    """Favour the left by a hair, so that rounding does not decide between equal columns."""
+    """Return the factors that turn residuals into strengths, with a bias to the left."""
     levels = noise.pivoting_levels[: layout.n_parameters]
-    tilts = 1 + np.linspace(1 / CLEAR_CUT, 0, layout.n_parameters)
-    scales: Array = tilts * reciprocal(levels, levels > 0)
+    biases = 1 + np.linspace(_LEFT_BIAS, 0, layout.n_parameters)
+    scales: Array = biases * reciprocal(levels, levels > 0)
     return scales
 
 
 class GramSchmidtSelection:
-    """Keeps each column of `root` that is not aliased with the kept ones before it."""
+    """Keeps each column of `root` that is not aliased with the kept ones before it.
+
+    This is block Gram-Schmidt with reorthogonalisation (Barlow and Smoktunowicz, 2013). After its
+    coordinates, each vector carries its coefficients on the kept columns, times their noise
+    levels, so that its floor is at hand.
+    """
 
     def __init__(self, root: Array, noise: Noise, stop_if_unclear: bool = False) -> None:
         self._n_axes, n_columns = root.shape
@@ -223,14 +227,13 @@ class GramSchmidtSelection:
         self.is_clear_cut = self.is_clear_cut and count_independent(scaled_inverse) == rank
         if stop_if_unclear and self.is_clear_cut:
             aliased = np.delete(np.arange(n_columns), self.kept)
-            self.is_clear_cut = not noise.may_blur(aliased, lambda: scaled_inverse)
+            self.is_clear_cut = not noise.needs_spare_columns(aliased, lambda: scaled_inverse)
         self.axes = self._axes[:rank, : self._n_axes]
         """Orthonormal rows. The first k span the first k kept columns."""
 
     def _is_finished(self) -> bool:
-        return len(self.kept) == len(self._axes) or (
-            self._stop_if_unclear and not self.is_clear_cut
-        )
+        has_given_up = self._stop_if_unclear and not self.is_clear_cut
+        return has_given_up or len(self.kept) == len(self._axes)
 
     def _take_block(self, root: Array, columns: Indices) -> None:
         room = min(len(self.kept) + len(columns), len(self._axes))
@@ -261,7 +264,7 @@ class GramSchmidtSelection:
             columns = columns[waiting]
 
     def _take_panel(self, vectors: Array, columns: Indices) -> int:
-        """Guess which columns are kept, and tell for how many the rule agrees."""
+        """Keep columns by a guess, and return for how many leading ones the guess is right."""
         coordinates = vectors[:, : self._n_axes]
         is_guessed = self._guess_kept(coordinates)
         guessed = np.flatnonzero(is_guessed)
@@ -281,7 +284,7 @@ class GramSchmidtSelection:
         return int(count)
 
     def _guess_kept(self, coordinates: Array) -> Mask:
-        """A sweep pays for itself only where aliases cut the panels short."""
+        """Guess that all are kept, until an alias has cut a panel short. Then guess by a sweep."""
         if not self._has_met_alias:
             return np.ones(len(coordinates), dtype=bool)
         norms = self._norms(coordinates)
@@ -319,10 +322,8 @@ class GramSchmidtSelection:
 
     def _is_aliased(self, norms: Array, vectors: Array, columns: Indices) -> Mask:
         inherited = np.sqrt(row_squares(vectors[:, self._n_axes :]))
-        floors = alias_floor(
-            self._noise.levels[columns], inherited, self._noise.thresholds[columns]
-        )
-        return np.asarray(norms <= floors)
+        floors = alias_floor(self._noise.levels[columns], inherited)
+        return np.asarray(norms <= np.maximum(floors, self._noise.thresholds[columns]))
 
     def _project_out(self, vectors: Array, axes: Array) -> None:
         vectors -= (vectors[:, : self._n_axes] @ axes[:, : self._n_axes].T) @ axes

@@ -1,35 +1,39 @@
 """Iterative refinement of a factorization, as in preconditioned Cholesky QR.
 
 Columns that have lost digits are replaced by their residuals, as the sweep has just estimated
-them. Measured afresh, those are nearly orthogonal to the rest, and the next sweep loses no
+them. Computed afresh, those are nearly orthogonal to the rest, and the next sweep loses no
 digits on them. One mechanism so confirms aliases, refines coefficients and copes with ill
 conditioning. See Fukaya, Kannan, Nakatsukasa, Yamamoto and Yanagisawa (2020).
-
-Their coefficients are whole numbers, so their residuals are exactly zero even in float64.
-Checking that takes no second sweep, and at most one thin product with the rows as they lie.
 """
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from sweepreg._numerics import EPSILON, FULL_DEPTH, Array, Indices, Mask, mask_of, panels, sum_over
-from sweepreg._numerics.tolerances import ERROR_BUDGET
+from sweepreg._numerics import (
+    EPSILON,
+    FULL_DEPTH,
+    Array,
+    Indices,
+    Mask,
+    is_whole,
+    mask_of,
+    panels,
+    sum_over,
+)
+from sweepreg._numerics.tolerances import RESOLUTION
 from sweepreg._reduce import (
     Basis,
     CrossProducts,
     Gram,
     Rows,
-    SparseBlock,
     block_type,
     reduce_exactly_in_basis,
     reduce_in_basis,
     row_blocks,
 )
 from sweepreg._solve.factorization import (
-    PIVOT_ERROR,
     TINY_DATA,
     Factorization,
     Pivoting,
@@ -37,27 +41,33 @@ from sweepreg._solve.factorization import (
     error_budget,
     factorize,
     factorize_square_root,
-    lost_digits,
-    needs_refinement,
 )
 from sweepreg._solve.noise import Noise
 
 # A round gains four digits or more, and float64 coefficients can hold sixteen.
 MOST_ROUNDS = 5
+# A pivot's rounding error is at most this share of its magnitude.
+_PIVOT_ERROR = 16 * EPSILON
+# The error budget of sparse products, which add their terms one by one and so round more.
+_SPARSE_BUDGET = 4e-14
+# The largest error of a coefficient's term after one sweep, relative to its equation's terms.
+_COEF_ERROR = 1e-11
+# The rounding of a coefficient may be this share of its standard error.
+_MAX_SHARE_OF_SE = 1.4e-11
 _NONE = np.zeros(0, dtype=np.intp)
 
 
 class FirstPass(NamedTuple):
-    """Float64 cross-products that were had by subtraction, which multiplied their rounding."""
+    """Float64 cross-products from a subtraction, and the factor by which it grew their error."""
 
     products: CrossProducts
     cancellation: float
 
 
 class Refiner:
-    """Holds one factorization at a time, since each is up to four large matrices.
+    """Refines a factorization, from the rows or else from double-double cross-products.
 
-    It measures cross-products again on the rows, or else from their double-double matrix.
+    It holds one factorization at a time, since each is up to four large matrices.
     """
 
     current: Factorization
@@ -68,12 +78,16 @@ class Refiner:
         self.products = products
         self._gram: Gram[Array] = products.gram if rows is not None else products.in_basis(None)
         self._rows = rows
-        self._is_sparse = rows is not None and block_type(rows) is SparseBlock
+        self._is_sparse = rows is not None and rows.X.prefers_sparse
+        self._is_tiny = rows is not None and len(rows) * products.layout.width <= TINY_DATA
         self._cancellation = cancellation
         self._budget = error_budget(products) / cancellation
-        if self._is_sparse and not self._sums_are_exact():
-            # Sparse products add their terms one by one, and so round more than BLAS does.
-            self._budget = min(self._budget, ERROR_BUDGET / 50)
+        if rows is not None and self._is_sparse:
+            # Unweighted whole numbers add up exactly. Shifted columns are summed as dense.
+            moments, features = products.moments, products.layout.features
+            has_fractions = moments.epsilon[features][moments.shift[features] == 0].any()
+            if has_fractions or rows.weights is not None:
+                self._budget = min(self._budget, _SPARSE_BUDGET)
 
     def start(self, pivoting: Pivoting, root: Array | None = None) -> None:
         """Factorize the columns as they are: by a sweep, or by QR of their square root."""
@@ -90,24 +104,22 @@ class Refiner:
         del self.current
         self.current = factorize(gram, basis, pivoting)
 
-    def sharpen(self, noise: Noise) -> None:
-        """Measure the residuals in float64, which shows six more digits of them."""
+    def refine_once(self, noise: Noise) -> None:
+        """Recompute the residuals in plain float64, which shows six more digits of them."""
         wanted = self.current.pivoting
-        basis = self._next_basis(
-            wanted, lost_digits(self.products, self.current, noise, self._budget)
-        )
+        basis = self._next_basis(wanted, self._inexact_pivots(noise))
         self._measure(wanted, basis, np.zeros(len(noise.levels), dtype=int), _NONE)
 
     def refine(self, noise: Noise, wanted: Pivoting | None = None) -> None:
-        """Go on until every digit stands, by default on the columns that are swept now."""
+        """Refine until all errors are within budget, by default on the columns now swept."""
         wanted = wanted or self.current.pivoting
         depths = np.zeros(len(noise.levels), dtype=int)
         targets_measured = self.current.basis is not None
-        zeros = _NONE if targets_measured else self._confirm_whole_aliases()
+        zeros = _NONE if targets_measured else self._zero_whole_aliases()
         rounds_left = MOST_ROUNDS
         most_swept = len(self.current.kept)
         while rounds_left:
-            inexact = lost_digits(self.products, self.current, noise, self._budget)
+            inexact = self._inexact_pivots(noise)
             if not np.count_nonzero(inexact) and self._is_final(depths, noise, targets_measured):
                 return
             basis = self._next_basis(wanted, inexact)
@@ -123,25 +135,45 @@ class Refiner:
             return self.products
         return replace(self.products, gram=self.current.gram, basis=self.current.basis)
 
-    def _confirm_whole_aliases(self) -> Indices:
+    def _zero_whole_aliases(self) -> Indices:
         """Put dummy traps and duplicates in the basis, as columns of zeros, and return them."""
         first = self.current
         if self._rows is None or len(first.others) == self.products.layout.n_targets:
             return _NONE
-        if (aliases := confirm_whole_aliases(self._rows, self.products, first)) is None:
+        if (aliases := _whole_aliases(self._rows, self.products, first)) is None:
             return _NONE
         gram = _zeroed(replace(self._gram, products=self._gram.products.copy()), aliases.changed)
         self.current = factorize(gram, aliases, first.pivoting, first.triangle)
         return aliases.changed
 
+    def _inexact_pivots(self, noise: Noise) -> Mask:
+        """Tell which pivots have an error that is over the budget, and can be made smaller."""
+        current = self.current
+        inexact: Mask = current.magnitudes > self._budget / EPSILON * current.pivots
+        if current.basis is not None and np.count_nonzero(inexact):
+            columns = inexact.nonzero()[0]
+            magnitudes = current.magnitudes[columns]
+            floors = current.noise_of(columns, noise.rounding)
+            is_zero = current.pivots[columns] + _PIVOT_ERROR * magnitudes <= floors**2
+            # Float64 coefficients leave RESOLUTION, and a zero needs only double-double's digits.
+            attainable = np.where(is_zero, 4 * EPSILON, RESOLUTION**2)
+            original = current.noise_of(columns, self.products.moments.norms) ** 2
+            inexact[columns] = magnitudes > attainable * original
+        return inexact
+
     def _is_final(self, depths: Indices, noise: Noise, targets_measured: bool) -> bool:
-        if not targets_measured or self.current.basis is None:
-            return not (
-                self._is_sparse or needs_refinement(self.products, self.current, self._cancellation)
-            )
-        return not np.count_nonzero(self._deepened(depths, self.current.basis, noise) - depths)
+        """Tell whether no further round is needed, given that every pivot is within budget."""
+        current = self.current
+        if targets_measured and current.basis is not None:
+            return not np.count_nonzero(self._deepened(depths, current.basis, noise) - depths)
+        # With many rows, the standard errors are so small that rounding shows beside them.
+        targets = self.products.layout.targets
+        allowed = (_MAX_SHARE_OF_SE / EPSILON / self._cancellation) ** 2 / self.products.n_rows
+        is_coarse = current.growth * current.magnitudes[targets] > allowed * current.pivots[targets]
+        return not (self._is_sparse or np.count_nonzero(is_coarse))
 
     def _next_basis(self, wanted: Pivoting, inexact: Mask) -> Basis:
+        """Return the basis that also replaces the `inexact` columns by their residuals."""
         current = self.current
         layout = self.products.layout
         replaced = inexact[: layout.n_design].copy()
@@ -155,7 +187,7 @@ class Refiner:
         coefs = np.zeros((len(columns), layout.n_design))
         coefs[:, current.kept] = current.coefs[columns]
         if current.basis is None and len(changed):
-            snap_to_whole(coefs, changed, current)
+            _snap_to_whole(coefs, changed, current)
         return Basis(changed, coefs, self.products.moments.shift)
 
     def _deepened(self, depths: Indices, basis: Basis, noise: Noise) -> Indices:
@@ -174,35 +206,25 @@ class Refiner:
             needed[: len(aliased)] += aliased & ~exact
         deepened = depths.copy()
         deepened[basis.columns] = np.maximum(depths[basis.columns], needed)
-        if self._is_tiny() and deepened.any():
+        if self._is_tiny and deepened.any():
             deepened[:] = FULL_DEPTH
         return deepened
 
     def _measure(self, wanted: Pivoting, basis: Basis, depths: Indices, zeros: Indices) -> None:
-        """`zeros` are columns whose residuals are known to be exactly 0."""
+        """Compute the cross-products in `basis`, and sweep. `zeros` have residuals of exactly 0."""
         is_wanted = mask_of(wanted.kept, len(depths))
-        is_whole = len(self.current.kept) == len(wanted.kept)
-        is_unchanged = is_whole and not np.count_nonzero(is_wanted[basis.changed])
+        has_all = len(self.current.kept) == len(wanted.kept)
+        is_unchanged = has_all and not np.count_nonzero(is_wanted[basis.changed])
         known = self.current.triangle if is_unchanged else None
         del self.current
         if self._rows is None:
             gram = self.products.in_basis(basis)
-        elif self._is_tiny() and depths.any():
+        elif self._is_tiny and depths.any():
             gram = reduce_exactly_in_basis(self._rows, self.products, basis)
         else:
             part = basis.without(zeros)
             gram = reduce_in_basis(self._rows, self.products, part, depths[part.columns])
         self.current = factorize(_zeroed(gram, zeros), basis, wanted, known)
-
-    def _is_tiny(self) -> bool:
-        return self._rows is not None and len(self._rows) * self.products.layout.width <= TINY_DATA
-
-    def _sums_are_exact(self) -> bool:
-        """Tell whether the columns that stay sparse are unweighted whole numbers."""
-        moments = self.products.moments
-        features = self.products.layout.features
-        fractional = moments.epsilon[features][moments.shift[features] == 0].any()
-        return self._rows is not None and self._rows.weights is None and not fractional
 
 
 def _zeroed(gram: Gram[Array], columns: Indices) -> Gram[Array]:
@@ -211,52 +233,45 @@ def _zeroed(gram: Gram[Array], columns: Indices) -> Gram[Array]:
     return gram
 
 
-def snap_to_whole(coefs: Array, columns: Indices, first: Factorization) -> None:
+def _snap_to_whole(coefs: Array, columns: Indices, first: Factorization) -> None:
     """Round these columns' coefficients in place, wherever that is within a sweep's error."""
     norms = np.sqrt(first.gram.products.diagonal())
     for rows in panels(len(columns), coefs.shape[1]):
         whole = np.rint(coefs[rows])
-        errors = 5 * ERROR_BUDGET * np.sqrt(first.magnitudes[columns[rows], None])
+        errors = _COEF_ERROR * np.sqrt(first.magnitudes[columns[rows], None])
         np.copyto(coefs[rows], whole, where=np.abs(coefs[rows] - whole) * norms <= errors)
 
 
-def confirm_whole_aliases(rows: Rows, plain: CrossProducts, first: Factorization) -> Basis | None:
-    """If the columns that vanished in the first sweep are all such aliases, return their fits."""
+def _whole_aliases(rows: Rows, plain: CrossProducts, first: Factorization) -> Basis | None:
+    """Return the fits of the columns that vanished in the first sweep, if all are exact.
+
+    Dummy traps and duplicates have whole coefficients, so their residuals are 0 even in float64.
+    Checking that takes no second sweep, and at most one thin product with the rows.
+    """
     layout = rows.layout
     columns = first.others[: -layout.n_targets]
-    columns = columns[first.pivots[columns] < PIVOT_ERROR * first.magnitudes[columns]]
+    columns = columns[first.pivots[columns] < _PIVOT_ERROR * first.magnitudes[columns]]
     if not len(columns):
         return None
     coefs = np.zeros((len(columns) + layout.n_targets, layout.n_design))
     coefs[: len(columns), first.kept] = first.fits[first.others.searchsorted(columns)]
-    snap_to_whole(coefs, columns, first)
+    _snap_to_whole(coefs, columns, first)
     aliases = Basis(columns, coefs, plain.moments.shift)
     if not aliases.exact_in_float64(plain.moments.epsilon).all():
         return None
 
     equations = aliases.combinations()[: len(columns)]
-    if _sums_are_exact(rows, plain, equations):
-        return None if (equations @ plain.gram.products[:, : layout.n_design]).any() else aliases
-    constants = equations @ plain.moments.shift[: layout.n_design] - equations[:, layout.constant]
+    shift = plain.moments.shift[: layout.n_design]
+    if rows.weights is None and is_whole(shift).all() and rows.X.is_known_whole():
+        norms = plain.moments.norms[: layout.n_design]
+        largest_sum = max((np.abs(equations) @ norms).max(), norms.max()) * norms.max()
+        if largest_sum * EPSILON < 1:  # so the cross-products are exact, and settle it
+            return None if (equations @ plain.gram.products[:, : len(shift)]).any() else aliases
+    constants = equations @ shift - equations[:, layout.constant]
     multiples = np.ascontiguousarray(equations[:, layout.features].T)
 
     def count_exceptions(index: slice) -> int:
-        return int(np.count_nonzero(rows.features(index) @ multiples != constants))
+        return int(np.count_nonzero(rows.X[index] @ multiples != constants))
 
     blocks = row_blocks(len(rows), block_type(rows).width(rows) + len(columns), fewest_rows=256)
     return None if sum_over(count_exceptions, blocks, rows.n_jobs) else aliases
-
-
-def _sums_are_exact(rows: Rows, plain: CrossProducts, equations: Array) -> bool:
-    """Tell whether the cross-products, and these whole multiples of them, are free of rounding.
-
-    Only of sparse rows is that quicker to find out than the answer itself.
-    """
-    if rows.weights is not None or not isinstance(rows.X, sparse.csr_array):
-        return False
-    design = slice(rows.layout.n_design)
-    norms = plain.moments.norms[design]
-    largest_sum = max((np.abs(equations) @ norms).max(), norms.max()) * norms.max()
-    values = rows.X.data
-    parts = [plain.moments.shift[design], *(values[part] for part in row_blocks(len(values), 1))]
-    return largest_sum * EPSILON < 1 and all((np.rint(part) == part).all() for part in parts)

@@ -1,9 +1,8 @@
-"""A refined factorization, and the questions that it answers."""
+"""The least-squares solution: estimates, aliases, and the coordinates of columns and rows."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from sweepreg._numerics import (
     Array,
@@ -15,18 +14,18 @@ from sweepreg._numerics import (
     panels,
     row_squares,
 )
-from sweepreg._numerics.tolerances import CLEAR_CUT, RESOLUTION
+from sweepreg._numerics.tolerances import RESOLUTION
 from sweepreg._reduce import (
     CrossProducts,
-    DenseBlock,
     ExactResiduals,
     Layout,
     Moments,
     Rows,
+    SparseBlock,
     Table,
-    block_type,
     rounded,
     row_blocks,
+    with_dense_columns,
 )
 from sweepreg._solve.aliases import Aliases, Baselines, without_noise
 from sweepreg._solve.factorization import Factorization, Pivoting, depths_needed
@@ -37,6 +36,8 @@ from sweepreg._solve.noise import Noise, inherited_noise, is_marginal, perfect_f
 _LEAST_SPARSE_RANK = 64
 _FEWEST_SPARSE_PRODUCTS = 1.5e7
 _MOST_FILLED_SHARE = 0.1
+# No noise explains a residual of the constant with this share of its sum of squares.
+_PLAINLY_NOT_CONSTANT = 0.01
 
 
 def residual_df(n: float, rank: Any) -> Any:
@@ -91,7 +92,7 @@ class Solution:
         return (~mask_of(self.kept, self.layout.n_parameters)).nonzero()[0]
 
     def in_sweep_order(self, parameters: Indices) -> Indices:
-        """Put the strongest first, if it took that to reveal the rank."""
+        """Return these parameters in pivot order if columns were pivoted, and else as given."""
         if not self.reordered:
             return parameters
         turns = np.full(self.layout.n_parameters, self.rank)
@@ -103,12 +104,12 @@ class Solution:
         """For each target, the residual norm up to which its fit is perfect."""
         noise = self.noise
         targets = self.layout.targets
-        inherited = inherited_noise(self.shifted_estimates, noise.float64[self.kept])
+        inherited = inherited_noise(self._shifted_estimates, noise.float64[self.kept])
         return perfect_floor(noise.float64[targets], inherited, noise.visible[targets])
 
     @cached_property
     def rss(self) -> Array:
-        """Exactly 0 where the fit is perfect."""
+        """Each target's residual sum of squares, which is exactly 0 if its fit is perfect."""
         rss: Array = self.factorization.pivots[self.products.layout.targets]
         if self.rank == self.products.n_rows:
             return np.zeros(len(rss))
@@ -127,24 +128,21 @@ class Solution:
     @cached_property
     def estimates(self) -> Array:
         """The kept parameters, a row for each target."""
-        estimates = self.shifted_estimates.copy()
+        estimates = self._shifted_estimates.copy()
         if self.layout.intercept:
-            fitted = (
-                self.factorization.fits[-len(estimates) :] @ self._origin[self.factorization.kept]
-            )
-            estimates[:, 0] = fitted - self._origin[-len(estimates) :]
+            targets = slice(-len(estimates), None)
+            estimates[:, 0] = self._intercepts(self.factorization.fits[targets], targets)
         if np.count_nonzero(perfect := self.perfect):
-            targets = self.layout.n_design + np.flatnonzero(perfect)
+            columns = self.layout.n_design + np.flatnonzero(perfect)
             residuals = np.sqrt(self.factorization.pivots[self.products.layout.targets][perfect])
-            estimates[perfect] = self._without_noise(estimates[perfect], targets, residuals)[0]
+            estimates[perfect] = self._without_noise(estimates[perfect], columns, residuals)[0]
             terms = np.abs(estimates) * self.moments.raw_norms[self.kept]
-            estimates[
-                perfect[:, None] & (terms < self.noise.absorbing[self.layout.targets, None])
-            ] = 0
+            is_rounding = terms < self.noise.absorbing[self.layout.targets, None]
+            estimates[perfect[:, None] & is_rounding] = 0
         return estimates
 
     def parameters(self) -> Array:
-        """Return the same with a 0 for each aliased parameter."""
+        """Return the estimates, with a 0 for each aliased parameter."""
         parameters = np.zeros((self.layout.n_targets, self.layout.n_parameters))
         parameters[:, self.kept] = self.estimates
         return parameters
@@ -158,29 +156,24 @@ class Solution:
         """The lower triangle T with `T.T @ T == inv(X'WX)`, for the kept parameters."""
         inverse_root = self.factorization.inverse_root()
         if self.layout.intercept:
-            factorization = self.factorization
-            origin = factorization.inverse @ self._origin[factorization.kept]
+            origin = self.factorization.inverse @ self._origin[self.factorization.kept]
             inverse_root[:, 0] = origin / self.residual_norms
         return inverse_root
 
     @cached_property
     def residual_norms(self) -> Array:
-        """Of each kept column, on those that were swept before it."""
+        """The norm of each kept column's residual on those that were swept before it."""
         return np.sqrt(self.factorization.pivots[self.factorization.kept])
 
     @cached_property
-    def noise_shares(self) -> Array:
-        """For each kept column, the square of its floor over its residual."""
-        return row_squares(self.factorization.inverse_root() * self.noise.levels[self.kept])
-
-    @property
     def marginal(self) -> Mask:
-        """Which kept columns are not far from aliased, as in a spectrum that has no gap."""
-        return is_marginal(self.noise_shares)
+        """Which kept columns are nearly aliased, as in a spectrum that has no gap."""
+        scaled_inverse = self.factorization.inverse_root() * self.noise.levels[self.kept]
+        return is_marginal(scaled_inverse)
 
     @cached_property
     def total_squares(self) -> Array:
-        """Centred where the columns span the constant, and uncentred otherwise."""
+        """Each target's total sum of squares: centred if the columns span the constant."""
         layout = self.products.layout
         moments = self.products.moments
         if layout.intercept:
@@ -199,15 +192,15 @@ class Solution:
         if self.layout.intercept:
             return True
         constant = self.products.layout.constant
-        if self.factorization.pivots[constant] > self.moments.total_weight / CLEAR_CUT:
-            return False  # no noise comes near that
+        if self.factorization.pivots[constant] > _PLAINLY_NOT_CONSTANT * self.moments.total_weight:
+            return False
         levels = self.noise.levels[self._columns]
         floor = self.factorization.noise_of(np.array([constant]), levels)[0]
         return bool(self.factorization.pivots[constant] <= floor**2)
 
     @cached_property
     def coordinates(self) -> Array:
-        """Of every shifted column."""
+        """The coordinates of every shifted column: R of the QR factorization."""
         factorization = self.factorization
         if self.reordered and factorization.basis is not None:
             return factorization.pivoted_coordinates()
@@ -218,14 +211,14 @@ class Solution:
         return coordinates
 
     @cached_property
-    def leftovers(self) -> Array:
+    def alias_residuals(self) -> Array:
         """The norms of the aliased columns' residuals."""
         return np.sqrt(self.factorization.pivots[self.aliased])
 
     @cached_property
     def remainder(self) -> Array:
         """Further coordinates, for what aliased columns have beyond float64's rounding."""
-        inexact = self.aliased[self.leftovers > self.noise.float64[self.aliased]]
+        inexact = self.aliased[self.alias_residuals > self.noise.float64[self.aliased]]
         return self._remainder(inexact) if len(inexact) else np.zeros((0, self.layout.width))
 
     def all_products(self) -> CrossProducts:
@@ -240,7 +233,7 @@ class Solution:
         return SquareRoot(matrix, np.maximum(self.rss - reached, 0))
 
     def singular_values(self) -> Array:
-        """Return those of the centred, weighted features."""
+        """Return the singular values of the centred, weighted features."""
         features = self.layout.features
         values = np.zeros(min(self.products.n_rows, self.layout.n_features))
         centred = self.square_root().matrix[features.start :, features]
@@ -254,14 +247,14 @@ class Solution:
 
     @cached_property
     def is_dust(self) -> Mask:
-        """For each aliased column, whether it was dropped as what rounding left of a zero."""
+        """For each aliased column, whether it was dropped as dust."""
         dust = self.noise.dust[self.aliased]
         if not np.count_nonzero(dust):
             return np.zeros(len(dust), dtype=bool)
-        sizes = np.array([self.leftovers, self._spreads[self.aliased]])
-        return np.asarray(
-            ((self.noise.rounding[self.aliased] < sizes) & (sizes <= dust)).any(axis=0)
-        )
+        spreads = self.moments.spreads(self.layout.intercept)
+        sizes = np.array([self.alias_residuals, spreads[self.aliased]])
+        is_between = (self.noise.rounding[self.aliased] < sizes) & (sizes <= dust)
+        return np.asarray(is_between.any(axis=0))
 
     def without_baselines(self, baselines: Baselines | None) -> Pivoting | None:
         """Return other columns to keep, if an aliased term has kept its baseline."""
@@ -276,31 +269,20 @@ class Solution:
     def _leading_aliases(self, count: int) -> Aliases:
         aliased = self.aliased[:count]
         noise = self.noise
-        if not len(aliased):
-            nothing = np.empty((0, self.rank)), np.empty(0), np.empty(0, dtype=bool)
-            return Aliases(self.layout, self.moments, noise, self.kept, aliased, *nothing)
-        coefs, residuals = self._equations(aliased)
         is_dust = self.is_dust[:count]
-        coefs, changes = self._without_noise(coefs, aliased, residuals)
-        if (floors := np.maximum(is_dust * noise.dust[aliased], noise.absorbing[aliased])).any():
-            terms = np.abs(coefs) * self.moments.raw_norms[self.kept]
-            faint = terms <= floors[:, None]
-            changes += (terms * faint).sum(axis=1)
-            coefs[faint] = 0.0
-        return Aliases(
-            self.layout,
-            self.moments,
-            noise,
-            self.kept,
-            aliased,
-            coefs,
-            residuals + changes,
-            is_dust,
-        )
-
-    def shifted_coefs(self, aliased: Indices) -> Array:
-        """Return the coefficients of aliased columns on the kept ones, all shifted."""
-        return self.factorization.coefs[aliased]
+        coefs, residuals = np.empty((0, self.rank)), np.empty(0)
+        if len(aliased):
+            coefs, residuals = self._equations(aliased)
+            coefs, changes = self._without_noise(coefs, aliased, residuals)
+            floors = np.maximum(is_dust * noise.dust[aliased], noise.absorbing[aliased])
+            if floors.any():
+                terms = np.abs(coefs) * self.moments.raw_norms[self.kept]
+                is_noise = terms <= floors[:, None]
+                changes += (terms * is_noise).sum(axis=1)
+                coefs[is_noise] = 0.0
+            residuals = residuals + changes
+        layout, moments = self.layout, self.moments
+        return Aliases(layout, moments, noise, self.kept, aliased, coefs, residuals, is_dust)
 
     def locate(self, rows: Rows, index: slice | Indices) -> tuple[Array, Array]:
         """Return the coordinates and the residuals of some rows, unweighted."""
@@ -313,8 +295,8 @@ class Solution:
             self.rank >= _LEAST_SPARSE_RANK
             and len(rows) * self.rank**2 >= _FEWEST_SPARSE_PRODUCTS
             and isinstance(self._columns, slice)
-            and block_type(rows) is not DenseBlock
-            and block_type(rows).width(rows) + len(self._filled) <= _MOST_FILLED_SHARE * self.rank
+            and rows.X.prefers_sparse
+            and SparseBlock.width(rows) + len(self._filled) <= _MOST_FILLED_SHARE * self.rank
         )
 
     def rebase(self, rows: Rows, index: slice | Indices) -> tuple[Matrix, Array]:
@@ -323,11 +305,17 @@ class Solution:
             return self._rebase_sparse(rows, index)
         if self._exact is not None:
             return self.rebase_block(rows.block(index))
-        return self._split(self._replace(rows.block(index, self.moments.shift)[:, self._columns]))
+        return self._rebase_shifted(rows.block(index, self.moments.shift)[:, self._columns])
 
     def rebase_block(self, block: Array) -> tuple[Array, Array]:
         """Do the same for an unshifted block, whose constant need not be 1."""
-        return self._split(self._in_basis(block[:, self._columns]))
+        block = block[:, self._columns]
+        products = self.products
+        values = block - block[:, products.layout.constant, None] * products.moments.shift
+        if self._exact is None:
+            return self._rebase_shifted(values)
+        values[:, self._exact.columns] = self._exact.rounded(block)
+        return self._split(values)
 
     def whiten(self, design: Matrix) -> Array:
         """Turn rows of the basis, or sums of them, into coordinates."""
@@ -359,17 +347,10 @@ class Solution:
         return coordinates
 
     def _rebase_sparse(self, rows: Rows, index: slice | Indices) -> tuple[Matrix, Array]:
-        """Aliased columns are left as they are, since nothing has a multiple of them."""
+        """Rebase sparse rows. Aliased columns are left as they are, since no result uses them."""
         layout = self.layout
         shift = self.moments.shift
-        X = rows.features(index).tocsr()
-        count = X.shape[0]
-        entries = (X.data, X.indices + layout.features.start, X.indptr)
-        design = sparse.csr_array(entries, shape=(count, layout.n_design), dtype=np.float64)
-        shifted = np.union1d(np.flatnonzero(shift[: layout.n_design]), layout.constant)
-        values = design[:, shifted].toarray() - shift[shifted]
-        values[:, shifted == layout.constant] = 1.0
-        design = _with_columns(design, shifted, values)
+        design = rows.sparse_design(index, shift)
         targets = rows.Y[index] - shift[layout.targets]
         if (basis := self.factorization.basis) is not None:
             wanted = np.append(self._filled, np.arange(len(basis.changed), len(basis.columns)))
@@ -378,29 +359,36 @@ class Solution:
                 replaced[:, len(self._filled) :] += targets
             else:
                 part = rows.take(index)
-                blocks = map(part.block, row_blocks(count, layout.width))
+                blocks = map(part.block, row_blocks(len(part), layout.width))
                 replaced = np.vstack([self._exact.rounded(block)[:, wanted] for block in blocks])
             filled, targets = np.hsplit(replaced, [len(self._filled)])
-            design = _with_columns(design, basis.changed[self._filled], filled)
+            design = with_dense_columns(design, basis.changed[self._filled], filled)
         return design, targets - design @ self._target_fits.T
 
     def _remainder(self, inexact: Indices) -> Array:
         return self.factorization.remainder(inexact)
 
     def _equations(self, aliased: Indices) -> tuple[Array, Array]:
-        """Return aliased columns' coefficients in the units of the data, and what is left."""
-        factorization = self.factorization
-        coefs = self.shifted_coefs(aliased)
+        """Return the leading aliased columns' coefficients, unshifted, and residual norms."""
+        coefs = self.factorization.coefs[aliased]
         if self.layout.intercept:
-            fitted = factorization.fits[: len(aliased)] @ self._origin[factorization.kept]
-            coefs[:, 0] = fitted - self._origin[aliased]
-        return coefs, self.leftovers[: len(aliased)]
+            coefs[:, 0] = self._intercepts(self.factorization.fits[: len(aliased)], aliased)
+        return coefs, self.alias_residuals[: len(aliased)]
+
+    def _intercepts(self, fits: Array, columns: slice | Indices) -> Array:
+        """Return the intercepts of these columns' fits: their values at the origin."""
+        return np.asarray(fits @ self._origin[self.factorization.kept] - self._origin[columns])
 
     def _without_noise(
         self, coefs: Array, columns: Indices, residuals: Array
     ) -> tuple[Array, Array]:
         sigmas = residuals / max(residual_df(self.products.n_rows, self.rank), 1) ** 0.5
         return without_noise(coefs, columns, sigmas, self.kept, self.moments, self.inverse_root)
+
+    def _rebase_shifted(self, shifted: Array) -> tuple[Array, Array]:
+        if (basis := self.factorization.basis) is not None:
+            shifted[:, basis.columns] = basis.residuals(shifted)
+        return self._split(shifted)
 
     def _split(self, values: Array) -> tuple[Array, Array]:
         layout = self.products.layout
@@ -414,11 +402,7 @@ class Solution:
         return spread
 
     @cached_property
-    def _spreads(self) -> Array:
-        return self.moments.spreads(self.layout.intercept)
-
-    @cached_property
-    def shifted_estimates(self) -> Array:
+    def _shifted_estimates(self) -> Array:
         layout = self.products.layout
         if self.factorization.basis is None:
             return self.factorization.fits[-layout.n_targets :]
@@ -430,7 +414,7 @@ class Solution:
 
     @cached_property
     def _filled(self) -> Indices:
-        """Which of the basis's changed columns are kept."""
+        """Which replaced design columns are kept. In sparse rows they fill in."""
         if (basis := self.factorization.basis) is None:
             return np.arange(0)
         return np.flatnonzero(np.isin(basis.changed, self.factorization.kept))
@@ -459,28 +443,3 @@ class Solution:
                 basis.origin.hi if self._depth else basis.residuals(origin[None])[0]
             )
         return origin
-
-    def _in_basis(self, block: Array) -> Array:
-        products = self.products
-        values: Array = block - block[:, products.layout.constant, None] * products.moments.shift
-        if self._exact is None:
-            return self._replace(values)
-        values[:, self._exact.columns] = self._exact.rounded(block)
-        return values
-
-    def _replace(self, shifted: Array) -> Array:
-        if (basis := self.factorization.basis) is not None:
-            shifted[:, basis.columns] = basis.residuals(shifted)
-        return shifted
-
-
-def _with_columns(matrix: sparse.csr_array, columns: Indices, values: Array) -> sparse.csr_array:
-    """Return a copy that has these dense values in some of its columns."""
-    if not len(columns):
-        return matrix
-    count, width = matrix.shape
-    others = np.where(mask_of(columns, width)[matrix.indices], 0.0, matrix.data)
-    starts = np.arange(count + 1) * len(columns)
-    old = sparse.csr_array((others, matrix.indices, matrix.indptr), shape=matrix.shape)
-    new = sparse.csr_array((values.ravel(), np.tile(columns, count), starts), shape=matrix.shape)
-    return old + new

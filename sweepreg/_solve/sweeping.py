@@ -113,7 +113,7 @@ def sweep_in_order(matrix: Array, norms: Array | None = None) -> Triangle:
 
 
 class _BlockedSweep:
-    """Each finished row holds a row of inv(L) up to the diagonal, and one of DL' after it."""
+    """Works in place: a finished row holds inv(L) up to the diagonal, and DL' after it."""
 
     def __init__(self, matrix: Array, norms: Array) -> None:
         count = len(matrix)
@@ -133,8 +133,7 @@ class _BlockedSweep:
             self._sweep(start, middle)
             self._update(start, middle, stop)
             self._sweep(middle, stop)
-            return
-        if not self._sweep_at_once(start, stop):
+        elif not self._sweep_at_once(start, stop):
             self._sweep_one_by_one(start, stop)
 
     def _update(self, start: int, middle: int, stop: int) -> None:

@@ -1,4 +1,4 @@
-"""Far more columns than rows, in memory that follows n times p.
+"""Data with far more columns than rows, solved in memory proportional to n times p.
 
 The rows are themselves a square root of the cross-products, so the columns are chosen on them.
 At most n can be kept, and only those are swept. Every column is held as its n coordinates, of
@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from sweepreg._numerics import (
     EPSILON,
@@ -21,17 +21,20 @@ from sweepreg._numerics import (
     Mask,
     cached_property,
     cholesky,
+    count_positive_pivots,
+    reciprocal,
     row_squares,
 )
+from sweepreg._numerics.tolerances import RESOLUTION
 from sweepreg._reduce import (
     CrossProducts,
+    DenseTable,
     Layout,
     Moments,
     Rows,
     Table,
     check_squares,
     counted_rows,
-    dense,
     extended_gram,
     reduce_plainly,
     refuse_if_too_large,
@@ -39,14 +42,16 @@ from sweepreg._reduce import (
     with_profile,
 )
 from sweepreg._solve.aliases import Aliases, Baselines
+from sweepreg._solve.constraints import shortest_solution
 from sweepreg._solve.factorization import Factorization, Pivoting
-from sweepreg._solve.noise import Noise
+from sweepreg._solve.noise import NOISE_MARGIN, Noise
 from sweepreg._solve.rank import leftmost_or, pivot_square_root, sweep_left_to_right
 from sweepreg._solve.refinement import Refiner
-from sweepreg._solve.solution import Solution
+from sweepreg._solve.solution import Solution, with_intercept
 
 # With only a few columns more than rows, the whole matrix of cross-products costs no more.
 _SPARE = 16
+# New rows are checked against this many aliases before the others are computed.
 _FIRST_ALIASES = 32
 
 
@@ -56,8 +61,10 @@ def is_wide(rows: Rows) -> bool:
 
 @dataclass(frozen=True)
 class WideProducts:
+    """The cross-products of wide data, held as coordinates."""
+
     leading: CrossProducts
-    """Of `features`, which span all the others."""
+    """The cross-products of `features`, which span all the others."""
     features: Indices
     moments: Moments
     coordinates: Array
@@ -86,11 +93,12 @@ class WideRows:
 
     def __init__(self, rows: Rows) -> None:
         n_rows = rows.n_counted
-        n_cells = n_rows * rows.layout.n_features if sparse.issparse(rows.X) else 0
-        refuse_if_too_large(n_rows, n_cells)
+        width = rows.layout.n_features
+        # Only cells that are not in memory yet count against the limit.
+        refuse_if_too_large(n_rows, n_rows * width if rows.X.entries_per_row < width else 0)
         given = rows
         rows = counted_rows(rows)
-        self.rows = rows = replace(rows, X=dense(rows.X[:]))
+        self.rows = rows = replace(rows, X=DenseTable(rows.X.toarray()))
         shift, epsilon, weights = survey(rows)
         constant = rows.layout.constant
         with np.errstate(all="ignore"):
@@ -111,18 +119,15 @@ class WideRows:
         return solution if pivoting is None else self._solve_on(pivoting, noise)
 
     def _solve_on_leading_columns(self, noise: Noise) -> WideSolution | None:
-        """Most often they span all the rows, which one sweep shows."""
+        """Solve on the first n columns if they span all the rows, as they mostly do."""
         n_rows = len(self.rows)
         features = np.arange(n_rows - self.rows.layout.features.start)
         refiner, own_noise = self._reduce(features, noise)
         may_span = cholesky(refiner.products.gram.products[:n_rows, :n_rows]) is not None
-        if may_span and sweep_left_to_right(refiner, own_noise):
-            return (
-                self._widened(refiner, features, noise)
-                if len(refiner.current.kept) == n_rows
-                else None
-            )
-        return None
+        is_clear_cut = may_span and sweep_left_to_right(refiner, own_noise)
+        if not is_clear_cut or len(refiner.current.kept) < n_rows:
+            return None
+        return self._widened(refiner, features, noise)
 
     def _solve_on(self, pivoting: Pivoting, noise: Noise) -> WideSolution:
         first = self.rows.layout.features.start
@@ -149,6 +154,8 @@ class WideRows:
 
 
 class WideSolution(Solution):
+    """A solution whose factorization has only the kept columns."""
+
     def __init__(self, wide: WideProducts, factorization: Factorization, noise: Noise) -> None:
         super().__init__(wide.leading, factorization, noise)
         self.wide = wide
@@ -162,14 +169,14 @@ class WideSolution(Solution):
         return self.wide.coordinates[: self.rank]
 
     @cached_property
-    def leftovers(self) -> Array:
+    def alias_residuals(self) -> Array:
         return np.sqrt(row_squares(self.wide.coordinates[self.rank :, self.aliased].T))
 
     def all_products(self) -> CrossProducts:
         return self.wide.to_full_gram()
 
     def obeyed_by(self, X: Table, epsilon: Array) -> Mask:
-        """Most often every new row breaks one of the first aliases, which spares the rest."""
+        """Check the first aliases first: mostly every new row breaks one, which spares the rest."""
         if self.rank == self.products.n_rows:
             obeyed = self._first_aliases.obeyed_by(X, epsilon)
             if not obeyed.any():
@@ -180,10 +187,6 @@ class WideSolution(Solution):
     def _first_aliases(self) -> Aliases:
         return self._leading_aliases(_FIRST_ALIASES)
 
-    def shifted_coefs(self, aliased: Indices) -> Array:
-        coefs: Array = self.coordinates[:, aliased].T @ self.factorization.inverse_root()
-        return coefs
-
     def _remainder(self, inexact: Indices) -> Array:
         return self.wide.coordinates[self.rank :]
 
@@ -193,10 +196,10 @@ class WideSolution(Solution):
             coefs[:, 0] += self.moments.shift[aliased]
         # The product above rounds in proportion to the conditioning of the kept columns.
         norms = self.moments.norms
-        rounding = EPSILON * (
-            4 + np.linalg.norm(self.factorization.inverse_root() * norms[self.kept])
-        )
-        return coefs, self.leftovers[: len(aliased)] + rounding * norms[aliased]
+        condition = np.linalg.norm(self.factorization.inverse_root() * norms[self.kept])
+        return coefs, self.alias_residuals[: len(aliased)] + EPSILON * (4 + condition) * norms[
+            aliased
+        ]
 
 
 def _axes(solution: Solution, rows: Rows) -> Array:
@@ -207,3 +210,75 @@ def _axes(solution: Solution, rows: Rows) -> Array:
     if solution.rank == len(rows):
         return axes
     return np.hstack([axes, np.linalg.qr(axes, mode="complete")[0][:, solution.rank :]])
+
+
+class Interpolation(NamedTuple):
+    """The minimum-norm fit through every row of wide data, which needs no choice of columns."""
+
+    parameters: Array
+    moments: Moments
+    rows: Rows
+    """A copy, since the caller's arrays may change before the columns are chosen."""
+
+
+def interpolate(rows: Rows, tol: float | None) -> Interpolation | None:
+    """Return the minimum-norm interpolant, or None unless the rows are plainly independent."""
+    layout = rows.layout
+    if not is_wide(rows) or not layout.intercept or rows.unabsorbed is not None:
+        return None
+    wide = WideRows(rows)
+    moments = wide.moments
+    noise = Noise.of(moments, layout, tol, has_rows=True).for_square_root()
+    if not _are_plainly_independent(wide, noise):
+        return None
+    differences = _less_central_row(wide)
+    rows = wide.rows
+    del wide
+    coefs, missed = shortest_solution(
+        differences[:, layout.features],
+        differences[:, layout.targets].T,
+        moments.norms[layout.features],
+    )
+    if not (np.sqrt(missed) <= noise.visible[layout.targets]).all():
+        return None
+    weights = None if rows.weights is None else rows.weights.copy()
+    X = DenseTable(np.array(rows.X.toarray()))
+    copied = replace(rows, X=X, Y=np.array(rows.Y), weights=weights)
+    return Interpolation(with_intercept(coefs, layout, moments), moments, copied)
+
+
+def _are_plainly_independent(wide: WideRows, noise: Noise) -> bool:
+    """Tell whether every contrast of the rows is far above the noise in some column.
+
+    The alias rule then cannot stop short, since that column would have a residual.
+    """
+    layout = wide.rows.layout
+    n_rows = len(wide.rows)
+    features = wide.values[:, layout.features]
+    constant = wide.values[:, layout.constant] / wide.moments.norms[layout.constant]
+    levels = noise.pivoting_levels[layout.features]
+    scales = reciprocal(levels, levels > 0)
+    # Twice as many columns as rows are usually enough to show it.
+    stride = layout.n_features // (2 * n_rows)
+    for step in (stride, 1) if stride > 1 else (1,):
+        scaled = features[:, ::step] * scales[::step]
+        products = scaled @ scaled.T
+        total = products.trace()
+        # The intercept accounts for the mean, which is no contrast.
+        products += np.outer(constant, total / n_rows * constant)
+        products[np.diag_indices(n_rows)] -= (
+            NOISE_MARGIN**2 * layout.n_features + RESOLUTION * total
+        )
+        if count_positive_pivots(products) == n_rows:
+            return True
+    return False
+
+
+def _less_central_row(wide: WideRows) -> Array:
+    """Subtract a row from the others, to remove the intercept. A mean would spread outliers."""
+    rows = wide.rows
+    squares = wide.moments.squares
+    shares = np.square(wide.values) @ reciprocal(squares, squares > 0)
+    central = (np.sqrt(shares) / wide.values[:, rows.layout.constant]).argmin()
+    others = np.flatnonzero(np.arange(len(rows)) != central)
+    return rows.weigh(rows.block(others, rows.block(slice(central, central + 1))[0]), others)

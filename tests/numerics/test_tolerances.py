@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sweepreg import SweepFeatureSelector, SweepOLSRegressor, influence
-from sweepreg._reduce import Rows
+from sweepreg._reduce import DenseTable, Rows
 from sweepreg._solve import solve_rows
 from sweepreg._solve.sweeping import sweep_in_order
 
@@ -70,7 +70,7 @@ def test_resolved(pivot, is_swept):
 def test_error_budget(growth, is_refined):
     a, b, c, _ = orthogonal(1000)
     X = np.c_[a, a + (2 / growth) ** 0.5 * b]
-    solution = solve_rows(Rows(X, c[:, None], None, False, np.zeros(2)), None)
+    solution = solve_rows(Rows(DenseTable(X), c[:, None], None, False, np.zeros(2)), None)
     assert (solution.products.basis is not None) == is_refined
 
 
