@@ -18,7 +18,7 @@ from sweepreg._fixed_effects.demeaning import Absorber, refuse_if_too_many_level
 from sweepreg._fixed_effects.levels import Grouping, Groups
 from sweepreg._input import Labels
 from sweepreg._numerics import EPSILON, Array, DoubleDouble, Indices, cached_property
-from sweepreg._reduce import CrossProducts, Layout, Moments, Profile, Rows
+from sweepreg._reduce import CrossProducts, DenseTable, Layout, Moments, Profile, Rows
 from sweepreg._solve import FirstPass, reduce_batch
 
 _MOST_WAITING = 64
@@ -148,9 +148,8 @@ def _regrouped(
         [part.groups.indicators() @ part.by_level + (part.shift - origin) for part in parts]
     )
     epsilon = np.full(layout.n_features, EPSILON)
-    rows = Rows(
-        values[:, layout.features], values[:, layout.targets], cells.weights, False, epsilon
-    )
+    X = DenseTable(values[:, layout.features])
+    rows = Rows(X, values[:, layout.targets], cells.weights, False, epsilon)
     effects, found, absorber, _ = EffectsFit.of(rows, groupings, cells)
     between = reduce_batch(effects.demean(rows, cells, found))
     assert between is not None  # cells have positive weights

@@ -306,9 +306,7 @@ class Design:
         complete = complete_rows(missing_in_table(self.columns(numeric).table, self.column_names))
         table = numeric.table if complete is None else numeric.table[np.flatnonzero(complete)]
         if self.support is not None:  # a value that is missing elsewhere must not reach the sum
-            table = table[:].copy()
-            values = table if isinstance(table, np.ndarray) else table.data
-            values[np.isnan(values)] = 0
+            table = table.without_nan()
         return numeric._replace(table=table, complete=complete)
 
     @property

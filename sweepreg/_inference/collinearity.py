@@ -19,7 +19,7 @@ from sweepreg._numerics import (
     solve_lower,
 )
 from sweepreg._numerics.tolerances import DEFAULT_TOL, NEARLY_ALIASED
-from sweepreg._reduce import Rows
+from sweepreg._reduce import DenseTable, Rows
 from sweepreg._solve import AliasEquation, Solution, residual_df, solve_rows, without_noise
 
 # Up to this many columns, all the singular values cost less than iterating for two.
@@ -139,7 +139,7 @@ def _within_term(solution: Solution, term: Indices) -> Iterator[tuple[int, Array
     columns = np.append(solution.layout.constant, term) if solution.spans_constant else term
     X = solution.coordinates[:, columns]
     precision = max(_COORDINATE_ERROR, moments.epsilon[columns].max())
-    rows = Rows(X, np.zeros((len(X), 1)), None, False, np.full(len(columns), precision))
+    rows = Rows(DenseTable(X), np.zeros((len(X), 1)), None, False, np.full(len(columns), precision))
     within = solve_rows(rows, max(DEFAULT_TOL, precision)).aliases
     sources = columns[within.kept]
     for column, coefs in zip(columns[within.aliased].tolist(), within.coefs.copy(), strict=True):

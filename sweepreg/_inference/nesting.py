@@ -18,7 +18,7 @@ from sweepreg._formula import Coding, Design
 from sweepreg._model import FittedModel
 from sweepreg._numerics import EPSILON, Array, Indices, ratio, row_squares
 from sweepreg._numerics.tolerances import AGREEMENT, DEFAULT_TOL, ERROR_BUDGET, SAME_ROWS
-from sweepreg._reduce import Rows
+from sweepreg._reduce import DenseTable, Rows
 from sweepreg._solve import Solution, solve_rows
 
 Part: TypeAlias = frozenset[tuple[str, int]]
@@ -100,7 +100,8 @@ def _sweep(X: Array, y: Array) -> tuple[Indices, Array, float]:
     if is_triangle and (X.diagonal() ** 2 > DEFAULT_TOL * row_squares(X.T)).all():
         # The fit swept these very columns first, and in this order.
         return np.arange(count), y[:count], float(row_squares(y[count:]))
-    solution = solve_rows(Rows(X, y[:, None], None, False, np.full(count, EPSILON)), DEFAULT_TOL)
+    rows = Rows(DenseTable(X), y[:, None], None, False, np.full(count, EPSILON))
+    solution = solve_rows(rows, DEFAULT_TOL)
     return solution.kept, solution.coordinates[:, -1], solution.rss[0]
 
 

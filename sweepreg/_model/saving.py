@@ -156,7 +156,7 @@ def _save_fit(fit: Fit, is_stream: bool) -> State:
         "basis": basis and {"changed": basis.changed, "coefs": basis.coefs},
         "moments": _save_moments(products.moments),
         "pivoting": solution.pivoting._asdict(),
-        "limits": {"tolerances": solution.noise.tolerances, "dust": solution.noise.dust_sizes},
+        "limits": solution.noise.limits._asdict(),
     }
 
 

@@ -80,7 +80,7 @@ def test_best_subset_among_nested_factors(seed):
 @pytest.mark.parametrize("is_sparse", [False, True])
 @pytest.mark.parametrize("seed", range(3))
 def test_held_out_scores_are_those_of_refits(seed, is_sparse, monkeypatch):
-    monkeypatch.setattr(Solution, "stays_sparse", lambda _, rows: sparse.issparse(rows.X))
+    monkeypatch.setattr(Solution, "stays_sparse", lambda _, rows: is_sparse)
     X, y, terms = factors(seed)
     model = SweepOLSRegressorCV(feature_groups=groups_of(terms), min_features_to_select=1, cv=3)
     model.fit(sparse.csr_array(X) if is_sparse else X, y)
