@@ -1,11 +1,11 @@
 """From a formula and a table to the model's columns: parsing, evaluation, coding and the design."""
 
-from sweepreg._formula.coding import Coding, recoding
+from sweepreg._formula.coding import Coding, ModelMatrix, Term
 from sweepreg._formula.design import Design, HasDesign, Options
-from sweepreg._formula.encoding import ModelMatrix
 from sweepreg._formula.expressions import Expression
 from sweepreg._formula.grid import Grid
 from sweepreg._formula.parsing import Formula, columns_of
+from sweepreg._formula.recoding import recoding
 from sweepreg._formula.samples import (
     Request,
     Sample,

@@ -1,56 +1,42 @@
-"""From terms and levels to the model's columns, by R's treatment contrasts.
+"""A formula's terms as columns: which columns each term has, and their values in some rows.
 
-The rule is that of Chambers and Hastie (1992, section 2.4.1): in a term, a factor has no column
-for its baseline if the term without that factor is in the model already.
-
-A column of the new coding is one of the old, or zero in the old rows, or else belongs to an old
-baseline. Then it is the rest of its term's margin: `a[first] = 1 - a[second] - a[third]`.
+The rule is that of Chambers and Hastie (1992, section 2.4.1). In a term, a factor is coded by
+contrasts if the term's *margin*, which is the term without that factor, is in the model already.
+Otherwise it has a dummy for every level. No dummy is ever built: a `CodedTable` holds their codes.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from functools import reduce
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
+from sweepreg._fixed_effects import Groups
+from sweepreg._formula.contrasts import UNSEEN, Contrast, contrast_of, dummies
 from sweepreg._formula.expressions import MAX_TERMS, past_limit
 from sweepreg._formula.schema import Schema
 from sweepreg._formula.spellings import check_on_rows
-from sweepreg._input import Frame, Labels, Levels, check_factor
-from sweepreg._numerics import Array, Indices, cached_property
-from sweepreg._reduce import Layout, refuse_if_too_large
+from sweepreg._input import Columns, Frame, Labels, Levels, as_text, check_factor, epsilon_of
+from sweepreg._numerics import EPSILON, Array, Indices, Mask, cached_property, filled
+from sweepreg._reduce import CodedTable, Rows, Table, feature_name, refuse_if_too_large
 
 Values: TypeAlias = dict[int, Array]
-"""By variable: its numbers or, for a factor, each row's level, which is -1 if unseen."""
+"""By variable: its numbers or, for a factor, each row's level, which may be `UNSEEN`."""
 
-_CONSTANT = -1
-
-
-class Term(NamedTuple):
-    """Its columns run over the variables' levels or columns, the first variable fastest."""
-
-    variables: tuple[int, ...]
-    contrasts: tuple[bool, ...]
-    """For each variable, whether its baseline is left out."""
-    sizes: tuple[int, ...]
-    start: int
-
-    @property
-    def width(self) -> int:
-        return math.prod(self.sizes)
-
-    @property
-    def strides(self) -> list[int]:
-        return [math.prod(self.sizes[:i]) for i in range(len(self.sizes))]
+CONSTANT_TERM = -1
+"""Stands for the intercept among the positions of terms."""
 
 
 @dataclass(frozen=True, eq=False)
 class Coding:
+    """A schema with the levels and widths that its variables have in the training rows."""
+
     variables: Schema
     levels: Mapping[int, Levels]
     """By variable, for the factors."""
@@ -58,37 +44,30 @@ class Coding:
     """By variable, for the numbers. 0 stands for one column that needs no index in its name."""
     intercept: bool
     for_search: bool = False
-    """Whether terms may leave, so that a term can count only on those that it contains."""
+    """Whether a search may drop terms, so that only a term's own margins are sure to be there."""
     totals: Mapping[str, Array] = field(default_factory=dict)
-    """For the means of the input numbers: their count and sums, plain and then weighted."""
+    """The counts and sums of the numeric inputs, for marginal means. See `Schema.totals`."""
 
     @classmethod
     def learn(
-        cls,
-        variables: Schema,
-        frame: Frame,
-        weights: Array | None,
-        intercept: bool,
-        for_search: bool,
+        cls, schema: Schema, frame: Frame, weights: Array | None, intercept: bool, for_search: bool
     ) -> tuple[Coding, Values]:
-        formula = variables.formula
-        for expression in itertools.chain(formula.responses, formula.variables, *formula.absorbed):
-            check_on_rows(expression, frame, variables.states, weights)
+        """Return the coding of some training rows, and the variables' values in them."""
+        for expression in schema.formula.expressions:
+            check_on_rows(expression, frame, schema.states, weights)
         levels = {}
         widths = {}
         values = {}
-        for j in range(len(variables.kinds)):
-            if isinstance(column := variables.values(frame, j), Labels):
+        for j in range(len(schema.kinds)):
+            if isinstance(column := schema.values(frame, j), Labels):
                 levels[j], values[j] = Levels.of(column, weights)
             else:
                 widths[j] = column.shape[1] if column.ndim == 2 else 0
                 values[j] = column
-        has_interaction = any(len(term) > 1 for term in formula.terms)
-        has_grid = levels or variables.booleans or has_interaction
-        totals = (
-            _totals(variables, {j: values[j] for j in widths}, frame, weights) if has_grid else {}
-        )
-        return cls(variables, levels, widths, intercept, for_search, totals), values
+        needs_means = levels or schema.booleans or schema.formula.has_interaction
+        numbers = {j: values[j] for j in widths}
+        totals = schema.totals(numbers, frame, weights) if needs_means else {}
+        return cls(schema, levels, widths, intercept, for_search, totals), values
 
     def read(self, frame: Frame, which: Iterable[int]) -> Values:
         """Return some variables' values in new rows."""
@@ -100,11 +79,96 @@ class Coding:
         return values
 
     def merge(self, other: Coding) -> Coding:
+        """Return the coding that has the levels of both."""
         if reason := self.variables.differences(other.variables):
             raise ValueError(f"Cannot merge these models: {reason}.")
         levels = {j: own.merge(other.levels[j]) for j, own in self.levels.items()}
         totals = {key: own + other.totals.get(key, 0) for key, own in self.totals.items()}
         return replace(self, levels=levels, totals=totals)
+
+    @cached_property
+    def contrasts(self) -> dict[int, Contrast]:
+        """By factor, its coding in the terms that have a margin for it."""
+        expressions = self.variables.formula.variables
+        return {j: contrast_of(expressions[j], levels) for j, levels in self.levels.items()}
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        terms = []
+        start = 0
+        for position, variables in enumerate(self.variables.formula.terms):
+            contrasts = {}
+            for j in variables:
+                if j in self.levels:
+                    has_margin = self.margin_of(position, j) is not None
+                    contrasts[j] = self.contrasts[j] if has_margin else dummies(self.levels[j])
+            sizes = [
+                contrasts[j].width if j in contrasts else self.widths[j] or 1 for j in variables
+            ]
+            terms.append(Term(variables, contrasts, sizes, start, math.prod(sizes)))
+            start += terms[-1].width
+        return terms
+
+    def margin_of(self, position: int, factor: int) -> int | None:
+        """Return an earlier term whose columns span those of this term without a factor.
+
+        R takes any term that has the remaining variables. But `a:x` does not span `a`, so here
+        whatever else the earlier term has must be a factor.
+        """
+        rest = frozenset(self.variables.formula.terms[position]) - {factor}
+        if not rest and self.intercept:
+            return CONSTANT_TERM
+        first = self._first_spanning.get(rest, position)
+        return first if first < position else None
+
+    @cached_property
+    def _first_spanning(self) -> dict[frozenset[int], int]:
+        """By set of variables, the first term that is this set, or this set and one factor.
+
+        Terms are sorted by their order, so none with two more variables can come early enough.
+        """
+        first: dict[frozenset[int], int] = {}
+        for position, term in enumerate(map(frozenset, self.variables.formula.terms)):
+            first.setdefault(term, position)
+            for factor in () if self.for_search else term & self.levels.keys():
+                first.setdefault(term - {factor}, position)
+        return first
+
+    @cached_property
+    def n_columns(self) -> int:
+        return sum(term.width for term in self.terms)
+
+    @cached_property
+    def term_of_column(self) -> Indices:
+        widths = np.array([term.width for term in self.terms], dtype=np.intp)
+        return np.arange(len(widths)).repeat(widths)
+
+    def terms_kept(self, support: Indices | None) -> list[int]:
+        """Return the positions of the terms that a model of these columns has. None is all."""
+        if support is None:
+            return list(range(len(self.terms)))
+        return list(dict.fromkeys(self.term_of_column[support].tolist()))
+
+    @cached_property
+    def term_names(self) -> list[str]:
+        names = self.variables.names
+        return [":".join(names[j] for j in term) for term in self.variables.formula.terms]
+
+    @cached_property
+    def column_names(self) -> list[str]:
+        names = []
+        for term in self.terms:
+            if term.width:
+                parts = [self._names_in(term, j) for j in reversed(term.variables)]
+                names += [":".join(cell[::-1]) for cell in itertools.product(*parts)]
+        return names
+
+    def _names_in(self, term: Term, j: int) -> list[str]:
+        """Return the names of one variable's columns in a term."""
+        name = self.variables.names[j]
+        if j in term.contrasts:
+            return [f"{name}[{label}]" for label in as_text(term.contrasts[j].labels)]
+        return [f"{name}[{i + 1}]" for i in range(self.widths[j])] or [name]
 
     def check_factors(
         self, is_final: bool, values: Values | None = None, frame: Frame | None = None
@@ -128,201 +192,257 @@ class Coding:
 
     @cached_property
     def is_checked(self) -> bool:
-        """Checks the factors as final, and only once, however many predictions follow."""
+        """Reading this checks the factors as final: once, however many predictions follow."""
         self.check_factors(is_final=True)
         return True
 
     def check_size(self, n_rows: float = np.inf) -> None:
-        """Refuse what the solver would, but before any column is named, and name the cause."""
-        terms = self.variables.formula.terms
-        if not (self.levels or any(self.widths.values()) or any(len(term) > 1 for term in terms)):
+        """Refuse more columns than the solver takes, before any is named, and give the cause."""
+        formula = self.variables.formula
+        if not (self.levels or any(self.widths.values()) or formula.has_interaction):
             return
         # Unlike a level's column, each product of numbers is built in full, however few the rows.
-        n_products = sum(math.prod(self.widths.get(j) or 1 for j in term) for term in terms)
-        if n_products > max(MAX_TERMS, len(terms)):
+        n_products = sum(math.prod(self.widths.get(j) or 1 for j in term) for term in formula.terms)
+        if n_products > max(MAX_TERMS, len(formula.terms)):
             raise past_limit(f"{n_products:,} columns of splines and their products,", MAX_TERMS)
         name, term = max(zip(self.term_names, self.terms, strict=True), key=lambda t: t[1].width)
         advice = "Use fewer terms."
-        if not self.levels.keys().isdisjoint(term.variables):
+        if term.contrasts:
             advice = f"The term {name!r} alone has {term.width:,} columns. Join its rare levels"
-            is_factor = self.levels.keys() >= set(term.variables)
-            advice += f", or pass absorb=[{name!r}] to SweepOLSRegressor." if is_factor else "."
+            advice += "." if term.numbers else f", or pass absorb=[{name!r}] to SweepOLSRegressor."
         side = int(min(self.n_columns, n_rows))
         refuse_if_too_large(side, side * self.n_columns, advice)
 
-    @cached_property
-    def terms(self) -> list[Term]:
-        terms = []
-        start = 0
-        for position, variables in enumerate(self.variables.formula.terms):
-            contrasts = tuple(
-                j in self.levels and self.margin_of(position, j) is not None for j in variables
-            )
-            sizes = (
-                len(self.levels[j]) - contrast if j in self.levels else self.widths[j] or 1
-                for j, contrast in zip(variables, contrasts, strict=True)
-            )
-            terms.append(Term(variables, contrasts, tuple(sizes), start))
-            start += terms[-1].width
-        return terms
 
-    @cached_property
-    def n_columns(self) -> int:
-        return sum(term.width for term in self.terms)
+@dataclass(eq=False)
+class Term:
+    """The products of some variables' columns, in which the first variable varies fastest.
 
-    @cached_property
-    def term_names(self) -> list[str]:
-        names = self.variables.names
-        return [":".join(names[j] for j in term) for term in self.variables.formula.terms]
-
-    @cached_property
-    def column_names(self) -> list[str]:
-        names = []
-        for term in self.terms:
-            parts = map(self._parts, term.variables[::-1], term.contrasts[::-1])
-            names += [":".join(cell[::-1]) for cell in itertools.product(*parts)]
-        return names
-
-    def margin_of(self, position: int, factor: int) -> int | None:
-        """Return an earlier term whose columns span this term's less a factor: -1 is the constant.
-
-        R takes any term that has those variables. But `a:x` does not span `a`, so here the
-        other variables must be factors.
-        """
-        rest = frozenset(self.variables.formula.terms[position]) - {factor}
-        if not rest and self.intercept:
-            return -1
-        first = self._first_spanning.get(rest, position)
-        return first if first < position else None
-
-    @cached_property
-    def _first_spanning(self) -> dict[frozenset[int], int]:
-        """The first term that is a set of variables, or is that set and one factor.
-
-        Terms come by their order, so none with two more variables can come early enough.
-        """
-        first: dict[frozenset[int], int] = {}
-        for position, term in enumerate(map(frozenset, self.variables.formula.terms)):
-            first.setdefault(term, position)
-            for factor in () if self.for_search else term & self.levels.keys():
-                first.setdefault(term - {factor}, position)
-        return first
-
-    def written(self, positions: Iterable[int]) -> str:
-        """Return the formula of some terms, which stands without `categorical_features`."""
-        formula = self.variables.formula
-        texts = [
-            f"C({each.text})" if kind == "factor" and each.leading is None else each.text
-            for each, kind in zip(formula.variables, self.variables.kinds, strict=True)
-        ]
-        terms = [":".join(texts[j] for j in formula.terms[t]) for t in positions]
-        return write_formula([each.text for each in formula.responses], terms, self.intercept)
-
-    def _parts(self, j: int, contrast: bool) -> Iterator[str]:
-        name = self.variables.names[j]
-        if j in self.levels:
-            yield from (f"{name}[{level}]" for level in self.levels[j].names[contrast:])
-        elif self.widths[j]:
-            yield from (f"{name}[{i + 1}]" for i in range(self.widths[j]))
-        else:
-            yield name
-
-
-def _totals(
-    variables: Schema, numbers: Values, frame: Frame, weights: Array | None
-) -> dict[str, Array]:
-    """Return counts and sums of the numeric inputs, for marginal means.
-
-    A function of labels or dates has no value at a mean, and so is summed itself.
+    A *cell* is a combination of its factors' levels, and a *place* counts columns from `start`.
     """
-    columns = {}
-    for j, values in numbers.items():
-        expression = variables.formula.variables[j]
-        if expression.column is not None or not all(map(frame.has_numbers, expression.columns)):
-            columns[expression.name] = values
-        else:
-            columns |= {name: frame.numbers(name) for name in expression.columns}
-    with np.errstate(all="ignore"):  # overflow is reported later, by name
-        if weights is None:
-            sums = {key: values.sum(axis=0, dtype=np.float64) for key, values in columns.items()}
-            return {key: np.array([[frame.n_rows, *own.flat]] * 2) for key, own in sums.items()}
-        both = np.array([weights > 0, weights], dtype=np.float64)
-        totals = both.sum(axis=1)
-        return {key: np.column_stack([totals, both @ values]) for key, values in columns.items()}
+
+    variables: tuple[int, ...]
+    contrasts: dict[int, Contrast]
+    """By variable, for the factors."""
+    sizes: list[int]
+    """Each variable's number of columns."""
+    start: int
+    width: int
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.start, self.start + self.width)
+
+    @cached_property
+    def numbers(self) -> dict[int, int]:
+        """The size of each variable that is no factor."""
+        pairs = zip(self.variables, self.sizes, strict=True)
+        return {j: size for j, size in pairs if j not in self.contrasts}
+
+    @cached_property
+    def strides(self) -> dict[int, int]:
+        """By variable, how many places lie between one of its columns and the next."""
+        return {j: math.prod(self.sizes[:i]) for i, j in enumerate(self.variables)}
+
+    @cached_property
+    def factor_places(self) -> Indices:
+        """The places of all the products of the factors' columns."""
+        return _sums([np.arange(c.width) * self.strides[j] for j, c in self.contrasts.items()])
+
+    @cached_property
+    def cell_places(self) -> Indices:
+        """For each cell whose row is a single 1, the place of that 1. Otherwise it is negative."""
+        steps = []
+        for j, contrast in self.contrasts.items():
+            columns = contrast.column_of_level
+            steps.append(np.where(columns < 0, -self.width, columns * self.strides[j]))
+        return _sums(steps)
+
+    def indices(self, j: int) -> Indices:
+        """Return which of a variable's columns is in each of the term's."""
+        return np.arange(self.width) // self.strides[j] % self.sizes[self.variables.index(j)]
 
 
-def write_formula(responses: list[str], terms: list[str], intercept: bool) -> str:
-    right = (" + ".join(terms) or "1") + ("" if intercept else " - 1")
-    return f"{' + '.join(responses)} ~ {right}" if responses else right
+def _sums(steps: list[Indices]) -> Indices:
+    """Return every sum of one entry from each array, with the last array varying fastest."""
+    return reduce(lambda sums, step: np.add.outer(sums, step).ravel(), steps)
 
 
-def recoding(old: Coding, new: Coding, layout: Layout) -> tuple[Array, Indices] | None:
-    """Return combinations to append to the old columns, and then each new column's place.
+class ModelMatrix(NamedTuple):
+    """Some rows of a model's columns. Every fit, prediction and marginal mean starts from one."""
 
-    None means that the codings have the same columns.
+    table: Table
+    epsilon: Array
+    """The machine epsilon of each column's own dtype."""
+    names: Any
+    is_float32: bool
+    complete: Mask | None = None
+    """Which of the given rows these are, if incomplete ones have been left out."""
+    unseen: Mask | None = None
+    """Which rows have a level that training never saw, if any has."""
+    absorbed: Mapping[str, list[Labels]] = {}
+    """Each absorbed factor's labels."""
+    groups: Groups | None = None
+    """Those labels as a model's levels, once it has looked them up."""
+
+    def select(self, columns: Indices) -> ModelMatrix:
+        names = np.array([feature_name(self.names, j) for j in columns], dtype=object)
+        table = self.table[:, columns]
+        return self._replace(table=table, epsilon=self.epsilon[columns], names=names)
+
+    def to_rows(
+        self, targets: Array, weights: Array | None, intercept: bool, n_jobs: int | None = None
+    ) -> Rows:
+        """Return these columns beside their targets, as the solver reads them."""
+        positions = None if self.complete is None else np.flatnonzero(self.complete)
+        return Rows(
+            self.table, targets, weights, intercept, self.epsilon, self.names, n_jobs, positions
+        )
+
+    def with_zero_targets(self, n_targets: int = 1, intercept: bool = True) -> Rows:
+        """Return rows whose residuals are minus their predictions."""
+        return self.to_rows(np.broadcast_to(0.0, (self.table.shape[0], n_targets)), None, intercept)
+
+    def for_given_rows(self, values: Array, fill: object = np.nan) -> Array:
+        """Spread results over the rows that were given, with `fill` for the incomplete ones."""
+        if self.complete is None:
+            return values
+        spread = np.full((len(self.complete), *values.shape[1:]), fill, dtype=values.dtype)
+        spread[self.complete] = values
+        return spread
+
+
+def encode(
+    coding: Coding,
+    values: Values,
+    n_rows: int,
+    terms: Iterable[Term],
+    level_weights: Mapping[int, Array] | None = None,
+) -> ModelMatrix:
+    """Return all the coding's columns, of which those of other terms than these are zero.
+
+    An unseen level is the average of the levels under `level_weights`: by default, training's.
     """
-    maps = {j: _old_levels(levels, new.levels[j]) for j, levels in old.levels.items()}
-    if all(np.array_equal(own, np.arange(len(own))) for own in maps.values()):
-        return None
-    sources = np.full(new.n_columns, old.n_columns)  # the first combination, which is zero
-    baselines: dict[int, Counter[int]] = {}
-    for position, (before, after) in enumerate(zip(old.terms, new.terms, strict=True)):
-        if not after.width:
-            continue
-        cells = _old_cells(after, maps)
-        steps = cells - np.array(before.contrasts)
-        existed = (cells >= 0).all(axis=1)
-        had_column = (steps >= 0).all(axis=1)
-        columns = after.start + np.arange(after.width)
-        sources[columns[had_column]] = before.start + steps[had_column] @ before.strides
-        for i in np.flatnonzero(existed & ~had_column):
-            cell = dict(zip(after.variables, cells[i].tolist(), strict=True))
-            baselines[int(columns[i])] = _in_old_columns(old, position, cell)
-
-    first = layout.features.start
-    combinations = np.zeros((1 + len(baselines), layout.n_design))
-    for column, (place, multiples) in enumerate(baselines.items(), start=1):
-        sources[place] = old.n_columns + column
-        for source, multiple in multiples.items():
-            at = layout.constant if source == _CONSTANT else first + source
-            combinations[column, at] = multiple
-    return combinations, sources
+    factors = [j for j in values if j in coding.levels]
+    unseen = {j: values[j] == UNSEEN for j in factors if values[j].min(initial=0) == UNSEEN}
+    weights = {j: level_weights[j] if level_weights else coding.levels[j].weights for j in unseen}
+    encoder = _Encoder(coding.n_columns, values, unseen, weights)
+    # A table has the strips that are all ones first.
+    for term in sorted(terms, key=lambda term: bool(term.numbers)):
+        if term.width:
+            encoder.add(term)
+    any_unseen = reduce(np.logical_or, unseen.values()) if unseen else None
+    table = encoder.table(n_rows)
+    return ModelMatrix(table, encoder.epsilon, coding.column_names, False, unseen=any_unseen)
 
 
-def _old_levels(old: Levels, new: Levels) -> Indices:
-    """Return each new level's old one, or -1. Of "007" and "7", only one takes over from 7."""
-    positions = np.full(len(new), -1)
-    positions[new.positions(old.values)] = np.arange(len(old))
-    return positions
+class _Encoder:
+    """Collects the plain columns, the strips and the blends of a `CodedTable`, term by term."""
+
+    def __init__(
+        self,
+        width: int,
+        values: Values,
+        unseen: Mapping[int, Mask],
+        level_weights: Mapping[int, Array],
+    ) -> None:
+        self._width = width
+        self._values = values
+        self._unseen = unseen
+        self._level_weights = level_weights
+        self._numbers: dict[int, Array] = {}
+        self._codes: list[Array] = []
+        self._entries: list[Array] = []
+        self._strip_of = np.full(width, -1)
+        self._blends: list[tuple[Indices, Indices, Array]] = []
+        self._n_blends = 0
+        self.epsilon = filled(width, EPSILON)
+
+    def add(self, term: Term) -> None:
+        """Add a strip, or a plain column, for each product of the term's numbers."""
+        given = [self._values[j] for j in term.numbers]
+        if given:
+            self.epsilon[term.columns] = max(epsilon_of(column.dtype) for column in given)
+        for indices in itertools.product(*map(range, term.numbers.values())):
+            start = term.start
+            columns = []
+            for j, values, k in zip(term.numbers, given, indices, strict=True):
+                start += k * term.strides[j]
+                columns.append(values if values.ndim == 1 else values[:, k])
+            if len(columns) > 1:
+                with np.errstate(over="ignore"):  # infinity is reported later, by name
+                    columns = [reduce(np.multiply, columns[1:], columns[0].astype(np.float64))]
+            if term.contrasts:
+                self._add_strip(term, start)
+                self._entries += columns
+            else:
+                self._numbers[start] = columns[0]
+
+    def table(self, n_rows: int) -> Table:
+        columns = sorted(self._numbers)
+        numbers = Columns([self._numbers[j] for j in columns], (n_rows, len(columns)))
+        if len(columns) == self._width:
+            return numbers
+        blends = None
+        if self._blends:
+            rows, places, values = map(np.concatenate, zip(*self._blends, strict=True))
+            pointers = rows.searchsorted(np.arange(self._n_blends + 1))
+            blends = sparse.csr_array((values, places, pointers), (self._n_blends, self._width))
+        # SciPy's sparse products need the pointers to the rows in the dtype of the codes.
+        dtype = np.int32 if n_rows * (len(self._codes) + len(self._numbers)) < 2**31 else np.int64
+        return CodedTable(
+            numbers,
+            np.array(columns, dtype=np.intp),
+            _side_by_side(self._codes, n_rows, dtype),
+            _side_by_side(self._entries, n_rows, np.float64),
+            self._strip_of,
+            blends,
+        )
+
+    def _add_strip(self, term: Term, start: int) -> None:
+        """Look up the column of each row's cell. A cell that is more than one 1 gets a blend."""
+        cells: Any = None
+        blended = []
+        for j, contrast in term.contrasts.items():
+            levels = self._values[j]
+            cells = levels if cells is None else cells.astype(np.intp) * contrast.n_levels + levels
+            if j in self._unseen:
+                blended.append(self._unseen[j])
+            if contrast.is_blend is not None:
+                blended.append(contrast.is_blend[levels])
+        lookup = np.where(term.cell_places < 0, self._width, start + term.cell_places)
+        codes = lookup.astype(np.int32).take(cells, mode="clip")
+        if blended and len(rows := reduce(np.logical_or, blended).nonzero()[0]):
+            codes[rows] = self._add_blends(term, start, rows)
+        self._strip_of[start + term.factor_places] = len(self._codes)
+        self._codes.append(codes)
+
+    def _add_blends(self, term: Term, start: int, rows: Indices) -> Indices:
+        """Add a blend for each distinct cell among some rows, and return those rows' codes.
+
+        A cell's blend is the Kronecker product of its levels' rows in the contrast matrices.
+        """
+        cells = np.zeros(len(rows), dtype=np.int64)
+        for j, contrast in term.contrasts.items():
+            cells = cells * (contrast.n_levels + 1) + self._values[j][rows]
+        _, firsts, which = np.unique(cells, return_index=True, return_inverse=True)
+        # The blends' non-zeros, each of which the next factor splits into those of its own row.
+        blends = np.arange(len(firsts))
+        columns = np.full(len(firsts), start)
+        values = filled(len(firsts), 1.0)
+        for j, contrast in term.contrasts.items():
+            own = contrast.take(self._values[j][rows[firsts[blends]]], self._level_weights.get(j))
+            blends = blends[own.rows]
+            columns = columns[own.rows] + own.columns * term.strides[j]
+            values = values[own.rows] * own.values
+        n_earlier = self._n_blends
+        self._blends.append((n_earlier + blends, columns, values))
+        self._n_blends += len(firsts)
+        return self._width + 1 + n_earlier + which
 
 
-def _old_cells(term: Term, maps: dict[int, Indices]) -> Indices:
-    """Return each column's level or column in each variable, as the old coding numbers them."""
-    cells = np.column_stack(np.unravel_index(np.arange(term.width), term.sizes, order="F"))
-    for i, j in enumerate(term.variables):
-        if j in maps:
-            cells[:, i] = maps[j][cells[:, i] + term.contrasts[i]]
-    return cells
-
-
-def _in_old_columns(coding: Coding, position: int, cell: dict[int, int]) -> Counter[int]:
-    """Return the multiples of the columns that add up to a cell of a term."""
-    term = coding.terms[position]
-    steps = [cell[j] - c for j, c in zip(term.variables, term.contrasts, strict=True)]
-    if min(steps) >= 0:
-        return Counter({term.start + int(np.dot(steps, term.strides)): 1})
-    factor = term.variables[steps.index(-1)]
-    rest = {j: level for j, level in cell.items() if j != factor}
-    margin = coding.margin_of(position, factor)
-    total: Counter[int] = Counter()
-    if margin is None or margin == _CONSTANT:
-        total[_CONSTANT] = 1
-    else:
-        extra = [j for j in coding.terms[margin].variables if j not in rest]
-        for levels in itertools.product(*(range(len(coding.levels[j])) for j in extra)):
-            total.update(
-                _in_old_columns(coding, margin, rest | dict(zip(extra, levels, strict=True)))
-            )
-    for level in range(1, len(coding.levels[factor])):
-        total.subtract(_in_old_columns(coding, position, cell | {factor: level}))
-    return total
+def _side_by_side(columns: list[Array], n_rows: int, dtype: type) -> Array:
+    table: Array = np.empty((n_rows, len(columns)), dtype)
+    for j, column in enumerate(columns):
+        table[:, j] = column
+    return table

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -12,9 +11,9 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from sweepreg._formula.coding import Coding, write_formula
-from sweepreg._formula.encoding import ModelMatrix, encode
+from sweepreg._formula.coding import Coding, ModelMatrix, encode
 from sweepreg._formula.expressions import Expression, quoted
+from sweepreg._formula.parsing import write_formula
 from sweepreg._input import (
     FeatureGroups,
     Frame,
@@ -51,9 +50,10 @@ class Options(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """*Inputs* are the columns that reach the estimator, and *candidates* those made of them.
+    """A model's columns and terms, and how to make those columns of raw data.
 
-    Without a `coding` the two are the same. The model's *columns* are the candidates in `support`.
+    *Inputs* are the columns that reach the estimator, and *candidates* those that the `coding`
+    makes of them. Without one the two are the same. The model's *columns* are those in `support`.
     """
 
     n_inputs: int
@@ -73,15 +73,16 @@ class Design:
     support: Indices | None = None
     """The positions of the selected candidates. None stands for all."""
     traced_names: Names = None
-    """The names that a pipeline's lineage gives the inputs."""
+    """The inputs' names, as traced through a pipeline's steps."""
     sources: list[tuple[str, ...]] | None = None
-    """The raw columns that it makes each of."""
+    """For each input, the raw columns that the pipeline makes it of."""
     target_names: list[str] | None = None
     weights_name: str | None = None
     """Empty if the weights had no name, and None if there were none."""
     steps: tuple[Any, ...] = ()
     """The transformers that make the inputs of the raw data."""
     target_steps: tuple[Any, ...] = ()
+    """The transformers that y goes through."""
 
     @property
     def dtype(self) -> type:
@@ -111,9 +112,9 @@ class Design:
     @property
     def responses(self) -> list[str]:
         """The names on the formula's left side."""
-        return (
-            [] if self.coding is None else [e.name for e in self.coding.variables.formula.responses]
-        )
+        if self.coding is None:
+            return []
+        return [each.name for each in self.coding.variables.formula.responses]
 
     @property
     def absorbed(self) -> dict[str, tuple[Expression, ...]]:
@@ -122,6 +123,7 @@ class Design:
 
     @property
     def knows_terms(self) -> bool:
+        """Whether anything says which columns belong together."""
         return self.coding is not None or self.labels is not None
 
     @cached_property
@@ -129,7 +131,7 @@ class Design:
         """The positions of each term's columns."""
         labels = self.labels or self.own_terms
         if self.coding is not None:
-            labels = [labels[t] for t in self._owners]
+            labels = [labels[t] for t in self.coding.term_of_column]
         return columns_by_term(self._selected(labels))
 
     @cached_property
@@ -142,16 +144,9 @@ class Design:
         if all(len(variables) <= 1 for variables in made_of):
             return None
         places = {label: i for i, label in enumerate(self.terms)}
-        pairs = zip(self.labels or self.own_terms, map(frozenset, made_of), strict=True)
-        members = [(places[label], own) for label, own in set(pairs) if own and label in places]
-        holders: dict[Hashable, list[tuple[int, frozenset[Hashable]]]] = {}
-        for member in members:
-            for variable in member[1]:
-                holders.setdefault(variable, []).append(member)
-        contains = np.zeros((len(places), len(places)), dtype=bool)
-        for inner, own in members:
-            for outer, other in holders[next(iter(own))]:
-                contains[outer, inner] |= own < other and outer != inner
+        pairs = set(zip(self.labels or self.own_terms, map(frozenset, made_of), strict=True))
+        members = [(places[label], own) for label, own in pairs if own and label in places]
+        contains = _strict_supersets(members, len(places))
         if self.labels is None:
             return contains
         # Grouping terms can break transitivity, which Warshall's method restores.
@@ -164,19 +159,30 @@ class Design:
             )
         return contains
 
-    @property
+    @cached_property
+    def used_terms(self) -> list[int]:
+        """The positions of the coding's terms that the model has."""
+        assert self.coding is not None
+        return self.coding.terms_kept(self.support)
+
+    @cached_property
     def variables(self) -> list[int]:
-        """The coding's variables that the model uses."""
-        return self._variables_of(self.used_terms)
+        """The positions of the variables in those terms."""
+        assert self.coding is not None
+        return sorted({j for t in self.used_terms for j in self.coding.terms[t].variables})
 
     @property
     def baselines(self) -> dict[str, str]:
-        """The level of each factor that has no column of its own."""
+        """By factor, the level that its contrasts code as all zeros."""
         if (coding := self.coding) is None:
             return {}
-        terms = [coding.terms[t] for t in self.used_terms]
-        contrasted = {j for term in terms for j in compress(term.variables, term.contrasts)}
-        return {coding.variables.names[j]: coding.levels[j].names[0] for j in sorted(contrasted)}
+        baselines = {
+            j: coding.levels[j].names[contrast.baseline]
+            for t in self.used_terms
+            for j, contrast in coding.terms[t].contrasts.items()
+            if contrast.baseline is not None
+        }
+        return {coding.variables.names[j]: baselines[j] for j in sorted(baselines)}
 
     @cached_property
     def baseline_cells(self) -> Baselines | None:
@@ -185,14 +191,13 @@ class Design:
             return None
         n_baselines = np.zeros(coding.n_columns, dtype=np.intp)
         for term in coding.terms:
-            for i, (j, contrast) in enumerate(zip(term.variables, term.contrasts, strict=True)):
-                if j in coding.levels and not contrast:
-                    levels = np.arange(term.width) // term.strides[i] % term.sizes[i]
-                    n_baselines[term.start : term.start + term.width] += levels == 0
+            for j, contrast in term.contrasts.items():
+                if contrast.is_full and (baseline := coding.contrasts[j].baseline) is not None:
+                    n_baselines[term.columns] += term.indices(j) == baseline
         if not n_baselines.any():
             return None
         support = slice(None) if self.support is None else self.support
-        return Baselines(self._owners[support], n_baselines[support])
+        return Baselines(coding.term_of_column[support], n_baselines[support])
 
     def columns_containing(self, factor: str) -> Indices:
         """Return the columns of the interactions of an absorbed factor."""
@@ -200,7 +205,7 @@ class Design:
         formula = self.coding.variables.formula
         own = {each.name for each in formula.factors[factor]}
         is_above = [own < {formula.variables[j].name for j in term} for term in formula.terms]
-        return np.flatnonzero(np.array(is_above, dtype=bool)[self._owners])
+        return np.flatnonzero(np.array(is_above, dtype=bool)[self.coding.term_of_column])
 
     def inputs_behind(self, candidates: Mask) -> Mask:
         """Tell which inputs some candidates are made of. Both run along the last axis."""
@@ -210,15 +215,14 @@ class Design:
         inputs = np.zeros((*candidates.shape[:-1], self.n_inputs), dtype=bool)
         for term in self.coding.terms:
             used = [places[name] for name in self.coding.variables.columns(term.variables)]
-            own = candidates[..., term.start : term.start + term.width]
-            inputs[..., used] |= own.any(axis=-1, keepdims=True)
+            inputs[..., used] |= candidates[..., term.columns].any(axis=-1, keepdims=True)
         return inputs
 
     def written(self, intercept: bool) -> str:
         """Return the formula of the model's columns."""
         if self.coding is None:
             return write_formula([], [quoted(name) for name in self.column_names], intercept)
-        return self.coding.written(self.used_terms)
+        return self.coding.variables.written(self.used_terms, self.coding.intercept)
 
     def grouped(self, groups: FeatureGroups, names: Names = None) -> Design:
         """Return the design with these groups as terms. Other columns keep their terms."""
@@ -229,16 +233,16 @@ class Design:
         return replace(self, labels=term_labels(groups, names, self.labels or self.own_terms))
 
     def traced(self, names: list[str]) -> Design:
-        """Return the design with the names that a pipeline's lineage gives the inputs."""
+        """Return the design with the inputs' names, as traced through a pipeline's steps."""
         if self.coding is None:
             return replace(self, traced_names=names)
         if self.given_names is not None or self.options.formula is not None:
             return self
-        variables = replace(self.coding.variables, traced_names=names)
-        return replace(self, traced_names=names, coding=replace(self.coding, variables=variables))
+        schema = replace(self.coding.variables, traced_names=names)
+        return replace(self, traced_names=names, coding=replace(self.coding, variables=schema))
 
     def check(self, n_inputs: int, names: Array | None) -> None:
-        """Compare with the training inputs. scikit-learn's slow check only words a mismatch."""
+        """Refuse other inputs than training's. scikit-learn's slow check only words the error."""
         known = self.given_names
         same = names is known or np.array_equal(names, known)  # type: ignore[arg-type]
         by_name = self.options.formula is not None and names is not None and known is not None
@@ -253,7 +257,7 @@ class Design:
         validate_data(estimator, stand_in, reset=False, skip_check_array=True)
 
     def check_target_names(self, names: list[str] | None) -> None:
-        """Targets are paired by position, so no name may stand in another place than before."""
+        """Refuse targets whose names have changed places, since they are paired by position."""
         known = self.target_names
         if known is None or names is None or len(known) != len(names):
             return
@@ -280,59 +284,57 @@ class Design:
 
     def numbers(self, X: Any, to_predict: bool = False) -> ModelMatrix:
         """Read the inputs of a design that has no coding."""
-        numeric = read_table(X, to_predict=to_predict)
-        self.check(numeric.table.shape[1], numeric.names)
-        return ModelMatrix(*numeric)
+        matrix = ModelMatrix(*read_table(X, to_predict=to_predict))
+        self.check(matrix.table.shape[1], matrix.names)
+        return matrix
 
     def candidates(self, X: Any, to_predict: bool = False) -> ModelMatrix:
         """Turn raw data into complete rows. Columns that the model lacks may be left as zeros."""
         X = self.transformed(X)
         if (coding := self.coding) is None:
-            numeric = self.numbers(X, to_predict)
-            return self._without_missing(numeric) if self.options.drops else numeric
+            matrix = self.numbers(X, to_predict)
+            return self._without_missing(matrix) if self.options.drops else matrix
         frame = self.frame(X)
         used = self.variables
         missing = missing_in_frame(frame, coding.variables.columns(used), self.options.drops)
         if (complete := complete_rows(missing)) is not None:
             frame = frame.take(np.flatnonzero(complete))
         terms = [coding.terms[t] for t in self.used_terms]
-        numeric = encode(coding, coding.read(frame, used), frame.n_rows, terms)
-        return numeric._replace(complete=complete, absorbed=coding.variables.absorbed(frame))
+        matrix = encode(coding, coding.read(frame, used), frame.n_rows, terms)
+        return matrix._replace(complete=complete, absorbed=coding.variables.absorbed(frame))
 
     def columns(self, candidates: ModelMatrix) -> ModelMatrix:
+        """Keep the selected candidates."""
         return candidates if self.support is None else candidates.select(self.support)
 
-    def _without_missing(self, numeric: ModelMatrix) -> ModelMatrix:
-        complete = complete_rows(missing_in_table(self.columns(numeric).table, self.column_names))
-        table = numeric.table if complete is None else numeric.table[np.flatnonzero(complete)]
+    def _without_missing(self, matrix: ModelMatrix) -> ModelMatrix:
+        """Leave out the rows that lack a value in a selected column."""
+        complete = complete_rows(missing_in_table(self.columns(matrix).table, self.column_names))
+        table = matrix.table if complete is None else matrix.table[np.flatnonzero(complete)]
         if self.support is not None:  # a value that is missing elsewhere must not reach the sum
             table = table.without_nan()
-        return numeric._replace(table=table, complete=complete)
+        return matrix._replace(table=table, complete=complete)
 
     @property
     def _known_names(self) -> Names:
         return self.traced_names if self.given_names is None else self.given_names
 
-    @cached_property
-    def _owners(self) -> Indices:
-        """Each candidate's term in the coding."""
-        assert self.coding is not None
-        widths = np.array([term.width for term in self.coding.terms], dtype=np.intp)
-        return np.arange(len(widths)).repeat(widths)
-
-    @cached_property
-    def used_terms(self) -> list[int]:
-        """The positions of the coding's terms that the model has."""
-        if self.support is None:
-            return list(range(len(self.own_terms)))
-        return list(dict.fromkeys(self._owners[self.support].tolist()))
-
-    def _variables_of(self, terms: Any) -> list[int]:
-        assert self.coding is not None
-        return sorted({j for t in set(terms) for j in self.coding.terms[t].variables})
-
     def _selected(self, values: list[Any]) -> list[Any]:
         return values if self.support is None else [values[j] for j in self.support]
+
+
+def _strict_supersets(members: list[tuple[int, frozenset[Hashable]]], n_terms: int) -> Mask:
+    """Return terms by terms: whether a set of variables of the first contains one of the second."""
+    by_variable: dict[Hashable, list[tuple[int, frozenset[Hashable]]]] = {}
+    for term, variables in members:
+        for variable in variables:
+            by_variable.setdefault(variable, []).append((term, variables))
+    contains = np.zeros((n_terms, n_terms), dtype=bool)
+    for inner, variables in members:
+        # A superset has each of the variables, so any one of them finds it.
+        for outer, others in by_variable[next(iter(variables))]:
+            contains[outer, inner] |= variables < others and outer != inner
+    return contains
 
 
 @runtime_checkable

@@ -34,13 +34,14 @@ NAME = r"[\w.]+"
 
 _TOKEN = re.compile(rf"({STRING}|{NUMBER})|({QUOTED_NAME}|{NAME})|%in%|%%|&&?|\|\|?|!(?!=)|[~^]")
 # R's spellings. As `and` and `or`, & and | bind more loosely than comparisons, as they do in R.
-# `_Reader.visit_BinOp` finishes %% and %in%, which the + tells apart.
+# `_RSyntax.visit_BinOp` finishes %% and %in%, which the + tells apart.
 _SPELLINGS = {"%in%": "@ +", "%%": "@", "^": "**", "!": "not"}
 _SPELLINGS |= {"&": "and", "&&": "and", "|": "or", "||": "or", "np.pi": repr(np.pi)}
 _SPELLINGS |= {word: word for word in ("and", "or", "not", "in", "True", "False")}
 _SPELLINGS |= {"TRUE": "True", "FALSE": "False"}
 # These give way to a column of the same name.
 _CONSTANTS = {"pi": repr(np.pi), "T": "True", "F": "False"}
+# What to tell someone who calls one of these, which formulas here lack.
 _INSTEAD = {"cbind": "For several targets, write a + b ~ x.", "offset": "Write I(y - z) ~ x."}
 _INSTEAD |= dict.fromkeys(("ln", "lg"), "Did you mean 'log', 'log2' or 'log10'?")
 
@@ -48,7 +49,9 @@ FACTOR_CALLS = ("C", "factor", "as.factor", "relevel")
 BASELINE_CALLS = ("contr.treatment", "Treatment")
 _NODES = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.List, ast.keyword, ast.Load)
 
+# The limits on a formula's size, past which it is refused before it costs much time or memory.
 MAX_LENGTH = 200_000
+"""Characters."""
 MAX_BRACKETS = 30
 """Brackets within brackets."""
 MAX_DEPTH = 150
@@ -59,19 +62,22 @@ MAX_ORDER = 50
 """The variables in one term, and so an exponent on terms."""
 MAX_STEPS = 2_000_000
 """Terms formed on the way, with repeats: a product of large sums can have few distinct terms."""
-MAX_DF = 1_000
-MAX_DEGREE = 100
 
 
 class Expression:
-    """`text` is as it would be typed, and `name` as it is shown."""
+    """A variable: its `text` as it would be typed, its `name` as it is shown, and its `tree`.
+
+    A call that marks the whole variable, as `C` does, is not in the tree. `parse` reads it into an
+    attribute, which `key` must include. Only the text is saved, and loading parses it again.
+    """
 
     def __init__(self, text: str, tree: ast.expr, leading: Array | None = None) -> None:
         self.text = text
         self.tree = tree
         self.leading = leading
-        """The levels that come first, if it is marked as a factor by `C`."""
+        """The levels that come first, which may be none. None unless `C` marks it as a factor."""
         self.column = tree.id if isinstance(tree, ast.Name) else None
+        """The input column, if the variable is just that."""
         self.name = text if self.column is None else self.column
         self.is_exact = True
         """False if it was saved in format 2, which rounded every number to float64 first."""
@@ -83,7 +89,7 @@ class Expression:
     @classmethod
     def parse(cls, text: str, columns: Collection[str]) -> Expression:
         try:
-            tree = _Reader().visit(python_tree(text, columns))
+            tree = _RSyntax().visit(python_tree(text, columns))
         except RecursionError:
             raise too_deep() from None
         orders = []
@@ -99,16 +105,17 @@ class Expression:
 
     @cached_property
     def key(self) -> str:
-        """The same for two spellings of one variable."""
+        """Text that is the same for two spellings of one variable, and differs for others."""
         return ast.dump(self.tree) + repr(self.leading)
 
     @cached_property
     def columns(self) -> list[str]:
+        """The input columns that it reads."""
         return columns_in(self.tree) if self.column is None else [self.column]
 
     @property
     def is_test(self) -> bool:
-        """Whether it is true or false."""
+        """Whether its values are True or False, as a comparison's are."""
         node = self.tree
         while isinstance(node, ast.Call) and called(node) == "I" and node.args:
             node = node.args[0]
@@ -131,13 +138,14 @@ class Expression:
         return function if is_plain else None  # type: ignore[return-value]
 
     def numbers(self, frame: Frame, states: dict[str, list[Any]]) -> Array:
-        """Compute it on complete rows. What `states` lack is learnt from them."""
+        """Return its values in complete rows. Transform state that `states` lack is added."""
         if self.column is not None:
             return frame.numbers(self.column)
         with np.errstate(all="ignore"):
             return Evaluator(self.text, self.tree, frame, states, self.is_exact).finite(self.tree)
 
     def labels(self, frame: Frame, states: dict[str, list[Any]]) -> Labels:
+        """Return its values as a factor's labels."""
         if self.column is not None:
             labels = frame.labels(self.column)
         elif (values := self.numbers(frame, states)).ndim == 1:
@@ -146,8 +154,9 @@ class Expression:
             labels = Labels.of(values != 0 if self.is_test else values)
         else:
             raise ValueError(f"In the formula, {self.text} has several columns, so is no factor.")
-        has_order = self.leading is not None and len(self.leading)
-        return labels.led_by(self.leading) if has_order else labels  # type: ignore[arg-type]
+        if self.leading is None or not len(self.leading):
+            return labels
+        return labels.led_by(self.leading)
 
 
 def quoted(name: str) -> str:
@@ -187,7 +196,7 @@ def python_tree(text: str, columns: Collection[str], tilde: str = "not") -> ast.
     return tree
 
 
-class _Reader(ast.NodeTransformer):
+class _RSyntax(ast.NodeTransformer):
     """Gives R's operators, `c` and `Q` their meaning in Python's tree."""
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
@@ -223,6 +232,7 @@ class _Reader(ast.NodeTransformer):
 
 
 def _validate(text: str, tree: ast.expr) -> None:
+    """Refuse any node that a formula may not hold."""
     known = sorted([*FUNCTIONS, *TRANSFORMS], key=str.lower)
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and (name := called(node)) not in known:
@@ -243,7 +253,7 @@ def _validate(text: str, tree: ast.expr) -> None:
 
 
 def _hint(name: str, known: list[str]) -> str:
-    """Suggest only a function of the same letters: one letter away, `lag` is not `log`."""
+    """Suggest a function, but only one of the same letters, since `lag` does not mean `log`."""
     if name in _INSTEAD:
         return f" {_INSTEAD[name]}"
     meant = [other for other in known if sorted(other.lower()) == sorted(name.lower())]
@@ -251,15 +261,14 @@ def _hint(name: str, known: list[str]) -> str:
 
 
 def _leading_levels(text: str, call: ast.Call) -> Array:
-    """Read the baseline or the order of the levels, as R, formulaic or patsy writes it."""
+    """Read the options of `C`: a baseline or an order, as R, formulaic or patsy writes it."""
     leading: list[Any] = []
     options = [(None, value) for value in call.args[1:]]
     for key, value in options + [(word.arg, word.value) for word in call.keywords]:
         if isinstance(value, ast.Call) and called(value) in BASELINE_CALLS:
-            leading = [
-                *_leading_levels(text, ast.Call(value.func, [value, *value.args], value.keywords)),
-                *leading,
-            ]
+            # Its options are those of `C`, but no variable comes before them.
+            like_c = ast.Call(value.func, [value, *value.args], value.keywords)
+            leading = [*_leading_levels(text, like_c), *leading]
             continue
         try:
             given = ast.literal_eval(value)

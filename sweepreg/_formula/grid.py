@@ -1,48 +1,47 @@
-"""Linear functions of the parameters over a reference grid (Searle, Speed and Milliken, 1980).
+"""The reference grid (Searle, Speed and Milliken, 1980), for marginal means and type III tests.
 
-On that grid, a factor's levels weigh equally, and each input number sits at its mean.
+Its rows set some variables. In them every other factor is the average of its levels, weighted
+equally, and every other input number is at its mean.
 """
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
-from itertools import permutations
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from sweepreg._formula.coding import Coding
+from sweepreg._formula.coding import ModelMatrix, Term, Values, encode
+from sweepreg._formula.contrasts import UNSEEN
+from sweepreg._formula.design import Design
 from sweepreg._input import Frame, suggestion
-from sweepreg._numerics import Array, cached_property
+from sweepreg._numerics import Array, cached_property, filled
 from sweepreg._reduce import refuse_if_too_large
 
-
-class _Setting(NamedTuple):
-    """Some values of one variable, a row each."""
-
-    present: Array
-    """Its levels' shares, or its columns' values."""
-    absent: Array
-    """The multiple of a term that lacks the variable: 1, or 0 in a difference or a slope."""
+_ROWS_AT_ONCE = 256
+"""Small terms share one call of `encode`, whose time hardly depends on so few rows."""
 
 
 class Grid:
-    """Its functions have a weight for the constant, and then for each of the coding's columns."""
-
-    def __init__(self, coding: Coding, used: Sequence[int], by_frequency: bool) -> None:
-        self._coding = coding
-        self._used = used
+    def __init__(self, design: Design, by_frequency: bool) -> None:
+        """`by_frequency` says whether the means of the inputs are weighted."""
+        assert design.coding is not None
+        self._design = design
+        self._coding = design.coding
+        self._schema = design.coding.variables
+        self._used = design.variables
         self._by_frequency = by_frequency
+        self._factors = [
+            j for j in self._used if j in self._coding.levels or j in self._schema.booleans
+        ]
         self._require_independent_factors()
 
     def find(self, name: str) -> int:
-        """Return the variable of this name, which must have levels."""
+        """Return the factor or the boolean of this name."""
         if not isinstance(name, str):
             raise TypeError(f"Name one factor, and any others in by. Got {name!r}.")
-        variables = self._coding.variables
-        factors = {variables.names[j]: j for j in self._used if self.levels(j) is not None}
-        spellings = factors | {variables.formula.variables[j].text: j for j in factors.values()}
+        factors = {self._schema.names[j]: j for j in self._factors}
+        spellings = factors | {self._schema.formula.variables[j].text: j for j in self._factors}
         if name not in spellings:
             hint = suggestion(name, factors) or f" Those are {list(factors)}."
             raise ValueError(
@@ -51,84 +50,111 @@ class Grid:
             )
         return spellings[name]
 
-    def levels(self, j: int) -> list[Any] | None:
+    def levels(self, j: int) -> list[Any]:
         """Return a factor's levels, or a boolean's two values."""
-        if j in self._coding.levels:
-            return list(self._coding.levels[j].values.tolist())
-        return [False, True] if j in self._coding.variables.booleans else None
+        levels = self._coding.levels
+        return list(levels[j].values.tolist()) if j in levels else [False, True]
 
-    def means(self, variables: Sequence[int]) -> Array:
-        """Return the function for each combination of these variables' levels, the last fastest."""
-        settings = {}
-        for j in variables:
-            is_factor = j in self._coding.levels
-            present = np.eye(len(self._coding.levels[j])) if is_factor else np.array([[0], [1]])
-            settings[j] = _Setting(present, np.ones(len(present)))
-        return self._functions(settings)
+    def cells(self, factors: Sequence[int]) -> ModelMatrix:
+        """Return a row for each combination of these factors' levels, the last varying fastest."""
+        settings = {j: np.arange(len(self.levels(j))) for j in factors}
+        return self._encode(self._crossed(settings), _n_rows(settings))
 
-    def effect(self, position: int) -> Array:
-        """Return the functions that are all 0 if a term has no effect on average: type III."""
-        term = self._coding.terms[position]
-        settings = {}
-        for j, contrast, size in zip(term.variables, term.contrasts, term.sizes, strict=True):
-            present = np.hstack([-np.ones((size, int(contrast))), np.eye(size)])
-            absent = present.sum(axis=1) * (j in self._coding.levels)
-            settings[j] = _Setting(present, absent)
-        functions = self._functions(settings)
-        # Cells that are coded in full hold the intercept too, which is not theirs to test.
-        return (
-            functions[1:] - functions[0]
-            if self._coding.intercept and functions[0, 0]
-            else functions
-        )
+    def type_3_hypotheses(self, terms: Sequence[Term]) -> Iterator[Array]:
+        """Yield for each term the linear functions that are all 0 if it has no effect on average.
 
-    def _require_independent_factors(self) -> None:
-        """The grid sets each variable by itself, so none may follow from a factor's level."""
-        variables = self._coding.variables.formula.variables
-        for j, k in permutations(self._used, 2):
-            column = variables[j].column
-            if column in variables[k].columns and self.levels(j) is not None:
-                raise ValueError(
-                    f"Marginal means and type III tests vary one factor at a time, but {column!r} "
-                    f"is in the formula both as {variables[j].text} and as {variables[k].text}. "
-                    "Write it in the same way in every term."
+        Each function has a weight for the constant, and then for each of the model's columns.
+        """
+        settings = [self._settings_of(term) for term in terms]
+        edges = [0, *accumulate(map(_n_rows, settings))]
+        for _, group in groupby(range(len(terms)), lambda i: edges[i + 1] // _ROWS_AT_ONCE):
+            members = list(group)
+            parts = [self._crossed(settings[i]) for i in members]
+            values = {j: np.concatenate([part[j] for part in parts]) for j in self._used}
+            first = edges[members[0]]
+            rows = self._encode(values, edges[members[-1] + 1] - first).with_zero_targets()
+            block = rows.block(slice(None))[:, : rows.layout.n_design]
+            for i in members:
+                yield self._differences(terms[i], block[edges[i] - first : edges[i + 1] - first])
+
+    def _settings_of(self, term: Term) -> Values:
+        """Return all the levels of a term's factors, and 0 and 1 in each column of its numbers."""
+        settings: Values = {}
+        for j, size in zip(term.variables, term.sizes, strict=True):
+            if j in term.contrasts:
+                settings[j] = np.arange(term.contrasts[j].n_levels)
+            else:
+                settings[j] = (
+                    np.eye(size + 1, size, -1) if self._coding.widths[j] else np.arange(2.0)
                 )
+        return settings
 
-    def _functions(self, settings: Mapping[int, _Setting]) -> Array:
+    def _differences(self, term: Term, rows: Array) -> Array:
+        """Take a term's rows less those at each contrasted factor's first level, and at 0."""
+        n_before = 1
+        for j, size in zip(term.variables, term.sizes, strict=True):
+            if j in term.numbers or not term.contrasts[j].is_full:
+                along = rows.reshape(n_before, size + 1, -1)
+                rows = (along[:, 1:] - along[:, :1]).reshape(-1, rows.shape[1])
+            n_before *= size
+        # Cells that are coded in full hold the intercept too, which is not theirs to test.
+        return rows[1:] - rows[0] if self._coding.intercept and rows[0, 0] else rows
+
+    def _crossed(self, settings: Values) -> Values:
+        """Return a row for each combination of some variables' values, the last varying fastest."""
+        count = _n_rows(settings)
+        width = self._coding.n_columns
+        refuse_if_too_large(width, count * width, "Ask for fewer variables.")
+        values = {j: self._average(j).repeat(count, 0) for j in self._used if j not in settings}
+        indices = np.unravel_index(np.arange(count), [len(own) for own in settings.values()])
+        return values | {j: settings[j][index] for j, index in zip(settings, indices, strict=True)}
+
+    def _encode(self, values: Values, n_rows: int) -> ModelMatrix:
         coding = self._coding
-        shape = [len(setting.present) for setting in settings.values()]
-        count = int(np.prod(shape))
-        refuse_if_too_large(coding.n_columns, count * coding.n_columns, "Ask for fewer variables.")
-        rows = dict(zip(settings, np.unravel_index(np.arange(count), shape), strict=True))
-
-        def multiples(variables: Sequence[int]) -> Array:
-            absent = [settings[j].absent[rows[j]] for j in settings if j not in variables]
-            return np.asarray(np.prod([np.ones(count), *absent], axis=0))[:, None]
-
-        parts = [multiples(())]
-        for term in coding.terms:
-            part = multiples(term.variables)
-            for j, contrast in zip(term.variables, term.contrasts, strict=True):
-                own = settings[j].present[rows[j]] if j in settings else self._average(j)[None]
-                part = (own[:, int(contrast) :, None] * part[:, None]).reshape(count, -1)
-            parts.append(part)
-        return np.hstack(parts)
+        equal = {j: filled(len(levels), 1.0) for j, levels in coding.levels.items()}
+        terms = [coding.terms[t] for t in self._design.used_terms]
+        return self._design.columns(encode(coding, values, n_rows, terms, equal))
 
     def _average(self, j: int) -> Array:
-        coding = self._coding
-        if j in coding.levels:
-            return np.full(len(coding.levels[j]), 1 / len(coding.levels[j]))
-        if j in coding.variables.booleans:
+        """Return a variable's value, as one row, where it is not set."""
+        if j in self._coding.levels:
+            return np.array([UNSEEN])
+        if j in self._schema.booleans:
             return np.array([0.5])
-        expression = coding.variables.formula.variables[j]
-        if expression.name in coding.totals:
-            return self._mean(expression.name)
-        return np.ravel(expression.numbers(self._centre, coding.variables.states))
+        expression = self._schema.formula.variables[j]
+        if expression.name not in self._coding.totals:
+            return expression.numbers(self._at_means, self._schema.states)
+        means = self._means(expression.name)
+        return means[None] if self._coding.widths[j] else means
 
-    def _mean(self, key: str) -> Array:
+    def _means(self, key: str) -> Array:
         totals = self._coding.totals[key][int(self._by_frequency)]
         return np.asarray(totals[1:] / totals[0])
 
     @cached_property
-    def _centre(self) -> Frame:
-        return Frame(pd.DataFrame({key: self._mean(key)[:1] for key in self._coding.totals}))
+    def _at_means(self) -> Frame:
+        """One row, which has each numeric input at its mean."""
+        names = list(self._coding.totals)
+        frame = Frame(np.array([[self._means(name)[0] for name in names]]))
+        frame.rename(names)
+        return frame
+
+    def _require_independent_factors(self) -> None:
+        """Refuse a variable that depends on a factor, since the grid sets each one by itself."""
+        variables = self._schema.formula.variables
+        users: dict[str | None, list[int]] = {}
+        for k in self._used:
+            for name in variables[k].columns:
+                users.setdefault(name, []).append(k)
+        for j in self._factors:
+            column = variables[j].column
+            if others := [k for k in users.get(column, []) if k != j]:
+                raise ValueError(
+                    f"Marginal means and type III tests vary one factor at a time, but {column!r} "
+                    f"is in the formula both as {variables[j].text} and as "
+                    f"{variables[others[0]].text}. Write it in the same way in every term."
+                )
+
+
+def _n_rows(settings: Values) -> int:
+    return math.prod(map(len, settings.values()))

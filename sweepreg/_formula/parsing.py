@@ -35,16 +35,18 @@ Token: TypeAlias = str | Expression
 TermSet: TypeAlias = dict[frozenset[int], None]
 """An ordered set of terms, each a set of variables' positions."""
 
-# From the loosest to the tightest.
+# The operators that multiply terms, from the lowest precedence to the highest.
 _PRODUCTS = (("*", "/"), ("%in%",), (":",))
 _END = ""
 
 
 class Formula(NamedTuple):
+    """A parsed formula. A saved model keeps its expressions' text and its terms."""
+
     responses: tuple[Expression, ...]
     variables: tuple[Expression, ...]
     terms: tuple[tuple[int, ...], ...]
-    """Each term's variables. Main effects come first."""
+    """The positions of each term's variables. Terms of lower order come first."""
     intercept: bool = True
     absorbed: Absorbed = ()
 
@@ -56,18 +58,33 @@ class Formula(NamedTuple):
         return cls((), variables, tuple((j,) for j in range(len(variables))), True, absorbed)
 
     @property
+    def expressions(self) -> Iterator[Expression]:
+        """The responses, the variables, and those of the absorbed factors."""
+        return chain(self.responses, self.variables, *self.absorbed)
+
+    @property
+    def has_interaction(self) -> bool:
+        return any(len(term) > 1 for term in self.terms)
+
+    @property
     def factors(self) -> dict[str, tuple[Expression, ...]]:
         """The absorbed factors, by name."""
         return {":".join(each.name for each in factor): factor for factor in self.absorbed}
 
 
 def columns_of(expressions: Iterable[Expression]) -> list[str]:
+    """Return the input columns that some expressions read, each once."""
     return list(dict.fromkeys(name for each in expressions for name in each.columns))
+
+
+def write_formula(responses: list[str], terms: list[str], intercept: bool) -> str:
+    right = (" + ".join(terms) or "1") + ("" if intercept else " - 1")
+    return f"{' + '.join(responses)} ~ {right}" if responses else right
 
 
 @lru_cache(maxsize=64)
 def parse_formula(text: str, columns: tuple[str, ...], absorbed: Absorbed = ()) -> Formula:
-    """`absorbed` factors come before any that the formula has after a bar."""
+    """Parse a formula on these columns. `absorbed` factors come before any after its bar."""
     if len(text) > MAX_LENGTH:
         raise past_limit("a number of characters", MAX_LENGTH)
     pieces = list(_pieces(text))
@@ -78,12 +95,12 @@ def parse_formula(text: str, columns: tuple[str, ...], absorbed: Absorbed = ()) 
     *left, right = _split([tokens[each] for each in written], "~")
     right, *after_bar = _split(right, "|")
     if len(left) > 1 or len(after_bar) > 1:
-        raise syntax_error(text)
+        raise _syntax_error(text)
     if after_bar:
         if "." in after_bar[0]:
-            raise syntax_error(text, ", as a dot follows the bar")
+            raise _syntax_error(text, ", as a dot follows the bar")
         # fixest writes a combination as firm^year.
-        factors, terms, _ = expand(text, [":" if t == "^" else t for t in after_bar[0]], [])
+        factors, terms, _ = _expand(text, [":" if t == "^" else t for t in after_bar[0]], [])
         absorbed += tuple(tuple(factors[j] for j in term) for term in terms)
     responses = []
     for part in _split(left[0], "+") if left and left[0] else []:
@@ -94,7 +111,7 @@ def parse_formula(text: str, columns: tuple[str, ...], absorbed: Absorbed = ()) 
             )
         responses.append(part[0])
     taken = set(columns_of(chain(responses, *absorbed)))
-    variables, terms, intercept = expand(text, right, [c for c in columns if c not in taken])
+    variables, terms, intercept = _expand(text, right, [c for c in columns if c not in taken])
     if repeated := {each.key for each in responses} & {each.key for each in variables}:
         name = next(each.text for each in responses if each.key in repeated)
         raise ValueError(f"{name} is on both sides of the formula {text!r}.")
@@ -115,11 +132,12 @@ def _pieces(text: str) -> Iterator[slice]:
 
 
 def _matches(text: str) -> list[re.Match[str]]:
+    """Split the text into lexical tokens, and check its quotes and its depth of brackets."""
     matches = []
     depth = 0
     for match in _TOKEN.finditer(text):
         if match[0] in ("'", '"', "`"):
-            raise syntax_error(text, f", as a {match[0]} is never closed")
+            raise _syntax_error(text, f", as a {match[0]} is never closed")
         depth += _BRACKETS.get(match[0], 0)
         if depth > MAX_BRACKETS:
             raise past_limit("a depth of brackets", MAX_BRACKETS)
@@ -128,12 +146,13 @@ def _matches(text: str) -> list[re.Match[str]]:
 
 
 def _closing(text: str, matches: list[re.Match[str]], opening: int) -> int:
+    """Return the position of the bracket that closes the one at `opening`."""
     depth = 0
     for i in range(opening, len(matches)):
         depth += _BRACKETS.get(matches[i][0], 0)
         if not depth:
             return i
-    raise syntax_error(text, ", as a bracket is never closed")
+    raise _syntax_error(text, ", as a bracket is never closed")
 
 
 def _refuse_unquoted_names(text: str, pieces: list[slice], columns: Sequence[str]) -> None:
@@ -156,18 +175,18 @@ def _refuse_unquoted_names(text: str, pieces: list[slice], columns: Sequence[str
 def _token(piece: str, columns: Collection[str]) -> Token:
     """Return a name or a call as a variable, and anything else as it is."""
     if _is_name(piece) or re.fullmatch(QUOTED_NAME, piece):
-        return _known(Expression.of_column(piece.strip("`")), columns)
+        return _with_known_columns(Expression.of_column(piece.strip("`")), columns)
     if piece[0] == "{":
-        return _known(parse_checked(f"I({piece[1:-1]})", columns), columns)
+        return _with_known_columns(parse_checked(f"I({piece[1:-1]})", columns), columns)
     is_call = re.match(rf"{NAME}\s*\(", piece)
-    return _known(parse_checked(piece, columns), columns) if is_call else piece
+    return _with_known_columns(parse_checked(piece, columns), columns) if is_call else piece
 
 
 def _is_name(piece: str) -> bool:
     return piece != "." and bool(re.fullmatch(NAME, piece)) and not re.fullmatch(NUMBER, piece)
 
 
-def _known(variable: Expression, columns: Collection[str]) -> Expression:
+def _with_known_columns(variable: Expression, columns: Collection[str]) -> Expression:
     for name in variable.columns:
         if name not in columns:
             hint = suggestion(name, columns) or f" Its columns begin {list(columns)[:8]}."
@@ -188,7 +207,7 @@ def _split(tokens: list[Token], separator: str) -> list[list[Token]]:
     return parts
 
 
-def expand(
+def _expand(
     text: str, tokens: Sequence[Token], dot: Sequence[str]
 ) -> tuple[tuple[Expression, ...], tuple[tuple[int, ...], ...], bool]:
     """Return the variables in use, the terms and the intercept. `dot` is the columns of `.`."""
@@ -200,7 +219,7 @@ def expand(
     return variables, tuple(tuple(used[j] for j in sorted(t)) for t in terms), parser.intercept
 
 
-def syntax_error(text: str, reason: str = "") -> ValueError:
+def _syntax_error(text: str, reason: str = "") -> ValueError:
     return ValueError(
         f"The formula {text!r} cannot be read{reason}. Join terms with +, -, *, : and /, write "
         "arithmetic and comparisons inside I(), and put a name with spaces between backticks."
@@ -208,7 +227,7 @@ def syntax_error(text: str, reason: str = "") -> ValueError:
 
 
 class _Parser:
-    """A recursive descent, in which each rule returns its terms."""
+    """A recursive-descent parser, in which each rule returns its terms."""
 
     def __init__(self, text: str, tokens: Sequence[Token], dot: Sequence[str]) -> None:
         self.variables: list[Expression] = []
@@ -222,6 +241,7 @@ class _Parser:
         self._max_terms = max(MAX_TERMS, len(dot))
 
     def sum(self, closing: str) -> TermSet:
+        """Read terms that are joined by + and -, up to the token `closing`."""
         terms: TermSet = {}
         sign = self._accept("+", "-") or "+"
         while sign:
@@ -230,7 +250,7 @@ class _Parser:
                 is_added = (sign == "-") == (second_sign == "-")
                 self.intercept = is_added == (self._take() == "1")
             elif second_sign == "-":  # R would ignore what follows
-                raise syntax_error(self._text, f" at '{sign} -'")
+                raise _syntax_error(self._text, f" at '{sign} -'")
             elif sign == "+":
                 terms = self._add(terms, self._product())
             else:
@@ -249,7 +269,7 @@ class _Parser:
         while operator := self._accept(*_PRODUCTS[level]):
             right, alone = self._operand(lambda: self._product(level + 1))
             if alone and alone in seen:
-                raise _only_itself(f"{alone}{operator}{alone}", alone, "2")
+                raise _self_interaction_error(f"{alone}{operator}{alone}", alone, "2")
             seen.append(alone)
             terms = self._combine(terms, operator, right)
         return terms
@@ -260,7 +280,7 @@ class _Parser:
         if operator == "%in%":
             return self._interact(left, _joined(right))
         if not left:  # R would drop the right side too, and patsy would keep it
-            raise syntax_error(self._text, f", as no term is left before {operator}")
+            raise _syntax_error(self._text, f", as no term is left before {operator}")
         if operator == "/":
             return self._add(left, self._interact(_joined(left), right))
         interactions = self._interact(left, right)
@@ -274,9 +294,9 @@ class _Parser:
         is_whole = isinstance(exponent, str) and exponent.isdecimal()
         if alone:
             shown = str(exponent) if is_whole else "p"
-            raise _only_itself(f"{alone}{operator}{shown}", alone, shown)
+            raise _self_interaction_error(f"{alone}{operator}{shown}", alone, shown)
         if not is_whole or not (order := float(str(exponent))):
-            raise syntax_error(self._text, f", as {operator} needs a whole number from 1 after it")
+            raise _syntax_error(self._text, f", as {operator} needs a whole number from 1 after it")
         if order > MAX_ORDER:
             raise past_limit("an exponent", MAX_ORDER)
         terms = base
@@ -293,13 +313,13 @@ class _Parser:
         if token == "(":
             return self.sum(")")
         if token == ".":
-            self._spend(len(self._dot))
+            self._count_steps(len(self._dot))
             return dict.fromkeys(self._term(Expression.of_column(name)) for name in self._dot)
         if not token[-1:].isdecimal():
             raise self._unexpected(token)
         if {self._tokens[self._at - 2], self._tokens[self._at]} & set(chain(*_PRODUCTS)):
-            raise syntax_error(self._text, ", as it multiplies a term by a number")
-        raise syntax_error(
+            raise _syntax_error(self._text, ", as it multiplies a term by a number")
+        raise _syntax_error(
             self._text, f", as {token} stands among terms in brackets, or is neither 0 nor 1"
         )
 
@@ -320,7 +340,7 @@ class _Parser:
 
     def _add(self, terms: TermSet, more: TermSet) -> TermSet:
         """Add to `terms` in place, so that a long sum takes linear time."""
-        self._spend(len(more))
+        self._count_steps(len(more))
         terms.update(more)
         if len(terms) > self._max_terms:
             raise past_limit("a number of terms", self._max_terms)
@@ -330,12 +350,12 @@ class _Parser:
         terms: TermSet = {}
         for term in left:
             self._add(terms, dict.fromkeys(map(term.union, right)))
-            self._spend(len(right))
+            self._count_steps(len(right))
         if max(map(len, terms), default=0) > MAX_ORDER:
             raise past_limit("a number of variables in one term", MAX_ORDER)
         return terms
 
-    def _spend(self, steps: int) -> None:
+    def _count_steps(self, steps: int) -> None:
         self._steps += steps
         if self._steps > MAX_STEPS:
             raise past_limit("a number of steps to expand it", MAX_STEPS)
@@ -354,7 +374,7 @@ class _Parser:
 
     def _unexpected(self, token: Token) -> ValueError:
         shown = token.text if isinstance(token, Expression) else token
-        return syntax_error(self._text, f" at {shown!r}" if shown else ", as it ends too soon")
+        return _syntax_error(self._text, f" at {shown!r}" if shown else ", as it ends too soon")
 
 
 def _joined(terms: TermSet) -> TermSet:
@@ -362,7 +382,7 @@ def _joined(terms: TermSet) -> TermSet:
     return {frozenset(chain(*terms)): None}
 
 
-def _only_itself(written: str, variable: str, power: str) -> ValueError:
+def _self_interaction_error(written: str, variable: str, power: str) -> ValueError:
     return ValueError(
         f"In a formula, {written} would mean just {variable}. "
         f"For a power, write I({variable}**{power})."

@@ -1,4 +1,4 @@
-"""A formula's variables on a frame: which are factors, and their values."""
+"""The schema: which of a formula's variables are factors, and their values on a frame."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sweepreg._formula.expressions import Expression, quoted
-from sweepreg._formula.parsing import Formula, columns_of
+from sweepreg._formula.parsing import Formula, columns_of, write_formula
 from sweepreg._input import Frame, Labels, is_decimals, mostly_numbers
 from sweepreg._numerics import Array, cached_property
 from sweepreg._reduce import not_finite_error
@@ -18,20 +18,21 @@ from sweepreg._reduce import not_finite_error
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """All that the first rows settle, and that later rows must follow."""
+    """The formula, variable types and transform state learnt from the first batch."""
 
     formula: Formula
     kinds: tuple[str, ...]
-    """"number", "factor", or "text": a factor that nobody declared."""
+    """For each variable: "number", "factor", or "text" for a factor that nobody declared."""
     states: dict[str, list[Any]] = field(default_factory=dict)
     """What the transforms have learnt, and the order of any categories that are compared."""
     booleans: frozenset[int] = frozenset()
     """The numbers that are True or False."""
     traced_names: list[str] | None = None
+    """The variables' names, if a pipeline has given some to unnamed columns."""
 
     @classmethod
     def of(cls, formula: Formula, frame: Frame, declared: Collection[str]) -> Schema:
-        """`frame` holds the rows that count."""
+        """Find the variables' types from the rows of positive weight."""
         kinds = [_kind(each, frame, declared) for each in formula.variables]
         # As in R, a boolean has a column for each value where its term has no margin.
         known = {*formula.terms, *([()] if formula.intercept or formula.absorbed else [])}
@@ -46,7 +47,7 @@ class Schema:
 
     @cached_property
     def names(self) -> list[str]:
-        """A factor goes by its column's name, unless the column is also there as a number."""
+        """The variables' names. `C(x)` goes by `x`, unless that is also there as a number."""
         names = self.traced_names or [each.name for each in self.formula.variables]
         if len(set(names)) == len(names):
             return names
@@ -54,13 +55,11 @@ class Schema:
 
     @property
     def learning(self) -> list[Expression]:
-        formula = self.formula
-        return [
-            e for e in chain(formula.responses, formula.variables, *formula.absorbed) if e.learns
-        ]
+        """The expressions that depend on the training rows, as a spline's knots do."""
+        return [each for each in self.formula.expressions if each.learns]
 
     def columns(self, which: Iterable[int] | None = None) -> list[str]:
-        """Return the input columns behind some variables, or all, and the absorbed factors."""
+        """Return the input columns that some variables, or all, and the absorbed factors read."""
         variables = self.formula.variables
         chosen = variables if which is None else [variables[j] for j in which]
         return columns_of(chain(chosen, *self.formula.absorbed))
@@ -72,7 +71,7 @@ class Schema:
         return {e.column for e, _ in pairs if e.column is not None and e.column not in otherwise}
 
     def trained(self, frame: Frame) -> Schema:
-        """Return the variables once their transforms have learnt from these rows."""
+        """Return the schema once its transforms have learnt from these rows."""
         if self.states or not (learning := self.learning):
             return self
         states: dict[str, list[Any]] = {}
@@ -81,18 +80,21 @@ class Schema:
         return replace(self, states=states)
 
     def values(self, frame: Frame, j: int) -> Array | Labels:
+        """Return a variable's numbers, or a factor's labels."""
         expression = self.formula.variables[j]
         if self.kinds[j] == "number":
             return self._numbers(expression, frame)
         return expression.labels(frame, self.states)
 
     def absorbed(self, frame: Frame) -> dict[str, list[Labels]]:
+        """Return the labels of each absorbed factor's variables."""
         return {
             name: [each.labels(frame, self.states) for each in factor]
             for name, factor in self.formula.factors.items()
         }
 
     def targets(self, frame: Frame) -> Array:
+        """Return the values of the formula's left side."""
         for name in filter(None, (each.column for each in self.formula.responses)):
             if frame.has_labels(name) and not mostly_numbers(labels := frame.labels(name).in_use()):
                 raise ValueError(
@@ -102,8 +104,41 @@ class Schema:
         columns = [self._numbers(each, frame) for each in self.formula.responses]
         return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
+    def totals(
+        self, numbers: dict[int, Array], frame: Frame, weights: Array | None
+    ) -> dict[str, Array]:
+        """Return counts and sums of the inputs behind these variables' values, for marginal means.
+
+        Each has a plain row and a weighted row, in which the count comes first. A function of
+        labels or dates has no value at a mean, and so is summed itself.
+        """
+        columns = {}
+        for j, values in numbers.items():
+            expression = self.formula.variables[j]
+            if expression.column is not None or not all(map(frame.has_numbers, expression.columns)):
+                columns[expression.name] = values
+            else:
+                columns |= {name: frame.numbers(name) for name in expression.columns}
+        with np.errstate(all="ignore"):  # overflow is reported later, by name
+            if weights is None:
+                sums = {key: own.sum(axis=0, dtype=np.float64) for key, own in columns.items()}
+                return {key: np.array([[frame.n_rows, *own.flat]] * 2) for key, own in sums.items()}
+            both = np.array([weights > 0, weights], dtype=np.float64)
+            counts = both.sum(axis=1)
+            return {key: np.column_stack([counts, both @ own]) for key, own in columns.items()}
+
+    def written(self, positions: Iterable[int], intercept: bool) -> str:
+        """Return the formula of some terms, with `C` in place of `categorical_features`."""
+        formula = self.formula
+        texts = [
+            f"C({each.text})" if kind == "factor" and each.leading is None else each.text
+            for each, kind in zip(formula.variables, self.kinds, strict=True)
+        ]
+        terms = [":".join(texts[j] for j in formula.terms[t]) for t in positions]
+        return write_formula([each.text for each in formula.responses], terms, intercept)
+
     def differences(self, other: Schema) -> str | None:
-        """Say why rows that were read with these and with `other` cannot be put together."""
+        """Say why rows that were read with the two schemas cannot be merged, if they cannot."""
         if _outline(self.formula) != _outline(other.formula):
             return "they have other terms"
         for name, ours, theirs in zip(self.names, self.kinds, other.kinds, strict=True):
@@ -137,9 +172,8 @@ def _kind(expression: Expression, frame: Frame, declared: Collection[str]) -> st
         return "number"
     if not (labels := frame.labels(name)).is_text:
         return "factor"
-    return (
-        "number" if is_decimals(labels.in_use() if frame.kept is not None else labels) else "text"
-    )
+    in_use = labels if frame.kept is None else labels.in_use()
+    return "number" if is_decimals(in_use) else "text"
 
 
 def _is_boolean(expression: Expression, frame: Frame) -> bool:
@@ -147,5 +181,6 @@ def _is_boolean(expression: Expression, frame: Frame) -> bool:
 
 
 def _outline(formula: Formula) -> tuple[object, ...]:
+    """Return what is equal for two spellings of one formula."""
     keys = ([each.key for each in part] for part in (formula.responses, formula.variables))
     return *keys, formula.terms, formula.intercept, list(formula.factors)

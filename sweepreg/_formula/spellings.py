@@ -1,4 +1,4 @@
-"""Refuses the spellings in a variable that R, patsy or Python would read otherwise than we do.
+"""Checks that refuse a variable which R, patsy or Python would read differently from us.
 
 Only fitting runs these checks. A saved model's variables are read without them, so that it
 predicts as it did even if its spelling has since been refused.
@@ -14,9 +14,7 @@ from sweepreg._formula.evaluation import called
 from sweepreg._formula.expressions import (
     BASELINE_CALLS,
     FACTOR_CALLS,
-    MAX_DEGREE,
     MAX_DEPTH,
-    MAX_DF,
     QUOTED_NAME,
     STRING,
     Expression,
@@ -28,7 +26,12 @@ from sweepreg._formula.transforms import BASES, TRANSFORMS
 from sweepreg._input import Frame, Levels
 from sweepreg._numerics import Array
 
-# The argument after these is `intercept` in R, and `include_intercept` in patsy.
+MAX_DF = 1_000
+"""The most columns or knots of one spline."""
+MAX_DEGREE = 100
+"""The highest degree of a polynomial or a spline."""
+
+# The next positional argument is `intercept` in R, and `include_intercept` in patsy.
 _MOST_POSITIONAL = {"bs": 4, "ns": 3}
 
 
@@ -73,7 +76,7 @@ def check_on_rows(
 
 
 def _require_all_levels(expression: Expression, levels: Levels) -> None:
-    """R drops the rows of a level that is not listed, and formulaic gives them the baseline."""
+    """Refuse an unlisted level: R drops its rows, and formulaic gives them the baseline."""
     assert expression.leading is not None
     places = levels.positions(expression.leading)
     if omitted := sorted(set(range(len(levels))) - set(places.tolist())):
@@ -96,15 +99,18 @@ def _check_depth(tree: ast.expr) -> None:
 
 
 def _operator_problem(node: ast.AST) -> str:
+    """Say what is ambiguous in an operation. Like those below, it returns "" if nothing is."""
     if _is_tilde(node) and not _may_be_boolean(node.operand):
         return "has ~ before a number, whose bits Python would invert. Write not"
-    if not isinstance(node, ast.BinOp | ast.Compare) or not (left := _bare_left(node)):
+    if not isinstance(node, ast.BinOp | ast.Compare) or not (left := _unbracketed_left(node)):
         return ""
     if _is_tilde(left):
         return "has a ~ that Python applies before the next operator. Write (not test) * x"
-    if _has(node, ast.MatMult):  # %% or %in%
-        follows_product = _has(left, ast.MatMult) and _has(_bare_left(left), ast.Mult, ast.Div)
-        if follows_product or _has(left, ast.Mod, ast.FloorDiv):
+    if _is_operation(node, ast.MatMult):  # %% or %in%
+        follows_product = _is_operation(left, ast.MatMult) and _is_operation(
+            _unbracketed_left(left), ast.Mult, ast.Div
+        )
+        if follows_product or _is_operation(left, ast.Mod, ast.FloorDiv):
             return "needs brackets around each %% or %in%, as in 2 * ((x %% 3) %% 2)"
     return ""
 
@@ -162,7 +168,7 @@ def _transform_problem(call: ast.Call) -> str:
 
 
 def _basis_problem(node: ast.AST, tree: ast.expr) -> str:
-    """NumPy would pair a basis's columns with another column's rows."""
+    """Object to a basis and another column in one variable, which NumPy would broadcast."""
     if not (isinstance(node, ast.Call) and called(node) in BASES):
         return ""
     if _count_columns(node) == _count_columns(tree):
@@ -176,6 +182,7 @@ def _count_columns(tree: ast.AST) -> int:
 
 
 def _arguments(call: ast.Call, names: list[str]) -> dict[Any, Any]:
+    """Return a call's arguments by name, given the names of the positional ones."""
     given = [*zip(names, call.args, strict=False), *((w.arg, w.value) for w in call.keywords)]
     return {key: _value(node) for key, node in given}
 
@@ -189,28 +196,33 @@ def _value(node: ast.expr) -> Any:
 
 
 def _baselines(call: ast.Call) -> list[ast.expr]:
+    """Return the arguments of a call that name a baseline: its literals, but for `levels`."""
     options = call.args[called(call) in FACTOR_CALLS :]
     options += [word.value for word in call.keywords if word.arg != "levels"]
-    return [option for option in options if not isinstance(option, ast.Call)]
+    return [option for option in options if isinstance(option, ast.Constant | ast.UnaryOp)]
 
 
-def _bare_left(node: Any) -> ast.expr | None:
+def _unbracketed_left(node: Any) -> ast.expr | None:
     """Return an operation's left operand, unless it is in brackets."""
     left: ast.expr = node.left
     return left if left.col_offset == node.col_offset else None
 
 
-def _has(node: ast.AST | None, *operators: type) -> bool:
+def _is_operation(node: ast.AST | None, *operators: type) -> bool:
     return isinstance(getattr(node, "op", None), operators)
 
 
 def _is_tilde(node: ast.AST) -> TypeGuard[ast.UnaryOp]:
-    return _has(node, ast.Invert)
+    return _is_operation(node, ast.Invert)
 
 
 def _may_be_boolean(node: ast.expr) -> bool:
-    is_in = isinstance(node, ast.BinOp) and _has(node, ast.MatMult) and _has(node.right, ast.UAdd)
-    is_test = isinstance(node, ast.Compare | ast.BoolOp) or _has(node, ast.Not, ast.Invert)
+    is_in = (
+        isinstance(node, ast.BinOp)
+        and _is_operation(node, ast.MatMult)
+        and _is_operation(node.right, ast.UAdd)
+    )
+    is_test = isinstance(node, ast.Compare | ast.BoolOp) or _is_operation(node, ast.Not, ast.Invert)
     return is_in or is_test or isinstance(node, ast.Name)
 
 

@@ -48,6 +48,7 @@ def poly(x: Array, remember: Remember, degree: int = 1, raw: bool = False) -> Ar
             current = following / state[-1]
         return state
 
+    # The mean and the constant's norm, and then a centre and a norm for each degree.
     state = remember(learn)
     columns = [np.zeros(len(x)), np.full(len(x), 1 / state[1])]
     for before, centre, norm in zip(state[1::2], state[2::2], state[3::2], strict=False):
@@ -167,6 +168,7 @@ def _breaks(sample: Array, n_inner: int, knots: Any, lower: Any, upper: Any) -> 
 
 
 def _b_splines(breaks: list[float], degree: int) -> Any:
+    """Return the function that evaluates all the B-splines on these breakpoints."""
     from scipy.interpolate import BSpline
 
     knots = np.pad(breaks, degree, mode="edge")
@@ -174,6 +176,7 @@ def _b_splines(breaks: list[float], degree: int) -> Any:
 
 
 def _count(name: str, value: Any, least: int) -> int:
+    """Return an argument as a whole number, once it is checked."""
     if not (isinstance(value, int | float) and value % 1 == 0 and value >= least):
         raise ValueError(f"{name} must be a whole number of at least {least}, but is {value!r}")
     refuse_if_too_large(int(value))

@@ -1,6 +1,6 @@
-"""Whether one model lies within another, judged without their rows.
+"""Whether one model is nested in another, judged without their rows.
 
-Names say which columns of the larger model should make up each part of the smaller. Numbers then
+Names say which columns of the larger model should span each part of the smaller. Numbers then
 decide: entered in the same order, each part must add the same rank and the same sum of squares in
 both. That holds under any coding or scaling of a part, and fails for other data of the same name.
 """
@@ -24,43 +24,51 @@ from sweepreg._solve import Solution, solve_rows
 Part: TypeAlias = frozenset[tuple[str, int]]
 """A product of variables, each with its degree or column. A whole factor has 0."""
 Column: TypeAlias = list[int]
-"""The features that add up to it."""
+"""A column, as the positions of the features that add up to it."""
 Parts: TypeAlias = dict[Part, list[Column]]
 
 _POLYNOMIAL = re.compile(r"(?:poly|scale|center)\(([^,]+)(?:,.*)?\)")
 _POWER = re.compile(r"I\((.+)(?:\*\*|\^)(\d+)\)")
 
+_CLEARLY_INDEPENDENT = 1e-10
+"""A column whose pivot is above this share of its sum of squares needs no test of its rank."""
+
 
 def lies_within(small: FittedModel, large: FittedModel, target: int) -> bool:
+    """Tell whether the larger model's columns span those of the smaller."""
     if small.fit.rank > large.fit.rank:
         return False
     has_constant = small.fit.spans_constant
     if has_constant != large.fit.spans_constant and (has_constant or large.fit.absorbs):
         return False
-    offered = _offered(large.design)
-    needed = _needed(small, large, offered, target)
-    ours = _absorbed(small)
-    theirs = _absorbed(large)
-    if not {*needed, *ours} <= {*offered, *theirs}:
+    offered = _parts_spanned(large.design)
+    needed = _parts_needed(small, large, offered, target)
+    small_absorbs = _absorbed_parts(small)
+    large_absorbs = _absorbed_parts(large)
+    if not {*needed, *small_absorbs} <= {*offered, *large_absorbs}:
         return False
 
     # Factors that either model absorbs come first, with the constant.
-    base = [part for part in [*ours, *needed] if part in ours or part in theirs]
+    base = [
+        part for part in [*small_absorbs, *needed] if part in small_absorbs or part in large_absorbs
+    ]
     order = sorted((part for part in needed if part not in base), key=_degree)
 
     def steps(parts: Parts, absorbed: list[Part]) -> list[list[Column]]:
         first = [column for part in base if part not in absorbed for column in parts[part]]
         return [first, *(parts[part] for part in order)]
 
-    shared = [f for f, part in enumerate(theirs) if part in base]
+    shared = [f for f, part in enumerate(large_absorbs) if part in base]
     solution = small.fit.solution
-    ranks, norms = _sequence(solution, steps(needed, ours), has_constant and not ours, target)
+    ranks, norms = _sequential_sums(
+        solution, steps(needed, small_absorbs), has_constant and not small_absorbs, target
+    )
     ranks[0] += small.fit.fixed_effects.rank
     other, absorbed_rank = large.fit.fixed_effects.solve_with(
         large.fit.solution, shared, large.fit.settings.tol
     )
-    other_ranks, other_norms = _sequence(
-        other, steps(offered, theirs), has_constant and not theirs, target
+    other_ranks, other_norms = _sequential_sums(
+        other, steps(offered, large_absorbs), has_constant and not large_absorbs, target
     )
     other_ranks[0] += absorbed_rank
     # In a nearly perfect fit, y's rounding must not excuse what a wrong column would show.
@@ -69,10 +77,13 @@ def lies_within(small: FittedModel, large: FittedModel, target: int) -> bool:
     return bool((ranks == other_ranks).all() and (np.abs(norms - other_norms) <= slack).all())
 
 
-def _sequence(
+def _sequential_sums(
     solution: Solution, steps: list[list[Column]], has_constant: bool, target: int
 ) -> tuple[Indices, Array]:
-    """Return the rank and the norm that each step adds. For the first, the norm is what is left."""
+    """Return the rank that each step adds, and the root of its sequential sum of squares.
+
+    For the first step, that is the norm of the residual after it.
+    """
     layout = solution.layout
     root = solution.coordinates
     constant = root[:, layout.constant]
@@ -87,8 +98,8 @@ def _sequence(
     X = np.zeros((len(root) + 1, len(columns)))
     X[:-1] = np.transpose(columns)
     y = np.append(root[:, layout.n_design + target], solution.rss[target] ** 0.5)
-    kept, effects, rss = _sweep(X, y)
-    squares = np.bincount(owners[kept], effects**2, len(steps))
+    kept, qty, rss = _sweep(X, y)
+    squares = np.bincount(owners[kept], qty**2, len(steps))
     norms = np.sqrt(np.append(squares[1:].sum() + rss, squares[1:]))
     return np.bincount(owners[kept], minlength=len(steps)), norms
 
@@ -97,7 +108,7 @@ def _sweep(X: Array, y: Array) -> tuple[Indices, Array, float]:
     """Return the columns that are not aliased, y's coordinates on them, and its RSS."""
     count = X.shape[1]
     is_triangle = count < len(X) and not np.tril(X, -1).any()
-    if is_triangle and (X.diagonal() ** 2 > DEFAULT_TOL * row_squares(X.T)).all():
+    if is_triangle and (X.diagonal() ** 2 > _CLEARLY_INDEPENDENT * row_squares(X.T)).all():
         # The fit swept these very columns first, and in this order.
         return np.arange(count), y[:count], float(row_squares(y[count:]))
     rows = Rows(DenseTable(X), y[:, None], None, False, np.full(count, EPSILON))
@@ -105,7 +116,7 @@ def _sweep(X: Array, y: Array) -> tuple[Indices, Array, float]:
     return solution.kept, solution.coordinates[:, -1], solution.rss[0]
 
 
-def _needed(small: FittedModel, large: FittedModel, offered: Parts, target: int) -> Parts:
+def _parts_needed(small: FittedModel, large: FittedModel, offered: Parts, target: int) -> Parts:
     """Split the smaller model into parts. One whose columns are all aliased is not needed."""
     design = small.design
     is_kept = ~small.fit.aliased[small.fit.layout.features]
@@ -124,7 +135,8 @@ def _needed(small: FittedModel, large: FittedModel, offered: Parts, target: int)
     return needed
 
 
-def _offered(design: Design) -> Parts:
+def _parts_spanned(design: Design) -> Parts:
+    """Return every part that a model's columns may span, under each name that it may have."""
     offered: Parts = defaultdict(list)
     if design.coding is not None:
         for part, column in _coded_columns(design, design.coding, margins=True):
@@ -138,22 +150,22 @@ def _offered(design: Design) -> Parts:
 
 
 def _coded_columns(design: Design, coding: Coding, margins: bool) -> Iterator[tuple[Part, Column]]:
-    """Yield the columns and, if asked, their sums over factors that have one for every level."""
+    """Yield each column with its part and, if asked, its sums over factors coded in full."""
     places = np.full(coding.n_columns, -1)
     support = slice(None) if design.support is None else design.support
     places[support] = np.arange(len(design.column_names))
     names = coding.variables.names
     for term in coding.terms:
-        grid = places[term.start : term.start + term.width].reshape(term.sizes, order="F")
+        grid = places[term.columns].reshape(term.sizes, order="F")
         if (grid < 0).any():
             continue
         choices = []
-        for j, contrast, size in zip(term.variables, term.contrasts, term.sizes, strict=True):
-            is_factor = j in coding.levels
+        for j, size in zip(term.variables, term.sizes, strict=True):
+            is_factor = j in term.contrasts
             own: list[tuple[int | slice, Part]] = [
                 (i, _factor(names[j]) if is_factor else _number(names[j], i)) for i in range(size)
             ]
-            if margins and is_factor and not contrast:
+            if margins and is_factor and term.contrasts[j].is_full:
                 own.append((slice(None), frozenset()))
             choices.append(own)
         for cell in product(*choices):
@@ -162,8 +174,9 @@ def _coded_columns(design: Design, coding: Coding, margins: bool) -> Iterator[tu
 
 
 def _likely_names(small: FittedModel, large: FittedModel, target: int) -> list[str]:
-    """An array's columns have only positions, so look for each by its correlation with y.
+    """Return the names that the smaller model's columns have in the larger.
 
+    An array's columns have only positions, so each is looked for by its correlation with y.
     Whole numbers keep their positions, since their correlations can tie by chance.
     """
     names = small.design.column_names
@@ -179,7 +192,7 @@ def _likely_names(small: FittedModel, large: FittedModel, target: int) -> list[s
 
 
 def _correlations(solution: Solution, target: int) -> Array:
-    """Return each feature's with the target, times the target's spread."""
+    """Return each feature's correlation with the target, times the target's spread."""
     moments = solution.moments
     y = solution.layout.n_design + target
     products = solution.coordinates[:, y] @ solution.coordinates
@@ -190,7 +203,7 @@ def _correlations(solution: Solution, target: int) -> Array:
 
 @lru_cache(maxsize=1024)
 def _number(name: str, column: int = 0) -> Part:
-    """Name a power of a variable alike, however it is written."""
+    """Return the part for a power of a variable, which is the same however that is written."""
     name = name.replace(" ", "").replace("`", "")
     if match := _POWER.fullmatch(name):
         return frozenset({(match[1], int(match[2]))})
@@ -204,9 +217,9 @@ def _factor(name: str) -> Part:
 
 
 def _degree(part: Part) -> tuple[int, int]:
-    """Margins and lower powers come first, or the coding would change what a part adds."""
+    """Sort margins and lower powers first, or the coding would change what a part adds."""
     return len(part), sum(max(degree, 1) for _, degree in part)
 
 
-def _absorbed(model: FittedModel) -> list[Part]:
+def _absorbed_parts(model: FittedModel) -> list[Part]:
     return [_factor(name) for name in model.fit.fixed_effects.sizes]

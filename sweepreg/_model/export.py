@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -29,6 +29,7 @@ from sklearn.preprocessing import (
     TargetEncoder,
 )
 
+from sweepreg._formula import Term
 from sweepreg._input import (
     MAX_EXACT_INTEGER,
     Levels,
@@ -40,40 +41,65 @@ from sweepreg._input import (
 )
 from sweepreg._model.coefficients import Coefficients
 from sweepreg._model.model import FittedModel
+from sweepreg._model.prediction import read_inputs
 from sweepreg._numerics import Array, Indices, cached_property
 
 _MOST_PRODUCTS = 20_000
-# A guard's TargetEncoder is fitted in five folds.
-_EXAMPLE_ROWS = 5
+"""In one interaction. `PolynomialFeatures` makes every product of its variables' columns."""
+
+_EXAMPLE_ROWS = 10
+"""At least five, since a guard's `TargetEncoder` is fitted in five folds."""
+
+_EXPORT_ROUNDING = 1e-12
+"""The share of its largest possible terms by which an export may differ from its model."""
 
 # How dates, periods, times, durations and intervals print.
 _NAME_OF_OBJECT = re.compile(
     r"\d{4}(-(0[1-9]|1[0-2])\b|Q[1-4]$)|\d\d:\d\d:|-?\d+ days |[(\[].+, .+[)\]]$"
 )
 
-
 _apply = partial(FunctionTransformer, feature_names_out="one-to-one")
 
 
 def to_sklearn(model: FittedModel, by_hand: Coefficients | None) -> LinearRegression | Pipeline:
+    """Return the export of a model, with any coefficients that were set by hand."""
     model.raise_if_unusable()
     design = model.design
-    line = by_hand or model.fallback_coefficients
+    coefficients = by_hand or model.fallback_coefficients
     if design.coding is None:
-        return _regression(line.coef, line.intercept, design.given_names)
-    exporter = _Exporter(model, line)
+        return _regression(coefficients.coef, coefficients.intercept, design.given_names)
+    if by_hand and design.support is not None:  # they may be of columns that were not selected
+        nonzero = np.flatnonzero(np.atleast_2d(by_hand.coef).any(axis=0))
+        model = replace(model, design=replace(design, support=np.union1d(design.support, nonzero)))
+    exporter = _Exporter(model, coefficients)
     branches = exporter.branches()
     # scikit-learn's global setting would ask for frames, which cannot hold sparse dummies.
     encoder = ColumnTransformer([branch for branch, _ in branches]).set_output(transform="default")
     example = exporter.example()
     with np.errstate(all="ignore"):
-        encoder.fit(example, np.zeros(len(example)))
+        encoded = encoder.fit_transform(example, np.zeros(len(example)))
     for j, factor in exporter.factors.items():
         factor.finish_guard(encoder.named_transformers_.get(f"guard {j}"))
     coefs = np.concatenate([coefs for _, coefs in branches]).T
     which = 0 if design.is_vector else slice(None)
     regression = _regression(coefs[which], exporter.tables[()][which], None)
+    if design.given_names is not None and design.options.formula is None:
+        example = example.reindex(columns=design.given_names)  # the model wants even unused ones
+    _require_same_predictions(
+        regression, encoded, coefficients.predict(read_inputs(model, example))
+    )
     return Pipeline([("encode", encoder), ("regress", regression)])
+
+
+def _require_same_predictions(regression: LinearRegression, encoded: Any, expected: Array) -> None:
+    """Refuse an export that has lost something which the model's predictions have."""
+    largest = max(abs(encoded).max(), 1.0)
+    terms = largest * np.abs(regression.coef_).sum(axis=-1) + np.abs(regression.intercept_)
+    if (np.abs(regression.predict(encoded) - expected) > _EXPORT_ROUNDING * terms).any():
+        raise ValueError(
+            "to_sklearn has no plain scikit-learn equivalent of this model: on example rows, the "
+            "export would predict other values. Save the model itself instead."
+        )
 
 
 def _regression(coef: Array, intercept: Any, names: Array | None) -> LinearRegression:
@@ -87,23 +113,25 @@ def _regression(coef: Array, intercept: Any, names: Array | None) -> LinearRegre
 
 
 class _Exporter:
-    def __init__(self, model: FittedModel, line: Coefficients) -> None:
+    """Turns coefficients into centred effects by level, and those into transformers."""
+
+    def __init__(self, model: FittedModel, coefficients: Coefficients) -> None:
         self._design = design = model.design
         coding = design.coding
         assert coding is not None
-        formula = coding.variables.formula
-        self._variables = list(formula.variables)
+        self._variables = list(coding.variables.formula.variables)
         self._levels = dict(coding.levels)
-        coefs = np.atleast_2d(line.coef).T
-        self.tables: dict[tuple[int, ...], Array] = {(): np.zeros(coefs.shape[1]) + line.intercept}
-        """By term: an axis for each of its variables, and then one for the targets."""
-        for t in design.used_terms:
-            term = coding.terms[t]
-            own = coefs[term.start : term.start + term.width].reshape(
-                *term.sizes, coefs.shape[1], order="F"
-            )
-            self._add(term.variables, np.pad(own, [*((int(c), 0) for c in term.contrasts), (0, 0)]))
-        for name, grouping, effects in model.fit.fixed_effects.by_factor(line.effects):
+        self._inputs = coding.variables.columns(design.variables)
+        coefs = np.atleast_2d(coefficients.coef).T
+        intercepts = np.zeros(coefs.shape[1]) + coefficients.intercept
+        self.tables: dict[tuple[int, ...], Array] = {(): intercepts}
+        """By term, its effects: an axis for each of its variables, and then one for the targets."""
+        for term in (coding.terms[t] for t in design.used_terms):
+            for j, size in term.numbers.items():
+                if size != 1:  # a stock transformer makes one column of a number
+                    raise _inexpressible(self._variables[j].text)
+            self._add(term.variables, _effects_by_level(term, coefs))
+        for name, grouping, effects in model.fit.fixed_effects.by_factor(coefficients.effects):
             if len(factor := design.absorbed[name]) > 1:
                 raise _inexpressible(f"the combination {name}")
             self._levels[j := len(self._variables)] = grouping.variables[0]
@@ -116,7 +144,7 @@ class _Exporter:
         """Return the entries of a `ColumnTransformer`, each with its outputs' coefficients."""
         singles: dict[str, list[int]] = {}
         for j in (term[0] for term in self.tables if len(term) == 1):
-            singles.setdefault(self._kind(j), []).append(j)
+            singles.setdefault(self._branch_name(j), []).append(j)
         branches = []
         for kind, members in singles.items():
             coefs = np.concatenate([self.tables[j,][self._order(j)] for j in members])
@@ -132,16 +160,21 @@ class _Exporter:
         return branches
 
     def example(self) -> Any:
-        """Return rows on which the transformers learn the names and nothing else."""
-        used = sorted({j for term in self.tables for j in term})
-        row = {self._column(j): 1.0 for j in used}
-        row |= {self._column(j): factor.categories[0] for j, factor in self.factors.items()}
-        if self._design.given_names is not None:
-            return pd.DataFrame([row] * _EXAMPLE_ROWS, dtype=object)
-        values = [row.get(name, 1.0) for name in self._design.input_names]
-        return np.array([values] * _EXAMPLE_ROWS, dtype=object)
+        """Return rows of the inputs that the model reads: levels, and irregular positive numbers.
+
+        The transformers learn only names from them, and the export is checked on them.
+        """
+        is_named = self._design.given_names is not None
+        names = self._inputs if is_named else self._design.input_names
+        rng = np.random.default_rng(0)
+        table = rng.uniform(1, 2, (_EXAMPLE_ROWS, len(names))).astype(object)
+        for j, factor in self.factors.items():
+            categories = np.array(factor.categories, dtype=object)
+            table[:, names.index(self._column(j))] = rng.choice(categories, _EXAMPLE_ROWS)
+        return pd.DataFrame(table, columns=names, dtype=object) if is_named else table
 
     def _add(self, term: tuple[int, ...], table: Array, first_axis: int = 0) -> None:
+        """Add a term's effects, centred along each factor. The averages go to its margins."""
         for axis in range(first_axis, len(term)):
             if term[axis] in self._levels:
                 weights = self._levels[term[axis]].weights
@@ -153,7 +186,7 @@ class _Exporter:
     def _interaction(
         self, term: tuple[int, ...], name: str
     ) -> tuple[tuple[str, Any, list[Any]], Array]:
-        """Take all the products of the variables' columns. Most have the coefficient 0."""
+        """Return the branch of all products of the variables' columns. Most get a coefficient 0."""
         table = self.tables[term][np.ix_(*map(self._order, term))]
         sizes = table.shape[:-1]
         if math.comb(sum(sizes), len(term)) > _MOST_PRODUCTS:
@@ -170,7 +203,7 @@ class _Exporter:
         steps = [("encode", ColumnTransformer(parts, sparse_threshold=0)), ("multiply", products)]
         return (name, Pipeline(steps), keys), coefs
 
-    def _kind(self, j: int) -> str:
+    def _branch_name(self, j: int) -> str:
         """Return the name of a variable's branch. Factors share none, which would mix dtypes."""
         if j in self._levels:
             return f"factor {j}"
@@ -178,6 +211,7 @@ class _Exporter:
         return "numbers" if function is None else function.__name__
 
     def _transformer(self, members: list[int]) -> Any:
+        """Return the transformer of one factor, or of numbers that have the same function."""
         if members[0] in self._levels:
             return self.factors[members[0]].encoder()
         function = self._function(members[0])
@@ -188,29 +222,45 @@ class _Exporter:
         return _apply(function, validate=True, kw_args=options)
 
     def _function(self, j: int) -> Any:
+        """Return the NumPy function that makes a number of its column, or None if it is that."""
         variable = self._variables[j]
-        if variable.column is None and (function := variable.as_ufunc()) is None:
+        function = variable.as_ufunc()
+        if function is None and variable.column is None:
             raise _inexpressible(variable.text)
-        return None if variable.column is not None else function
+        return function
 
-    def _factor(self, j: int, levels: Levels) -> ExportedFactor:
+    def _factor(self, j: int, levels: Levels) -> _ExportedFactor:
         variable = self._variables[j]
-        if variable.column is None or (factor := ExportedFactor.of(levels)) is None:
+        if variable.column is None or (factor := _ExportedFactor.of(levels)) is None:
             raise _inexpressible(
                 f"the levels of {variable.text}, which are neither text nor numbers"
             )
         return factor
 
     def _order(self, j: int) -> Array:
+        """Return the level behind each column that a variable's transformer makes."""
         return self.factors[j].order if j in self.factors else np.arange(1)
 
     def _column(self, j: int) -> str:
         return self._variables[j].columns[0]
 
     def _keys(self, members: Any) -> list[Any]:
+        """Return the names of some variables' columns or, in an array, their positions."""
         names = [self._column(j) for j in members]
         is_named = self._design.given_names is not None
         return names if is_named else [self._design.input_names.index(name) for name in names]
+
+
+def _effects_by_level(term: Term, coefs: Array) -> Array:
+    """Return a term's coefficients as a table, with a factor's levels in place of its columns."""
+    table = coefs[term.columns].reshape(*term.sizes, coefs.shape[1], order="F")
+    for j, contrast in term.contrasts.items():
+        axis = term.variables.index(j)
+        by_column = np.moveaxis(table, axis, 0)
+        others = by_column.shape[1:]
+        by_level = contrast.tocsr() @ by_column.reshape(contrast.width, math.prod(others))
+        table = np.moveaxis(by_level.reshape(contrast.n_levels, *others), 0, axis)
+    return table
 
 
 def _inexpressible(what: str) -> ValueError:
@@ -221,14 +271,16 @@ def _inexpressible(what: str) -> ValueError:
 
 
 @dataclass(frozen=True, eq=False)
-class ExportedFactor:
+class _ExportedFactor:
+    """A factor's levels as a `OneHotEncoder`'s categories, and a guard against near misses."""
+
     values: Array
     """Numbers, or else text."""
     is_strict: bool
     """Whether only the levels themselves are taken, since other values could stand for them."""
 
     @classmethod
-    def of(cls, levels: Levels) -> ExportedFactor | None:
+    def of(cls, levels: Levels) -> _ExportedFactor | None:
         """Return None if the levels are neither text, numbers nor booleans."""
         values = levels.values
         if levels.are_names:
@@ -242,7 +294,7 @@ class ExportedFactor:
 
     @cached_property
     def _levels_by_value(self) -> dict[Any, int]:
-        """Sorted, as an encoder wants them."""
+        """Each category's level. The categories are sorted, as an encoder wants them."""
         levels = {value: j for j, value in enumerate(self.values.tolist())}
         if self.values.dtype.kind == "f":
             twins = {float32_twin(value): j for value, j in levels.items()}
@@ -299,7 +351,7 @@ class ExportedFactor:
 
     @cached_property
     def _refused(self) -> list[Any]:
-        """The values that are no level to the encoder, though to the model they are not unseen."""
+        """The values that the encoder would take for unseen levels, though the model does not."""
         if self.is_strict or self.values.dtype.kind == "f":
             return []
         if not is_text(self.values):

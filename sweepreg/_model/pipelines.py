@@ -3,7 +3,7 @@
 import copy
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,19 +22,49 @@ from sweepreg._numerics import Mask
 from sweepreg._reduce import feature_name
 
 _TAG = re.compile("\0(\\d+)\0")
+_COMPOSITES = (Pipeline, ColumnTransformer, FeatureUnion)
 
 
-class Column(NamedTuple):
+class _Column(NamedTuple):
+    """What is known of a column on its way through the steps."""
+
     name: str | None = None
     """None where a step hid it."""
     sources: tuple[str, ...] = ()
     """The raw columns that it is made of. Empty if it is a term of its own."""
 
 
+def leaves(steps: Iterable[Any], opened: tuple[type, ...] = (Pipeline,)) -> Iterator[Any]:
+    """Yield the steps in order, with what is inside frozen ones and those of the `opened` types."""
+    for step in steps:
+        if isinstance(step, FrozenEstimator):
+            yield from leaves([step.estimator], opened)
+        elif isinstance(step, opened):
+            yield from leaves(parts_of(step), opened)
+        elif step not in (None, "passthrough", "drop"):
+            yield step
+
+
+def parts_of(step: Any) -> list[Any]:
+    """Return the steps of a `Pipeline`, or the branches of the other composites."""
+    if isinstance(step, ColumnTransformer):
+        return [part for _, part, _ in step.transformers_]
+    entries = step.steps if isinstance(step, Pipeline) else step.transformer_list
+    return [part for _, part in entries]
+
+
+def selects_by_target(step: Any) -> bool:
+    """Tell whether a step holds a feature selector that may have looked at y."""
+    return any(
+        isinstance(leaf, SelectorMixin) and not isinstance(leaf, VarianceThreshold)
+        for leaf in leaves([step], _COMPOSITES)
+    )
+
+
 def design_after(steps: Sequence[Any], design: Design) -> Design:
     """Return an estimator's design with its pipeline's steps, and the names and terms they give."""
     design = replace(design, steps=tuple(steps))
-    columns = trace(steps) or []
+    columns = _trace(steps) or []
     if len(columns) != design.n_inputs:
         return design
     if len({column.name for column in columns} - {None}) == len(columns):
@@ -46,61 +76,51 @@ def design_after(steps: Sequence[Any], design: Design) -> Design:
     return replace(design, labels=[":".join(column.sources) or name for column, name in pairs])
 
 
-def trace(steps: Sequence[Any], columns: list[Column] | None = None) -> list[Column] | None:
+def _trace(steps: Sequence[Any], columns: list[_Column] | None = None) -> list[_Column] | None:
     """Follow the columns through the steps. None means that even their number is hidden."""
     is_raw = columns is None
-    for step in steps:
-        step = step.estimator if isinstance(step, FrozenEstimator) else step
-        if isinstance(step, Pipeline):
-            columns = trace(parts_of(step), None if is_raw else columns or [])
-        elif not _changes_nothing(step):
+    for step in leaves(steps):
+        if not _is_identity(step):
             columns = _columns_out(step, _columns_in(step, columns, is_raw))
-        is_raw = is_raw and columns is None and _changes_nothing(step)
+            is_raw = False
     return columns
 
 
-def selects_by_target(step: Any) -> bool:
-    if isinstance(step, Pipeline | ColumnTransformer | FeatureUnion):
-        return any(selects_by_target(part) for part in parts_of(step))
-    if isinstance(step, FrozenEstimator):
-        return selects_by_target(step.estimator)
-    return isinstance(step, SelectorMixin) and not isinstance(step, VarianceThreshold)
-
-
-def _columns_in(step: Any, columns: list[Column] | None, is_raw: bool) -> list[Column]:
+def _columns_in(step: Any, columns: list[_Column] | None, is_raw: bool) -> list[_Column]:
     """Name a step's input. After a step that hid the names, a DataFrame brings them back."""
     names = getattr(step, "feature_names_in_", None)
-    columns = columns or [Column()] * getattr(step, "n_features_in_", 0)
+    columns = columns or [_Column()] * getattr(step, "n_features_in_", 0)
     if names is None and not is_raw:
         return columns
     return [
-        Column(name := feature_name(names, j), column.sources or (name,))
+        _Column(name := feature_name(names, j), column.sources or (name,))
         for j, column in enumerate(columns)
     ]
 
 
-def _columns_out(step: Any, columns: list[Column]) -> list[Column] | None:
+def _columns_out(step: Any, columns: list[_Column]) -> list[_Column] | None:
+    """Return a step's output columns, or None if it hides even their number."""
     names = _names_out(step, [column.name or f"x{j}" for j, column in enumerate(columns)] or None)
-    traced: list[Column] = []
+    traced: list[_Column] = []
     if isinstance(step, ColumnTransformer):
-        for name, part, used in branches(step, len(columns)):
+        for name, part, used in _branches(step, len(columns)):
             span = step.output_indices_[name]
             given = [columns[j] for j in used]
-            hidden = Column(None, given[0].sources if len(given) == 1 else ())
-            traced += trace([part], given) or [hidden] * (span.stop - span.start)
+            hidden = _Column(None, given[0].sources if len(given) == 1 else ())
+            traced += _trace([part], given) or [hidden] * (span.stop - span.start)
         if names is None:
-            return [Column(None, column.sources) for column in traced]
+            return [_Column(None, column.sources) for column in traced]
     elif names is None:
         return None
     elif isinstance(step, FeatureUnion):
         for part in parts_of(step):
-            traced += [] if part == "drop" else trace([part], columns) or []
+            traced += [] if part == "drop" else _trace([part], columns) or []
     else:
-        traced = [Column(None, sources) for sources in _sources(step, columns, names)]
+        traced = [_Column(None, sources) for sources in _sources(step, columns, names)]
     known = all(column.name for column in columns)
-    traced = traced if len(traced) == len(names) else [Column()] * len(names)
+    traced = traced if len(traced) == len(names) else [_Column()] * len(names)
     return [
-        Column(name if known else None, column.sources)
+        _Column(name if known else None, column.sources)
         for name, column in zip(names, traced, strict=True)
     ]
 
@@ -112,9 +132,10 @@ def _names_out(step: Any, names: list[str] | None) -> list[str] | None:
         return None
 
 
-def _sources(step: Any, columns: list[Column], names: list[str]) -> list[tuple[str, ...]]:
-    """Name the inputs by tags, and see which tags the step puts in each output's name.
+def _sources(step: Any, columns: list[_Column], names: list[str]) -> list[tuple[str, ...]]:
+    """Return the raw columns behind each of a step's outputs.
 
+    The inputs are renamed to tags, to see which tags the step puts in each output's name.
     Prefixes would confuse `Heating` with `Heating_QC`, and counting categories would have
     to know every option that merges or drops some.
     """
@@ -135,7 +156,7 @@ def _sources(step: Any, columns: list[Column], names: list[str]) -> list[tuple[s
     return [tuple(dict.fromkeys(itertools.chain.from_iterable(each))) for each in used]
 
 
-def branches(step: ColumnTransformer, count: int) -> Iterator[tuple[str, Any, list[int]]]:
+def _branches(step: ColumnTransformer, count: int) -> Iterator[tuple[str, Any, list[int]]]:
     """Yield each transformer that has any output: its name, itself and its inputs' positions."""
     positions = pd.Series(range(count), index=getattr(step, "feature_names_in_", None))
     remaining = set(range(count))
@@ -152,25 +173,17 @@ def branches(step: ColumnTransformer, count: int) -> Iterator[tuple[str, Any, li
             yield name, part, used
 
 
-def parts_of(step: Pipeline | ColumnTransformer | FeatureUnion) -> list[Any]:
-    if isinstance(step, ColumnTransformer):
-        return [part for _, part, _ in step.transformers_]
-    entries = step.steps if isinstance(step, Pipeline) else step.transformer_list
-    return [part for _, part in entries]
-
-
-def _changes_nothing(step: Any) -> bool:
-    if isinstance(step, FunctionTransformer):
-        return step.func is None and step.feature_names_out in (None, "one-to-one")
-    return step is None or step == "passthrough"
+def _is_identity(step: Any) -> bool:
+    if not isinstance(step, FunctionTransformer):
+        return False
+    return step.func is None and step.feature_names_out in (None, "one-to-one")
 
 
 def missing_as_level(steps: Sequence[Any]) -> list[str]:
     """Name the columns whose missing values an encoder has made a level of."""
     return [
         feature_name(getattr(encoder, "feature_names_in_", None), j)
-        for step in steps
-        for encoder in _encoders(step)
+        for encoder in _encoders(steps)
         for j, categories in enumerate(encoder.categories_)
         if pd.isna(categories).any()
     ]
@@ -178,23 +191,21 @@ def missing_as_level(steps: Sequence[Any]) -> list[str]:
 
 def unseen_levels(steps: Sequence[Any], X: Any) -> Iterator[Mask]:
     """Yield masks of the rows in which an encoder meets a new level, and writes only zeros."""
-    steps = [step for step in steps if step not in (None, "passthrough", "drop")]
-    while any(True for step in steps for _ in _encoders(step)):
-        step, *steps = steps
-        yield from _unseen_in(step.estimator if isinstance(step, FrozenEstimator) else step, X)
-        if any(True for later in steps for _ in _encoders(later)):
+    remaining = list(leaves(steps))
+    while _encoders(remaining):
+        step = remaining.pop(0)
+        yield from _unseen_in(step, X)
+        if _encoders(remaining):
             X = step.transform(X)
 
 
 def _unseen_in(step: Any, X: Any) -> Iterator[Mask]:
-    if isinstance(step, Pipeline):
-        yield from unseen_levels(parts_of(step), X)
-    elif isinstance(step, FeatureUnion):
+    if isinstance(step, FeatureUnion):
         for part in parts_of(step):
             yield from unseen_levels([part], X)
     elif isinstance(step, ColumnTransformer):
         names = getattr(step, "feature_names_in_", None)
-        for _, part, used in branches(step, vars(step)["n_features_in_"]):
+        for _, part, used in _branches(step, vars(step)["n_features_in_"]):
             yield from unseen_levels([part], _take_columns(X, used, names))
     elif isinstance(step, OneHotEncoder):
         rare = getattr(step, "infrequent_categories_", None) or [None] * len(step.categories_)
@@ -211,7 +222,7 @@ def _unseen_in(step: Any, X: Any) -> Iterator[Mask]:
 
 
 def _encodes_alike(encoder: OneHotEncoder, j: int, *levels: Any) -> bool:
-    """Ask the encoder itself, since what `handle_unknown` means differs between releases."""
+    """Tell whether some levels get the same row. `handle_unknown` differs between releases."""
     rows = np.array([[known[0] for known in encoder.categories_]] * len(levels), dtype=object)
     rows[:, j] = levels
     table = pd.DataFrame(rows, columns=getattr(encoder, "feature_names_in_", None))
@@ -227,11 +238,7 @@ def _take_columns(X: Any, positions: list[int], names: Any) -> Any:
     return (X if hasattr(X, "shape") else np.asarray(X, dtype=object))[:, positions]
 
 
-def _encoders(step: Any) -> Iterator[OneHotEncoder]:
-    if isinstance(step, OneHotEncoder) and hasattr(step, "categories_"):
-        yield step
-    elif isinstance(step, FrozenEstimator):
-        yield from _encoders(step.estimator)
-    elif isinstance(step, Pipeline | ColumnTransformer | FeatureUnion):
-        for part in parts_of(step):
-            yield from _encoders(part)
+def _encoders(steps: Sequence[Any]) -> list[OneHotEncoder]:
+    """Return the fitted one-hot encoders anywhere among the steps."""
+    found = (leaf for leaf in leaves(steps, _COMPOSITES) if isinstance(leaf, OneHotEncoder))
+    return [encoder for encoder in found if hasattr(encoder, "categories_")]

@@ -12,25 +12,30 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sweepreg._model.model import FittedModel, Rivals, Selection
-from sweepreg._model.pipelines import design_after
+from sweepreg._model.pipelines import design_after, leaves, parts_of
 from sweepreg._numerics import Array
 from sweepreg._numerics.tolerances import SAME_ROWS
 
 
 @runtime_checkable
 class HasModel(Protocol):
+    """One of our estimators."""
+
     def _fitted_model(self) -> FittedModel: ...
 
 
 def model_of(estimator: Any) -> FittedModel:
-    """Return the model, with a design that starts from the raw data. A refit leaves it as it is."""
+    """Return the model, with a design that starts from the raw data.
+
+    The steps are copied, so that fitting the pipeline again leaves the model as it is.
+    """
     steps: list[Any] = []
     target_steps: list[Any] = []
     while not issubclass(type(estimator), HasModel):
         if isinstance(estimator, FrozenEstimator):
             estimator = estimator.estimator
         elif isinstance(estimator, Pipeline):
-            *earlier, estimator = (step for _, step in estimator.steps)
+            *earlier, estimator = parts_of(estimator)
             steps += [step for step in earlier if step not in (None, "passthrough")]
         elif isinstance(estimator, TransformedTargetRegressor):
             check_is_fitted(estimator)
@@ -52,17 +57,16 @@ def model_of(estimator: Any) -> FittedModel:
         model = replace(model, design=replace(design, target_steps=tuple(target_steps)))
     model.raise_if_unusable()
     if steps and model.selection is None:
-        model = replace(model, selection=_selection_for(model, steps[-1]))
+        model = replace(model, selection=_selection_for(model, steps))
     return model
 
 
-def _selection_for(model: FittedModel, step: Any) -> Selection | None:
-    """Return the selection of our selector, if `model` is the very fit that it chose."""
-    while isinstance(step, FrozenEstimator | Pipeline):
-        step = step.estimator if isinstance(step, FrozenEstimator) else step[-1]
-    if not issubclass(type(step), HasModel):
+def _selection_for(model: FittedModel, steps: list[Any]) -> Selection | None:
+    """Return the last step's selection, if that is our selector and `model` the fit it chose."""
+    last: Any = next(reversed(list(leaves(steps))), None)
+    if not issubclass(type(last), HasModel):
         return None
-    chosen: FittedModel = step._fitted_model()
+    chosen: FittedModel = last._fitted_model()
     if chosen.selection is None or (rotation := _rotation(chosen, model)) is None:
         return None
     return replace(chosen.selection, find_rivals=partial(_rotated, chosen.selection, rotation))
@@ -92,5 +96,6 @@ def _rotation(chosen: FittedModel, model: FittedModel) -> Array | None:
 
 
 def _rotated(selection: Selection, rotation: Array) -> Rivals | None:
+    """Return a selection's rivals in other coordinates."""
     rivals = selection.rivals
     return rivals and rivals._replace(weights=rivals.weights @ rotation.T)

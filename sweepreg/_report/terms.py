@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress, starmap
+from itertools import chain, compress, starmap
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ _EMPTY_CELL = (
 
 @dataclass(frozen=True, eq=False)
 class TermTests:
-    """Of one target, under one covariance."""
+    """The tests and marginal means of one target, under one covariance."""
 
     model: FittedModel
     target: int
@@ -41,15 +41,17 @@ class TermTests:
 
     @cached_property
     def parameters(self) -> dict[Hashable, Indices]:
+        """By term, the positions of its parameters."""
         first = self.model.fit.layout.features.start
         return {term: columns + first for term, columns in self.model.design.terms.items()}
 
     def margins(self) -> list[Indices] | None:
-        """For each term, the parameters of those that it contains."""
+        """Return for each term the parameters of the terms that it contains."""
         contains = self.model.design.contains
         return None if contains is None else [self._parameters_of(row) for row in contains]
 
     def sequential(self) -> list[FTest]:
+        """Test each term against those before it: type I."""
         return list(self.tester.sequential(list(self.parameters.values())))
 
     def type_2(self, labels: Sequence[Hashable]) -> FTest:
@@ -61,17 +63,19 @@ class TermTests:
         return self.tester.drop(self._parameters_of(chosen), self._parameters_of(above))
 
     def type_3(self) -> list[FTest]:
-        design = self.model.design
+        """Test each term's effect, averaged over the reference grid."""
+        contains = self.model.design.contains
+        is_contained = np.zeros(len(self.parameters), dtype=bool)
+        if contains is not None:
+            is_contained = np.asarray(contains.any(axis=0))
+        averaged = self._type_3_hypotheses(list(compress(self.parameters, is_contained)))
         tests = []
         undefined = []
         for i, label in enumerate(self.parameters):
-            if design.contains is None or not design.contains[:, i].any():
+            if not is_contained[i]:
                 tests.append(self.type_2([label]))
                 continue
-            self._require_table("Type III tests")
-            own = [t for t, group in enumerate(design.labels or design.own_terms) if group == label]
-            own = [t for t in own if design.coding is not None and design.coding.terms[t].width]
-            weights = self._on_parameters(np.vstack([self._grid.effect(t) for t in own]))
+            weights = next(averaged)
             zeros = np.zeros(len(weights))
             chosen = hypotheses.independent_restrictions(weights, zeros)
             if hypotheses.estimable(self.model.fit.solution, weights).all():
@@ -84,6 +88,7 @@ class TermTests:
         return tests
 
     def absorbed_factors(self, kind: str) -> dict[str, FTest]:
+        """Test each absorbed factor. `kind` is that of `Summary.anova`."""
         fit = self.model.fit
         names = list(fit.fixed_effects.sizes)
         above = [self.model.design.columns_containing(name) for name in names]
@@ -101,14 +106,14 @@ class TermTests:
         return tests
 
     def means(self, variable: str, by: Any) -> pd.DataFrame:
+        """Return the table of `Summary.means`."""
         if self.model.fit.absorbs:
             raise ValueError(
                 "A marginal mean would need the uncertainty of the absorbed effects. Compare "
                 "levels with pairs, or fit the factors as ordinary terms."
             )
-        weights, index = self._cells(variable, by)
-        directions, estimates = self.tester.evaluate(weights)
-        estimable = hypotheses.estimable(self.model.fit.solution, weights)
+        rows, index = self._cells(variable, by)
+        directions, estimates, estimable = self._estimate(rows)
         means = np.where(estimable, estimates, np.nan)
         errors = np.where(estimable, np.sqrt(self.covariance.variances(directions)), np.nan)
         margins = self.covariance.critical_t(self.level) * errors
@@ -127,30 +132,30 @@ class TermTests:
         return pd.DataFrame(columns | {"estimable": estimable}, index=index)
 
     def pairs(self, variable: str, by: Any, adjust: str | None) -> pd.DataFrame:
-        weights, cells = self._cells(variable, by)
+        """Return the table of `Summary.pairs`."""
+        rows, cells = self._cells(variable, by)
         levels = cells.get_level_values(-1).unique().tolist()
         count = len(levels) * (len(levels) - 1) // 2
-        refuse_if_too_large(weights.shape[1], count * weights.shape[1], "There are too many pairs.")
+        width = self.model.fit.layout.n_parameters
+        refuse_if_too_large(width, count * width, "There are too many pairs.")
         first, second = np.triu_indices(len(levels), 1)
-        families = np.split(weights, len(weights) // len(levels))
+        families = np.split(rows, len(rows) // len(levels))
         table = pd.concat([self._family(each, first, second, adjust) for each in families])
         _warn_if_undefined("comparisons", table.estimate.notna().to_numpy())
         self._warn_if_no_error("comparisons", table.estimate.to_numpy(), table.std_error.to_numpy())
         labels = [f"{levels[i]} - {levels[j]}" for i, j in zip(first, second, strict=True)]
         outer = [cells.get_level_values(k).unique() for k in range(cells.nlevels - 1)]
-        return table.set_axis(_product([*outer, labels], cells.names))
+        return table.set_axis(_product_index([*outer, labels], cells.names))
 
-    def _family(self, weights: Array, first: Indices, second: Indices, adjust: Any) -> pd.DataFrame:
-        """A difference may be estimable though its two means are not."""
+    def _family(self, rows: Array, first: Indices, second: Indices, adjust: Any) -> pd.DataFrame:
+        """Compare pairs of grid rows. A difference may be estimable though its means are not."""
         estimates = np.empty(len(first))
         variances = np.empty(len(first))
-        for index in row_blocks(len(first), weights.shape[1], fewest_rows=256):
-            differences = weights[first[index]] - weights[second[index]]
-            directions, found = self.tester.evaluate(differences)
+        for index in row_blocks(len(first), rows.shape[1], fewest_rows=256):
+            directions, found, estimable = self._estimate(rows[first[index]] - rows[second[index]])
             estimates[index] = self.tester.without_rounding(found, directions)
             variances[index] = self.covariance.variances(directions)
-            undefined = ~hypotheses.estimable(self.model.fit.solution, differences)
-            estimates[index][undefined] = variances[index][undefined] = np.nan
+            estimates[index][~estimable] = variances[index][~estimable] = np.nan
         errors = np.sqrt(variances)
         t = ratio(estimates, errors)
         p, critical = multiplicity.adjusted(t, self.covariance.df, self.level, adjust)
@@ -158,23 +163,45 @@ class TermTests:
         margins = critical * errors
         columns |= {"low": estimates - margins, "high": estimates + margins}
         if self.adjustment is not None:
-            directions = self.tester.evaluate(weights)[0]
+            directions = self._estimate(rows)[0]
             columns["p_value"], columns["low"], columns["high"] = self.adjustment.functions(
                 directions[first] - directions[second], estimates, self.level, adjust
             )
         return pd.DataFrame(columns)
 
+    def _estimate(self, rows: Array) -> tuple[Array, Array, Mask]:
+        """Return the coordinates, predictions and estimability of grid rows, or of differences."""
+        solution = self.model.fit.solution
+        estimable = hypotheses.estimable(solution, rows[:, : solution.layout.n_parameters])
+        design, residuals = solution.rebase_block(rows)
+        return solution.whiten(design), -residuals[:, self.target], estimable
+
     def _cells(self, variable: str, by: Any) -> tuple[Array, pd.Index[Any]]:
-        self._require_table("Marginal means")
+        """Return the grid's rows, as a block with zero targets, and their levels."""
+        self._require_coding("Marginal means")
         self.model.fit.require_least_squares("Inference on marginal means")
         names = [*([] if by is None else as_list(by)), variable]
         chosen = [self._grid.find(name) for name in names]
         if len(set(chosen)) < len(chosen):
             raise ValueError(f"variable and by must name different factors, but are {names}.")
-        index = _product([self._grid.levels(j) or [] for j in chosen], names)
-        return self._on_parameters(self._grid.means(chosen)), index
+        index = _product_index([self._grid.levels(j) for j in chosen], names)
+        layout = self.model.fit.layout
+        rows = self._grid.cells(chosen).with_zero_targets(layout.n_targets, layout.intercept)
+        return rows.block(slice(None)), index
 
-    def _require_table(self, purpose: str) -> None:
+    def _type_3_hypotheses(self, labels: list[Hashable]) -> Iterator[Array]:
+        """Yield for each label the weights on the parameters that test all the terms under it."""
+        self._require_coding("Type III tests")
+        design = self.model.design
+        assert design.coding is not None
+        pairs = list(zip(design.labels or design.own_terms, design.coding.terms, strict=True))
+        groups = [[term for own, term in pairs if own == label and term.width] for label in labels]
+        by_term = self._grid.type_3_hypotheses(list(chain(*groups)))
+        for group in groups:
+            functions = np.vstack([next(by_term) for _ in group])
+            yield functions if self.model.fit.layout.intercept else functions[:, 1:]
+
+    def _require_coding(self, purpose: str) -> None:
         if self.model.design.coding is None:
             raise ValueError(
                 f"{purpose} need the factors' levels, and this model saw only numbers. Fit it on "
@@ -192,21 +219,14 @@ class TermTests:
 
     @cached_property
     def _grid(self) -> Grid:
-        coding = self.model.design.coding
-        assert coding is not None
         by_frequency = self.model.fit.settings.weight_type == "frequency"
-        return Grid(coding, self.model.design.variables, by_frequency)
-
-    def _on_parameters(self, functions: Array) -> Array:
-        support = self.model.design.support
-        features = functions[:, 1:] if support is None else functions[:, 1 + support]
-        return np.hstack([functions[:, : self.model.fit.layout.features.start], features])
+        return Grid(self.model.design, by_frequency)
 
     def _parameters_of(self, terms: Mask) -> Indices:
         return np.concatenate([np.arange(0), *compress(self.parameters.values(), terms)])
 
 
-def _product(levels: Sequence[Iterable[Any]], names: Any) -> pd.Index[Any]:
+def _product_index(levels: Sequence[Iterable[Any]], names: Any) -> pd.Index[Any]:
     if len(levels) == 1:
         index: pd.Index[Any] = pd.Index(list(levels[0]), name=names[0])
         return index

@@ -20,6 +20,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import Pipeline
 
 from sweepreg import SweepOLSRegressor, SweepOLSRegressorCV
+from sweepreg._model import Coefficients
 from tests.datasets import ames, ames_encoded
 from tests.dtypes import VALUES, forms
 from tests.tables import simulated_table
@@ -128,6 +129,23 @@ def test_what_cannot_be_expressed_is_named(data, formula, what):
     )
     with pytest.raises(ValueError, match=f"no plain scikit-learn equivalent of.*{what}"):
         model.to_sklearn()
+
+
+@pytest.mark.parametrize("formula", [None, "log(size) * kind", "size | city"])
+def test_an_export_that_would_predict_otherwise_is_refused(data, formula, monkeypatch):
+    X, y, _ = data
+    model = SweepOLSRegressor(formula=formula).fit(X, y)
+    predict = Coefficients.predict
+    monkeypatch.setattr(Coefficients, "predict", lambda *given: predict(*given) + 1e-6)
+    with pytest.raises(ValueError, match="would predict other values"):
+        model.to_sklearn()
+
+
+def test_a_coefficient_set_by_hand_may_be_of_a_column_that_was_not_selected(data):
+    X, y, new = data
+    model = SweepOLSRegressorCV(max_features_to_select=1).fit(X, y)
+    model.coef_ = model.coef_ + 1
+    assert_allclose(model.to_sklearn().predict(new), model.predict(new))
 
 
 def agrees(model, exported, table):
