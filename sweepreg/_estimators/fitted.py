@@ -46,7 +46,7 @@ class FittedAttribute(Generic[Value]):
 
 
 def set_model(estimator: Any, model: FittedModel) -> None:
-    """Give the estimator a new model, and set the attributes by which scikit-learn knows its input."""
+    """Give the estimator a new model, and the attributes by which scikit-learn knows its input."""
     for name in vars(estimator).keys() & FittedAttribute.names:
         delattr(estimator, name)
     vars(estimator).pop("_n_skipped", None)

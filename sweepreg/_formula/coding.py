@@ -22,7 +22,7 @@ from sweepreg._formula.contrasts import UNSEEN, Contrast, contrast_of, dummies
 from sweepreg._formula.expressions import MAX_TERMS, past_limit
 from sweepreg._formula.schema import Schema
 from sweepreg._formula.spellings import check_on_rows
-from sweepreg._input import Columns, Frame, Labels, Levels, as_text, check_factor, epsilon_of
+from sweepreg._input import ColumnTable, Frame, Labels, Levels, as_text, check_factor, epsilon_of
 from sweepreg._numerics import EPSILON, Array, Indices, Mask, cached_property, filled
 from sweepreg._reduce import CodedTable, Rows, Table, feature_name, refuse_if_too_large
 
@@ -380,7 +380,7 @@ class _Encoder:
 
     def table(self, n_rows: int) -> Table:
         columns = sorted(self._numbers)
-        numbers = Columns([self._numbers[j] for j in columns], (n_rows, len(columns)))
+        numbers = ColumnTable([self._numbers[j] for j in columns], (n_rows, len(columns)))
         if len(columns) == self._width:
             return numbers
         blends = None

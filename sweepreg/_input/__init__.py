@@ -34,7 +34,7 @@ from sweepreg._input.levels import (
     union,
 )
 from sweepreg._input.matrices import (
-    Columns,
+    ColumnTable,
     as_frame,
     is_dask,
     is_frame,

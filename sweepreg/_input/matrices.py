@@ -162,7 +162,9 @@ class _Reader(NamedTuple):
             alike = frame if len(plain) == 1 else frame.astype(pd.SparseDtype(_FLOAT64, 0))
             table = self._sparse_table(alike.sparse.to_coo())  # type: ignore[attr-defined]
         elif _is_large(frame.shape) and not _is_one_array(frame):
-            table = Columns([_pandas_column(column) for _, column in frame.items()], frame.shape)
+            table = ColumnTable(
+                [_pandas_column(column) for _, column in frame.items()], frame.shape
+            )
         elif all(isinstance(dtype, np.dtype) for dtype in plain):
             table = DenseTable(frame.to_numpy(None if len(plain) == 1 else _FLOAT64))
         else:
@@ -180,7 +182,7 @@ class _Reader(NamedTuple):
     def read_narwhals(self, frame: nw.DataFrame[Any]) -> NumericTable:
         columns = [self._narwhals_column(column) for column in frame.iter_columns()]
         dtypes = [(c[:0].to_numpy() if isinstance(c, nw.Series) else c).dtype for c in columns]
-        table = Columns(columns, frame.shape)
+        table = ColumnTable(columns, frame.shape)
         names = self._names(frame.columns)
         return _with_precision(table if _is_large(frame.shape) else table[:], dtypes, names)
 
@@ -231,15 +233,15 @@ def feature_names(labels: Sequence[object]) -> Array | None:
     return np.array(labels, dtype=object)
 
 
-class Columns(ColumnStore):
+class ColumnTable(ColumnStore):
     """A tall frame's columns, joined one block of rows at a time."""
 
     def __init__(self, columns: list[Any], shape: tuple[int, int]) -> None:
         self._columns = columns
         self.shape = shape
 
-    def select(self, columns: Indices) -> Columns:
-        return Columns([self._columns[j] for j in columns], (self.shape[0], len(columns)))
+    def select(self, columns: Indices) -> ColumnTable:
+        return ColumnTable([self._columns[j] for j in columns], (self.shape[0], len(columns)))
 
     def copy_rows(self, index: slice | Indices, shift: Array | None, out: Array) -> None:
         for j, column in enumerate(self._columns):

@@ -7,7 +7,7 @@ thread, unless they are so large that the stall is nothing beside the work.
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
-from scipy.linalg import blas, eigh_tridiagonal, lapack
+from scipy.linalg import blas, lapack
 
 from sweepreg._numerics.arrays import Array, Indices, row_squares
 from sweepreg._numerics.threads import one_blas_thread
@@ -46,13 +46,6 @@ def solve_lower(triangle: Array, right: Array, transposed: bool = False) -> Arra
         if right.ndim == 1:
             return np.asarray(blas.dtrsv(stored, right, **options))
         return np.asarray(lapack.dtrtrs(stored, right, **options)[0])
-
-
-def top_of_tridiagonal(diagonal: Array, beside: Array) -> tuple[float, Array]:
-    """Return the largest eigenvalue of a symmetric tridiagonal matrix, and its vector."""
-    last = len(diagonal) - 1
-    values, vectors = eigh_tridiagonal(diagonal, beside, select="i", select_range=(last, last))
-    return float(values[0]), vectors[:, 0]
 
 
 def cholesky(matrix: Array) -> Array | None:

@@ -13,16 +13,6 @@ DEFAULT_TOL = 1e-10
 Its coefficient would be 1e10 times its effect, which leaves predictions six digits.
 """
 
-EFFECT_P_VALUE = 1e-6
-"""After a search, an effect with a smaller p-value was never in doubt."""
-
-CLEAR_CUT = 100.0
-"""The ratio to a column's noise level that separates a clear case from a marginal one.
-
-Left to right is kept only if no aliased column has a residual of more than this many times
-its own noise. Beyond that, the large multiples of earlier columns are hiding something.
-"""
-
 RESOLVED = 1e-12
 """A difference below this share of its terms has under four digits: too few to divide by."""
 

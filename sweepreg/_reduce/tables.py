@@ -309,7 +309,8 @@ class CodedTable(Table):
         return not self._is_all_numbers or self.numbers.is_row_major(index)
 
     def __abs__(self) -> Table:
-        return replace(self, numbers=abs(self.numbers), values=np.abs(self.values))
+        blends = None if self.blends is None else abs(self.blends)
+        return replace(self, numbers=abs(self.numbers), values=np.abs(self.values), blends=blends)
 
     def __matmul__(self, coefs: Array) -> Array:
         blended = [] if self.blends is None else [self.blends @ coefs]

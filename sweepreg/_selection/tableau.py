@@ -22,7 +22,7 @@ import numpy as np
 
 from sweepreg._numerics import Array, Indices, Mask, reciprocal, row_squares
 from sweepreg._selection.updates import Panel, Vectors
-from sweepreg._solve import Solution, alias_floor, inherited_noise, perfect_floor
+from sweepreg._solve import Solution, inherited_noise, perfect_floor, residual_noise
 
 # The two kinds of noise level: that which makes a column aliased, and a fit perfect.
 _ALIAS = 0
@@ -63,7 +63,7 @@ class NoiseLevels(NamedTuple):
             len(solution.remainder) or solution.marginal.any() or solution.reordered
         ):
             doubtful[solution.aliased] = True
-        target = np.array([levels[_PERFECT, -1], noise.visible[columns[-1]]])
+        target = np.array([levels[_PERFECT, -1], noise.max_inherited[columns[-1]]])
         levels[:, -1] = 0.0
         return cls(noise.thresholds[columns], levels, doubtful, target)
 
@@ -340,13 +340,13 @@ class Tableau:
         inherited = inherited_noise(vectors[:, :, self._slots], (levels * self.swept)[:, None])
         # Columns that average out float32's rounding pass that norm, and must bar no others.
         room: Array = np.sqrt(np.where(used < 1, 1 - used, 1.0))
-        return alias_floor(levels[:, columns], inherited) / room
+        return residual_noise(levels[:, columns], inherited) / room
 
     def _residual_noise(self, vectors: Array, columns: slice | Indices, kind: int) -> Array:
         """Return the columns' own noise, with what they inherit from those that are in."""
         coefs = vectors[:, :, self._n_coordinates :]
         inherited = inherited_noise(coefs, self._slot_levels[:, kind, None])
-        return alias_floor(self._noise.levels[:, kind, columns], inherited)
+        return residual_noise(self._noise.levels[:, kind, columns], inherited)
 
     def _target_noise(self, target: Array) -> Array:
         return self._residual_noise(target[:, None], slice(-1, None), _PERFECT)[:, 0]

@@ -36,7 +36,7 @@ def minimum_norm_fit(solution: Solution) -> tuple[Array, Array]:
         allowed = _MAX_FIT_CHANGE * np.sqrt(solution.rss) + solution.perfect_floors
         parameters = _when_rank_is_unclear(solution, allowed)
     else:
-        parameters = _when_rank_is_clear(solution, solution.noise.visible[layout.targets])
+        parameters = _when_rank_is_clear(solution, solution.noise.max_inherited[layout.targets])
     remainder = solution.remainder
     strays = parameters[:, layout.features] @ remainder[:, layout.features].T
     change = (strays * (strays - 2 * remainder[:, layout.targets].T)).sum(axis=1)
@@ -159,7 +159,9 @@ def nonnegative_fit(solution: Solution) -> tuple[Array, Array]:
     coefs = scales * np.array([_nnls(standardised, y, levels * scales) for y in targets])
     rss = root.unreached + ((targets - coefs @ features.T) ** 2).sum(axis=1)
     inherited = inherited_noise(coefs, noise.float64[layout.features])
-    floors = perfect_floor(noise.float64[layout.targets], inherited, noise.visible[layout.targets])
+    floors = perfect_floor(
+        noise.float64[layout.targets], inherited, noise.max_inherited[layout.targets]
+    )
     return coefs, rss * (rss > floors**2)
 
 

@@ -26,7 +26,7 @@ from sweepreg._numerics import (
 )
 from sweepreg._numerics.tolerances import ERROR_BUDGET, RESOLVED
 from sweepreg._reduce import Basis, CrossProducts, Gram, diagonal
-from sweepreg._solve.noise import Noise, alias_floor, count_independent, inherited_noise
+from sweepreg._solve.noise import Noise, count_independent, inherited_noise, residual_noise
 from sweepreg._solve.sweeping import Triangle, sweep_in_order
 
 # A pivot above this share of its magnitude has six digits. Pivoted Cholesky stops there.
@@ -120,7 +120,9 @@ class Factorization:
         """Return the noise of these columns' residuals, given that of every column."""
         if len(parts := panels(len(columns), len(self.kept))) > 1:
             return np.concatenate([self.noise_of(columns[part], levels) for part in parts])
-        return alias_floor(levels[columns], inherited_noise(self.coefs[columns], levels[self.kept]))
+        return residual_noise(
+            levels[columns], inherited_noise(self.coefs[columns], levels[self.kept])
+        )
 
     def inverse_root(self) -> Array:
         """Return the whitener in the original columns."""
@@ -248,7 +250,7 @@ def depths_needed(
     if len(known):
         residuals = np.sqrt(pivots[known])
         rounding = np.minimum(
-            current.noise_of(columns[known], noise.float64), noise.visible[columns[known]]
+            current.noise_of(columns[known], noise.float64), noise.max_inherited[columns[known]]
         )
         # The slices are cut from the rows as given, so it is their unshifted size that counts.
         raw = current.noise_of(columns[known], products.moments.raw_norms)

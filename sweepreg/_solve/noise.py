@@ -61,7 +61,7 @@ class Noise:
     """The rounding of our arithmetic, and of the input in its own dtype."""
     float64: Array
     """The same, if the input were float64."""
-    visible: Array
+    max_inherited: Array
     """The most inherited rounding allowed in a perfect fit."""
     dust: Array
     """What another program's rounding could have left of a zero."""
@@ -111,7 +111,7 @@ class Noise:
             thresholds=limits.tolerances * spreads,
             rounding=rounding,
             float64=0.5 * EPSILON * raw_norms + arithmetic,
-            visible=_MAX_PERFECT_SHARE * spreads,
+            max_inherited=_MAX_PERFECT_SHARE * spreads,
             dust=dust,
             unmeasurable=unresolved / NOISE_MARGIN,
             in_square_root=in_square_root,
@@ -160,14 +160,14 @@ def inherited_noise(coefs: Array, levels: Array) -> Array:
     return np.sqrt(row_squares(coefs * levels))
 
 
-def alias_floor(own: Array, inherited: Array) -> Array:
+def residual_noise(own: Array, inherited: Array) -> Array:
     """Return the noise of a residual, from its column's own and that of the other terms."""
     return np.asarray(np.hypot(own, inherited))
 
 
-def perfect_floor(own: Array, inherited: Array, visible: Array) -> Array:
+def perfect_floor(own: Array, inherited: Array, max_inherited: Array) -> Array:
     """Return the residual norm up to which a fit is perfect, from float64's noise."""
-    return np.asarray(own + np.minimum(inherited, visible))
+    return np.asarray(own + np.minimum(inherited, max_inherited))
 
 
 def is_marginal(scaled_inverse: Array) -> Mask:

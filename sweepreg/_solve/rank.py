@@ -22,7 +22,7 @@ from sweepreg._numerics import (
 )
 from sweepreg._reduce import CrossProducts, Layout
 from sweepreg._solve.factorization import LEAST_PIVOT, Factorization, Pivoting
-from sweepreg._solve.noise import Noise, alias_floor, count_independent
+from sweepreg._solve.noise import Noise, count_independent, residual_noise
 from sweepreg._solve.refinement import MOST_ROUNDS, Refiner
 from sweepreg._solve.sweeping import sweep_in_order
 
@@ -322,7 +322,7 @@ class GramSchmidtSelection:
 
     def _is_aliased(self, norms: Array, vectors: Array, columns: Indices) -> Mask:
         inherited = np.sqrt(row_squares(vectors[:, self._n_axes :]))
-        floors = alias_floor(self._noise.levels[columns], inherited)
+        floors = residual_noise(self._noise.levels[columns], inherited)
         return np.asarray(norms <= np.maximum(floors, self._noise.thresholds[columns]))
 
     def _project_out(self, vectors: Array, axes: Array) -> None:

@@ -105,7 +105,7 @@ class Solution:
         noise = self.noise
         targets = self.layout.targets
         inherited = inherited_noise(self._shifted_estimates, noise.float64[self.kept])
-        return perfect_floor(noise.float64[targets], inherited, noise.visible[targets])
+        return perfect_floor(noise.float64[targets], inherited, noise.max_inherited[targets])
 
     @cached_property
     def rss(self) -> Array:
@@ -117,7 +117,9 @@ class Solution:
         noise = self.noise
         targets = self.layout.targets
         rss = np.maximum(rss, noise.unmeasurable[targets] ** 2)
-        if not np.count_nonzero(np.sqrt(rss) <= noise.float64[targets] + noise.visible[targets]):
+        if not np.count_nonzero(
+            np.sqrt(rss) <= noise.float64[targets] + noise.max_inherited[targets]
+        ):
             return np.asarray(rss)
         return np.asarray(rss * (rss > self.perfect_floors**2))
 

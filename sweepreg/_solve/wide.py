@@ -239,7 +239,7 @@ def interpolate(rows: Rows, tol: float | None) -> Interpolation | None:
         differences[:, layout.targets].T,
         moments.norms[layout.features],
     )
-    if not (np.sqrt(missed) <= noise.visible[layout.targets]).all():
+    if not (np.sqrt(missed) <= noise.max_inherited[layout.targets]).all():
         return None
     weights = None if rows.weights is None else rows.weights.copy()
     X = DenseTable(np.array(rows.X.toarray()))

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from sweepreg._input import Columns
+from sweepreg._input import ColumnTable
 from sweepreg._reduce.tables import CodedTable, DenseTable, Scratch, SparseTable
 
 N_ROWS = 40
@@ -18,7 +18,7 @@ def values():
 
 
 def by_column(X):
-    return Columns(list(X.T), X.shape)
+    return ColumnTable(list(X.T), X.shape)
 
 
 def coded(X):
