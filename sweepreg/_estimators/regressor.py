@@ -57,7 +57,7 @@ def _aliased_features(model: FittedModel) -> Array:
 
 def _absorbed_effects(model: FittedModel) -> dict[str, Any]:
     fixed_effects = model.fit.fixed_effects
-    effects = fixed_effects.on_targets(model.fit.layout, model.fit.estimates.parameters)
+    effects = fixed_effects.level_effects(model.fit.layout, model.fit.estimates.parameters)
     tables = {}
     for name, grouping, own in fixed_effects.by_factor(effects):
         index = grouping.index([each.name for each in model.design.absorbed[name]])

@@ -172,7 +172,7 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
         **params
             Other metadata for the splitter, when metadata routing is enabled.
         """
-        check_choice("criterion", self.criterion, criteria.CRITERIA)
+        check_choice("criterion", self.criterion, tuple(criteria.CRITERIA))
         if self.criterion == "pvalue" and self.method == "best_subset":
             raise ValueError(
                 "criterion='pvalue' compares nested models, so it cannot rank all subsets. Use "
@@ -233,8 +233,8 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
             return criteria.PValue(fit, alpha[0], alpha[1], self.method)
         if self.criterion == "cp" and criteria.is_saturated(fit, fit.n):
             raise saturated_error("criterion='cp'", fit.n)
-        kinds = {"bic": criteria.BIC, "aic": criteria.AIC, "cp": criteria.MallowsCp}
-        return kinds.get(self.criterion, criteria.AdjustedR2)(fit)
+        criterion: Criterion = criteria.CRITERIA[self.criterion](fit)
+        return criterion
 
     def _size(self, n_terms: int, n_fixed: int) -> int | None:
         wanted: Any = self.n_features_to_select

@@ -86,7 +86,7 @@ class AbsorbedEffects(FixedEffects):
             averages, layout, parameters
         )
 
-    def on_targets(self, layout: Layout, parameters: Array) -> Array:
+    def level_effects(self, layout: Layout, parameters: Array) -> Array:
         groups = self.effects.groups
         effects = _residuals(self.effects.by_level, layout, parameters)
         for f, span in enumerate(groups.spans):
@@ -99,10 +99,10 @@ class AbsorbedEffects(FixedEffects):
         for name, span in zip(groupings, self.effects.groups.spans, strict=True):
             yield name, groupings[name], effects[span]
 
-    def shortest(self, solution: Solution, parameters: Array) -> Array:
+    def minimum_norm(self, solution: Solution, parameters: Array) -> Array:
         # Counting the effects lets a feature that is constant within firms speak for a new firm.
         if solution.marginal.any():
-            return super().shortest(solution, parameters)
+            return super().minimum_norm(solution, parameters)
         layout = solution.layout
         aliases = solution.aliases
         moves = np.zeros((len(aliases.aliased), layout.n_features))
@@ -179,7 +179,9 @@ class AbsorbedEffects(FixedEffects):
             df = large.rank + self.rank - small.rank - fewer.absorber.rank
             yield df, max(float(small.rss[target] - large.rss[target]), 0.0)
 
-    def complete(self, solution: Solution, equations: list[AliasEquation]) -> list[AliasEquation]:
+    def complete_equations(
+        self, solution: Solution, equations: list[AliasEquation]
+    ) -> list[AliasEquation]:
         effects = self.effects
         cells = effects.cells
         dummies = cells.indicators()

@@ -22,7 +22,7 @@ class FixedEffects:
     """
 
     rank = 0
-    """That of the factors' dummies, the constant included."""
+    """The rank of the factors' dummies, the constant included."""
     first_pass: FirstPass | None = None
     """The demeaned rows' cross-products, if absorbing gave them on the way."""
     unabsorbed: Moments | None = None
@@ -46,15 +46,15 @@ class FixedEffects:
         """Return each target's prediction at zero features, with every factor at its average."""
         return layout.intercepts(parameters) if layout.intercept else None
 
-    def on_targets(self, layout: Layout, parameters: Array) -> Array | None:
+    def level_effects(self, layout: Layout, parameters: Array) -> Array | None:
         """Return the effects, as levels by targets. Each factor's weighted average is 0."""
         return None
 
     def by_factor(self, effects: Any) -> Iterator[tuple[str, Grouping, Array]]:
-        """Split the result of `on_targets`: yield each factor's name, levels and effects."""
+        """Split the result of `level_effects`: yield each factor's name, levels and effects."""
         yield from ()
 
-    def shortest(self, solution: Solution, parameters: Array) -> Array:
+    def minimum_norm(self, solution: Solution, parameters: Array) -> Array:
         """Move the parameters along the aliases to their least norm, the effects' included."""
         return minimum_norm_fit(solution)[0]
 
@@ -99,7 +99,9 @@ class FixedEffects:
         """
         yield from ()
 
-    def complete(self, solution: Solution, equations: list[AliasEquation]) -> list[AliasEquation]:
+    def complete_equations(
+        self, solution: Solution, equations: list[AliasEquation]
+    ) -> list[AliasEquation]:
         """Complete equations of the demeaned columns, by a constant or by the factors' effects."""
         return equations
 

@@ -37,7 +37,7 @@ CONSTANT_TERM = -1
 class Coding:
     """A schema with the levels and widths that its variables have in the training rows."""
 
-    variables: Schema
+    schema: Schema
     levels: Mapping[int, Levels]
     """By variable, for the factors."""
     widths: Mapping[int, int]
@@ -73,14 +73,14 @@ class Coding:
         """Return some variables' values in new rows."""
         values = {}
         for j in which:
-            if isinstance(column := self.variables.values(frame, j), Labels):
+            if isinstance(column := self.schema.values(frame, j), Labels):
                 column = self.levels[j].positions(column.values).take(column.codes)
             values[j] = column
         return values
 
     def merge(self, other: Coding) -> Coding:
         """Return the coding that has the levels of both."""
-        if reason := self.variables.differences(other.variables):
+        if reason := self.schema.differences(other.schema):
             raise ValueError(f"Cannot merge these models: {reason}.")
         levels = {j: own.merge(other.levels[j]) for j, own in self.levels.items()}
         totals = {key: own + other.totals.get(key, 0) for key, own in self.totals.items()}
@@ -89,14 +89,14 @@ class Coding:
     @cached_property
     def contrasts(self) -> dict[int, Contrast]:
         """By factor, its coding in the terms that have a margin for it."""
-        expressions = self.variables.formula.variables
+        expressions = self.schema.formula.variables
         return {j: contrast_of(expressions[j], levels) for j, levels in self.levels.items()}
 
     @cached_property
     def terms(self) -> list[Term]:
         terms = []
         start = 0
-        for position, variables in enumerate(self.variables.formula.terms):
+        for position, variables in enumerate(self.schema.formula.terms):
             contrasts = {}
             for j in variables:
                 if j in self.levels:
@@ -115,7 +115,7 @@ class Coding:
         R takes any term that has the remaining variables. But `a:x` does not span `a`, so here
         whatever else the earlier term has must be a factor.
         """
-        rest = frozenset(self.variables.formula.terms[position]) - {factor}
+        rest = frozenset(self.schema.formula.terms[position]) - {factor}
         if not rest and self.intercept:
             return CONSTANT_TERM
         first = self._first_spanning.get(rest, position)
@@ -128,7 +128,7 @@ class Coding:
         Terms are sorted by their order, so none with two more variables can come early enough.
         """
         first: dict[frozenset[int], int] = {}
-        for position, term in enumerate(map(frozenset, self.variables.formula.terms)):
+        for position, term in enumerate(map(frozenset, self.schema.formula.terms)):
             first.setdefault(term, position)
             for factor in () if self.for_search else term & self.levels.keys():
                 first.setdefault(term - {factor}, position)
@@ -151,8 +151,8 @@ class Coding:
 
     @cached_property
     def term_names(self) -> list[str]:
-        names = self.variables.names
-        return [":".join(names[j] for j in term) for term in self.variables.formula.terms]
+        names = self.schema.names
+        return [":".join(names[j] for j in term) for term in self.schema.formula.terms]
 
     @cached_property
     def column_names(self) -> list[str]:
@@ -165,7 +165,7 @@ class Coding:
 
     def _names_in(self, term: Term, j: int) -> list[str]:
         """Return the names of one variable's columns in a term."""
-        name = self.variables.names[j]
+        name = self.schema.names[j]
         if j in term.contrasts:
             return [f"{name}[{label}]" for label in as_text(term.contrasts[j].labels)]
         return [f"{name}[{i + 1}]" for i in range(self.widths[j])] or [name]
@@ -175,8 +175,8 @@ class Coding:
     ) -> None:
         """Refuse text that is no factor and, if no more rows may follow, a misspelt baseline."""
         for j, levels in self.levels.items():
-            expression = self.variables.formula.variables[j]
-            if self.variables.kinds[j] == "text":
+            expression = self.schema.formula.variables[j]
+            if self.schema.kinds[j] == "text":
                 rows = None if values is None or frame is None else (values[j], frame.position)
                 check_factor(expression.name, levels, rows, is_final)
             if not is_final or (asked := expression.leading) is None or not len(asked):
@@ -191,14 +191,13 @@ class Coding:
                 )
 
     @cached_property
-    def is_checked(self) -> bool:
+    def final_check(self) -> None:
         """Reading this checks the factors as final: once, however many predictions follow."""
         self.check_factors(is_final=True)
-        return True
 
     def check_size(self, n_rows: float = np.inf) -> None:
         """Refuse more columns than the solver takes, before any is named, and give the cause."""
-        formula = self.variables.formula
+        formula = self.schema.formula
         if not (self.levels or any(self.widths.values()) or formula.has_interaction):
             return
         # Unlike a level's column, each product of numbers is built in full, however few the rows.

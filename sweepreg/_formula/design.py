@@ -114,12 +114,12 @@ class Design:
         """The names on the formula's left side."""
         if self.coding is None:
             return []
-        return [each.name for each in self.coding.variables.formula.responses]
+        return [each.name for each in self.coding.schema.formula.responses]
 
     @property
     def absorbed(self) -> dict[str, tuple[Expression, ...]]:
         """The variables of each absorbed factor."""
-        return {} if self.coding is None else self.coding.variables.formula.factors
+        return {} if self.coding is None else self.coding.schema.formula.factors
 
     @property
     def knows_terms(self) -> bool:
@@ -140,7 +140,7 @@ class Design:
         if self.coding is None:
             made_of: Sequence[Collection[Hashable]] = self.sources or []
         else:
-            made_of = self.coding.variables.formula.terms
+            made_of = self.coding.schema.formula.terms
         if all(len(variables) <= 1 for variables in made_of):
             return None
         places = {label: i for i, label in enumerate(self.terms)}
@@ -182,7 +182,7 @@ class Design:
             for j, contrast in coding.terms[t].contrasts.items()
             if contrast.baseline is not None
         }
-        return {coding.variables.names[j]: baselines[j] for j in sorted(baselines)}
+        return {coding.schema.names[j]: baselines[j] for j in sorted(baselines)}
 
     @cached_property
     def baseline_cells(self) -> Baselines | None:
@@ -202,7 +202,7 @@ class Design:
     def columns_containing(self, factor: str) -> Indices:
         """Return the columns of the interactions of an absorbed factor."""
         assert self.coding is not None
-        formula = self.coding.variables.formula
+        formula = self.coding.schema.formula
         own = {each.name for each in formula.factors[factor]}
         is_above = [own < {formula.variables[j].name for j in term} for term in formula.terms]
         return np.flatnonzero(np.array(is_above, dtype=bool)[self.coding.term_of_column])
@@ -214,7 +214,7 @@ class Design:
         places = {name: j for j, name in enumerate(self.input_names)}
         inputs = np.zeros((*candidates.shape[:-1], self.n_inputs), dtype=bool)
         for term in self.coding.terms:
-            used = [places[name] for name in self.coding.variables.columns(term.variables)]
+            used = [places[name] for name in self.coding.schema.columns(term.variables)]
             inputs[..., used] |= candidates[..., term.columns].any(axis=-1, keepdims=True)
         return inputs
 
@@ -222,7 +222,7 @@ class Design:
         """Return the formula of the model's columns."""
         if self.coding is None:
             return write_formula([], [quoted(name) for name in self.column_names], intercept)
-        return self.coding.variables.written(self.used_terms, self.coding.intercept)
+        return self.coding.schema.written(self.used_terms, self.coding.intercept)
 
     def grouped(self, groups: FeatureGroups, names: Names = None) -> Design:
         """Return the design with these groups as terms. Other columns keep their terms."""
@@ -238,8 +238,8 @@ class Design:
             return replace(self, traced_names=names)
         if self.given_names is not None or self.options.formula is not None:
             return self
-        schema = replace(self.coding.variables, traced_names=names)
-        return replace(self, traced_names=names, coding=replace(self.coding, variables=schema))
+        schema = replace(self.coding.schema, traced_names=names)
+        return replace(self, traced_names=names, coding=replace(self.coding, schema=schema))
 
     def check(self, n_inputs: int, names: Array | None) -> None:
         """Refuse other inputs than training's. scikit-learn's slow check only words the error."""
@@ -296,12 +296,12 @@ class Design:
             return self._without_missing(matrix) if self.options.drops else matrix
         frame = self.frame(X)
         used = self.variables
-        missing = missing_in_frame(frame, coding.variables.columns(used), self.options.drops)
+        missing = missing_in_frame(frame, coding.schema.columns(used), self.options.drops)
         if (complete := complete_rows(missing)) is not None:
             frame = frame.take(np.flatnonzero(complete))
         terms = [coding.terms[t] for t in self.used_terms]
         matrix = encode(coding, coding.read(frame, used), frame.n_rows, terms)
-        return matrix._replace(complete=complete, absorbed=coding.variables.absorbed(frame))
+        return matrix._replace(complete=complete, absorbed=coding.schema.absorbed(frame))
 
     def columns(self, candidates: ModelMatrix) -> ModelMatrix:
         """Keep the selected candidates."""

@@ -28,7 +28,7 @@ class Grid:
         assert design.coding is not None
         self._design = design
         self._coding = design.coding
-        self._schema = design.coding.variables
+        self._schema = design.coding.schema
         self._used = design.variables
         self._by_frequency = by_frequency
         self._factors = [

@@ -12,7 +12,8 @@ from sweepreg._formula.contrasts import Contrast
 from sweepreg._numerics import Array, Indices
 from sweepreg._reduce import Layout
 
-# In place of an old column. A product has the lowest of its variables' marks.
+# Marks for a new column that is no old one: in the old rows it is a combination of several, or all
+# zero. A product has the lowest of its variables' marks.
 _MIXED = -1
 _ZERO = -2
 

@@ -91,7 +91,7 @@ def read_batch(X: Any, y: Any, sample_weight: Any, request: Request, so_far: Des
     if so_far.coding is None:
         require_target(y)
         return _numeric_sample(X, so_far.numbers(X), y, sample_weight, request)
-    return _coded_sample(X, so_far.frame(X), so_far.coding.variables, y, sample_weight, request)
+    return _coded_sample(X, so_far.frame(X), so_far.coding.schema, y, sample_weight, request)
 
 
 def read_again(design: Design, X: Any, y: Any, sample_weight: Any, layout: Layout) -> Sample:
@@ -103,12 +103,12 @@ def read_again(design: Design, X: Any, y: Any, sample_weight: Any, layout: Layou
         )
     else:
         frame = design.frame(inputs)
-        outcomes = complete_frame(frame, coding.variables.formula, y, sample_weight, design.options)
+        outcomes = complete_frame(frame, coding.schema.formula, y, sample_weight, design.options)
         assert outcomes.frame is not None
-        values = coding.read(outcomes.frame, range(len(coding.variables.kinds)))
+        values = coding.read(outcomes.frame, range(len(coding.schema.kinds)))
         matrix = encode(coding, values, outcomes.frame.n_rows, coding.terms)
-        matrix = matrix._replace(absorbed=coding.variables.absorbed(outcomes.frame))
-        outcomes = _with_response(outcomes, coding.variables)
+        matrix = matrix._replace(absorbed=coding.schema.absorbed(outcomes.frame))
+        outcomes = _with_response(outcomes, coding.schema)
     warn_if_reordered(X, y=y, sample_weight=sample_weight)
     design.check_target_names(names_of(y))
     targets = outcomes.targets
@@ -126,7 +126,7 @@ def read_scored(design: Design, X: Any, y: Any, sample_weight: Any, predictions:
     options = design.options
     n_rows = len(predictions)
     missing = {"X": _has_nan(predictions)} if options.drops else {}
-    if design.coding is None or not (responses := design.coding.variables.formula.responses):
+    if design.coding is None or not (responses := design.coding.schema.formula.responses):
         require_target(y)
         design.check_target_names(names_of(y))
         return _read_outcomes(n_rows, y, sample_weight, missing, options)
@@ -134,7 +134,7 @@ def read_scored(design: Design, X: Any, y: Any, sample_weight: Any, predictions:
     missing |= missing_in_frame(frame, columns_of(responses), options.drops)
     outcomes = _read_outcomes(n_rows, y, sample_weight, missing, options)
     outcomes = outcomes._replace(frame=frame.take(outcomes.positions))
-    return _with_response(outcomes, design.coding.variables)
+    return _with_response(outcomes, design.coding.schema)
 
 
 def numeric_rows(X: Any, y: Any, sample_weight: Any) -> Rows:

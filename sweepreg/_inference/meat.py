@@ -9,7 +9,6 @@ from scipy import sparse
 
 from sweepreg._inference.forms import congruence
 from sweepreg._numerics import (
-    EPSILON,
     Array,
     Indices,
     Mask,
@@ -19,12 +18,13 @@ from sweepreg._numerics import (
     mask_of,
     reciprocal,
 )
-from sweepreg._numerics.tolerances import ERROR_BUDGET
 from sweepreg._reduce import dense, row_blocks
 from sweepreg._solve import Solution
 
 # With more non-zeros than this share, BLAS on dense scores beats sparse products.
 _DENSE_SHARE = 0.1
+# A score this many times the median would take four digits from the others in a common sum.
+_OUTLIER_RATIO = 9e3
 # A sparse product adds its terms one by one, so its rounding grows with their number.
 _ROWS_AT_ONCE = 4096
 # How many coordinates are whitened score by score. With dummies, the rounding falls in proportion
@@ -122,7 +122,7 @@ class Meat:
         median = ordered[len(ordered) // 2]
         # Up to this many cost no more than whitening the sum does.
         largest = ordered[-len(squares) :]
-        return np.asarray(sizes > max(ERROR_BUDGET / EPSILON * median, largest[0]))
+        return np.asarray(sizes > max(_OUTLIER_RATIO * median, largest[0]))
 
 
 def scale_rows(matrix: Matrix, factors: Array) -> Matrix:

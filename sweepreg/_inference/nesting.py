@@ -17,7 +17,7 @@ import numpy as np
 from sweepreg._formula import Coding, Design
 from sweepreg._model import FittedModel
 from sweepreg._numerics import EPSILON, Array, Indices, ratio, row_squares
-from sweepreg._numerics.tolerances import AGREEMENT, DEFAULT_TOL, ERROR_BUDGET, SAME_ROWS
+from sweepreg._numerics.tolerances import AGREEMENT, DEFAULT_TOL, SAME_ROWS
 from sweepreg._reduce import DenseTable, Rows
 from sweepreg._solve import Solution, solve_rows
 
@@ -31,7 +31,14 @@ _POLYNOMIAL = re.compile(r"(?:poly|scale|center)\(([^,]+)(?:,.*)?\)")
 _POWER = re.compile(r"I\((.+)(?:\*\*|\^)(\d+)\)")
 
 _CLEARLY_INDEPENDENT = 1e-10
-"""A column whose pivot is above this share of its sum of squares needs no test of its rank."""
+"""A column whose pivot is above this share of its sum of squares needs no test of its rank.
+
+This only saves a second solve.
+"""
+_ROUNDING_OF_Y = 2e-12
+"""The share of y's norm by which two fits of the same rows may differ."""
+_LEAST_VISIBLE = 1e-6
+"""A difference above this share of the residual norm is never put down to y's rounding."""
 
 
 def lies_within(small: FittedModel, large: FittedModel, target: int) -> bool:
@@ -73,7 +80,9 @@ def lies_within(small: FittedModel, large: FittedModel, target: int) -> bool:
     other_ranks[0] += absorbed_rank
     # In a nearly perfect fit, y's rounding must not excuse what a wrong column would show.
     residual = solution.rss[target] ** 0.5
-    slack = AGREEMENT * (norms + residual) + min(ERROR_BUDGET * norms[0], SAME_ROWS * residual)
+    slack = AGREEMENT * (norms + residual) + min(
+        _ROUNDING_OF_Y * norms[0], _LEAST_VISIBLE * residual
+    )
     return bool((ranks == other_ranks).all() and (np.abs(norms - other_norms) <= slack).all())
 
 
@@ -154,7 +163,7 @@ def _coded_columns(design: Design, coding: Coding, margins: bool) -> Iterator[tu
     places = np.full(coding.n_columns, -1)
     support = slice(None) if design.support is None else design.support
     places[support] = np.arange(len(design.column_names))
-    names = coding.variables.names
+    names = coding.schema.names
     for term in coding.terms:
         grid = places[term.columns].reshape(term.sizes, order="F")
         if (grid < 0).any():

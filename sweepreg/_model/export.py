@@ -61,15 +61,15 @@ _NAME_OF_OBJECT = re.compile(
 _apply = partial(FunctionTransformer, feature_names_out="one-to-one")
 
 
-def to_sklearn(model: FittedModel, by_hand: Coefficients | None) -> LinearRegression | Pipeline:
+def to_sklearn(model: FittedModel, overridden: Coefficients | None) -> LinearRegression | Pipeline:
     """Return the export of a model, with any coefficients that were set by hand."""
     model.raise_if_unusable()
     design = model.design
-    coefficients = by_hand or model.fallback_coefficients
+    coefficients = overridden or model.fallback_coefficients
     if design.coding is None:
         return _regression(coefficients.coef, coefficients.intercept, design.given_names)
-    if by_hand and design.support is not None:  # they may be of columns that were not selected
-        nonzero = np.flatnonzero(np.atleast_2d(by_hand.coef).any(axis=0))
+    if overridden and design.support is not None:  # they may be of columns that were not selected
+        nonzero = np.flatnonzero(np.atleast_2d(overridden.coef).any(axis=0))
         model = replace(model, design=replace(design, support=np.union1d(design.support, nonzero)))
     exporter = _Exporter(model, coefficients)
     branches = exporter.branches()
@@ -119,9 +119,9 @@ class _Exporter:
         self._design = design = model.design
         coding = design.coding
         assert coding is not None
-        self._variables = list(coding.variables.formula.variables)
+        self._variables = list(coding.schema.formula.variables)
         self._levels = dict(coding.levels)
-        self._inputs = coding.variables.columns(design.variables)
+        self._inputs = coding.schema.columns(design.variables)
         coefs = np.atleast_2d(coefficients.coef).T
         intercepts = np.zeros(coefs.shape[1]) + coefficients.intercept
         self.tables: dict[tuple[int, ...], Array] = {(): intercepts}

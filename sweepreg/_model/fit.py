@@ -89,7 +89,7 @@ class Fit:
 
     @property
     def rank(self) -> int:
-        """That of the whole model, with its absorbed levels."""
+        """The rank of the whole model, with its absorbed levels."""
         return min(self.solution.rank + self.fixed_effects.rank, self.solution.products.n_rows)
 
     @property
@@ -141,7 +141,7 @@ class Fit:
         settings = self.settings
         is_swept = settings.on_alias == "auto" and not (self._is_min_norm or settings.positive)
         if is_swept and self.aliased.any():
-            return self.fixed_effects.shortest(self.solution, self.estimates.parameters)
+            return self.fixed_effects.minimum_norm(self.solution, self.estimates.parameters)
         return self.estimates.parameters
 
     @cached_property

@@ -92,7 +92,7 @@ class FittedModel:
         fit = self.fit
         which = 0 if self.design.is_vector else slice(None)
         intercepts = fit.fixed_effects.intercepts(fit.layout, parameters)
-        effects = fit.fixed_effects.on_targets(fit.layout, parameters)
+        effects = fit.fixed_effects.level_effects(fit.layout, parameters)
         return Coefficients(
             self.by_candidate(parameters),
             np.float64(0.0) if intercepts is None else intercepts[which],
@@ -111,7 +111,7 @@ class FittedModel:
     def raise_if_unusable(self) -> None:
         """Raise what `fit` would have. A stream defers this, since later rows may mend it."""
         if self.is_stream and self.design.coding is not None:
-            _ = self.design.coding.is_checked
+            _ = self.design.coding.final_check
         self.raise_if_aliased()
 
     def raise_if_aliased(self) -> None:

@@ -52,7 +52,7 @@ def take_columns(X: Any, design: Design, positions: Indices, library: str = "def
     own = [frame.column_position(name) for name in names]
     if not hasattr(X, "columns"):
         return X[:, own]
-    factors = set() if design.coding is None else design.coding.variables.declared_columns()
+    factors = set() if design.coding is None else design.coding.schema.declared_columns()
     is_factor = [name in factors for name in names]
     if library == "polars" and hasattr(X, "iloc") and not is_dask(X):
         X = nw.from_native(X.iloc[:, own]).to_polars()
@@ -80,7 +80,7 @@ def _as_category(column: nw.Series[Any], design: Design, name: str) -> nw.Series
     if column.dtype.is_temporal():
         return column.cast(nw.String).cast(nw.Categorical)
     assert design.coding is not None
-    variables = design.coding.variables.formula.variables
+    variables = design.coding.schema.formula.variables
     levels = next(own for j, own in design.coding.levels.items() if variables[j].column == name)
     labels = read_labels(column)
     positions = levels.positions(labels.values)

@@ -230,7 +230,7 @@ def _load_design(state: State, owner: str) -> Design:
 
 
 def _save_coding(coding: Coding) -> State:
-    variables = coding.variables
+    variables = coding.schema
     formula = variables.formula
     return {
         "responses": [each.text for each in formula.responses],

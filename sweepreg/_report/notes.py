@@ -104,7 +104,7 @@ def on_model(model: FittedModel) -> Iterator[str]:
     if (coding := design.coding) is not None:
         for j, levels in coding.levels.items():
             if len(levels) == 1:
-                name = coding.variables.names[j]
+                name = coding.schema.names[j]
                 yield f"{name} is {levels.names[0]!r} in every row, and so has no column."
     if design.target_steps:
         yield "All figures are on the scale of the transformed target."
@@ -201,7 +201,7 @@ def on_nested_factors(design: Design, rows: Rows, clusters: list[Indices]) -> It
     if design.coding is None or not isinstance(rows.X, CodedTable):
         return
     counted = rows.counted()
-    factors = {design.coding.variables.names[j] for j in design.coding.levels}
+    factors = {design.coding.schema.names[j] for j in design.coding.levels}
     for name, columns in design.terms.items():
         if name not in factors:
             continue

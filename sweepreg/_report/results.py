@@ -377,7 +377,7 @@ class Summary(MaketablesPlugin):
         terms = self._terms
         known = list(terms.parameters.values()) if self._model.design.knows_terms else None
         found = collinearity.alias_equations(self._fit.solution, known, terms.margins())
-        return self._fit.fixed_effects.complete(self._fit.solution, found)
+        return self._fit.fixed_effects.complete_equations(self._fit.solution, found)
 
     @property
     def _absorbed_levels(self) -> dict[str, int]:

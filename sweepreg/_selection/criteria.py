@@ -4,6 +4,8 @@ A *loss* is lower for a better model, and is a logarithm, so that one absolute m
 tells a tie from a difference whatever the units of y.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
@@ -13,8 +15,6 @@ from sweepreg._numerics.tolerances import TIE
 from sweepreg._selection.folds import Folds
 from sweepreg._selection.tableau import ResidualSums
 from sweepreg._solve import residual_df
-
-CRITERIA = ("bic", "aic", "cp", "adj_r2", "pvalue", "cv")
 
 # Guards against underflow, and so against the logarithm of 0.
 _TINY = 1e-300
@@ -230,6 +230,17 @@ class CrossValidation(Criterion):
     def margin(self, sums: ResidualSums, improvement: float) -> float:
         """Return the rise on the scale of squares, for the AIC that stands in for this one."""
         return self._linear_loss_increase(sums, improvement) * (2 if "root" in self.name else 1)
+
+
+CRITERIA: dict[str, Any] = {
+    "bic": BIC,
+    "aic": AIC,
+    "cp": MallowsCp,
+    "adj_r2": AdjustedR2,
+    "pvalue": PValue,
+    "cv": CrossValidation,
+}
+"""By the user's name. All but the last two are made of the full fit alone."""
 
 
 def is_saturated(fit: Fit, n: float) -> bool:

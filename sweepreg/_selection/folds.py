@@ -14,7 +14,6 @@ import numpy as np
 
 from sweepreg._model import Fit
 from sweepreg._numerics import EPSILON, Array, Indices
-from sweepreg._numerics.tolerances import ERROR_BUDGET
 from sweepreg._reduce import Rows, row_blocks
 from sweepreg._selection.tableau import NoiseLevels, Tableau, vectors_of
 from sweepreg._solve import solve_rows
@@ -26,7 +25,7 @@ SCORINGS = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 _BATCH_CELLS = 2**19
 _SMALLEST_BATCH = 11  # all the data and ten folds
 # Subtraction is accurate if the training set's least eigenvalue is this share of its diagonal.
-_LEAST_EIGENVALUE = 10 * EPSILON / ERROR_BUDGET
+_LEAST_EIGENVALUE = 1.1e-3
 
 
 class _Problem(NamedTuple):

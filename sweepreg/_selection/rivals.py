@@ -45,7 +45,7 @@ _CERTAIN_P_VALUE = 1e-6
 # A newcomer's column counts as aliased if its residual is below this share of its norm, or below
 # this multiple of its noise level.
 _LEAST_RESIDUAL = 1e-9
-_NOISE_MARGIN = 100.0
+_NEWCOMER_MARGIN = 100.0
 # An aliased column regains rank when a term leaves, if its residual is then so many times that.
 _REGAINED_RESIDUAL = 100.0
 
@@ -259,7 +259,7 @@ class _Neighbours:
         """A factor for each column of the full model, after which a residual below 1 is aliased."""
         solution = self._full.solution
         floors = np.maximum(
-            _LEAST_RESIDUAL * solution.moments.norms, _NOISE_MARGIN * solution.noise.levels
+            _LEAST_RESIDUAL * solution.moments.norms, _NEWCOMER_MARGIN * solution.noise.levels
         )
         return reciprocal(floors, floors > 0)
 
