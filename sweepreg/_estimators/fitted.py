@@ -5,15 +5,24 @@ mixin.
 """
 
 import copy
+import sys
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import pandas as pd
 from sklearn.exceptions import NotFittedError
 
 from sweepreg._formula import Design
-from sweepreg._model import Coefficients, FittedModel, export, prediction, r2_score
+from sweepreg._model import (
+    Coefficients,
+    FittedModel,
+    contribution_tables,
+    export,
+    prediction,
+    r2_score,
+)
 from sweepreg._numerics import Array, Mask
 from sweepreg._report import Summary
 from sweepreg._report import summary as summary_of
@@ -43,6 +52,24 @@ class FittedAttribute(Generic[Value]):
         value = copy.copy(self._compute(fitted_model(estimator)))
         vars(estimator)[self._name] = value
         return value
+
+
+class CoefAttribute(FittedAttribute[Array]):
+    """`coef_`, which is kept from scikit-learn's selectors if they would misread it.
+
+    They take it to run over the columns of X, and no tag or hook lets us say that it does not.
+    """
+
+    def __get__(self, estimator: Any, owner: type | None = None) -> Array:
+        reader = sys._getframe(1).f_globals.get("__name__", "")
+        is_selector = estimator is not None and reader.startswith("sklearn.feature_selection")
+        if is_selector and not fitted_model(estimator).design.has_column_per_input:
+            raise ValueError(
+                "RFE and SelectFromModel need one coefficient for each column of X, but with "
+                "factors or a formula coef_ runs over coef_names_. To select whole terms, use "
+                "SweepFeatureSelector(method='backward')."
+            )
+        return super().__get__(estimator, owner)
 
 
 def set_model(estimator: Any, model: FittedModel) -> None:
@@ -129,10 +156,23 @@ def _differs(shown: Any, own: Any) -> bool:
 def score(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
     """Return scikit-learn's R² of the predictions, on data in any form that `predict` takes.
 
-    A formula with a left side needs no y. With ``on_missing="drop"``, incomplete rows are left out.
+    A formula with a left side needs no y. With ``on_missing="drop"``, incomplete rows are left out,
+    with a warning.
     """
     design = self._fitted_model().design if is_fitted(self) else Design(0, None)
     return r2_score(self.predict, design, X, y, sample_weight)
+
+
+def contributions(self: Any, X: Any) -> pd.DataFrame | list[pd.DataFrame]:
+    """Split each row's prediction into a ``baseline`` and a part for each term.
+
+    A term's part is measured from its training mean, so without interactions these are the linear
+    SHAP values. Absorbed factors have parts too. X is as for `predict`, but in memory. Several
+    targets give a list of tables.
+    """
+    model = self._fitted_model()
+    tables = contribution_tables(model, X, overridden_coefficients(self, model))
+    return tables[0] if model.design.is_vector else tables
 
 
 def is_estimable(self: Any, X: Any) -> Mask:

@@ -183,7 +183,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
 
     __module__ = "sweepreg"  # the name that a saved model records, which must never move
 
-    coef_ = FittedAttribute(fitted.coef)
+    coef_ = fitted.CoefAttribute(fitted.coef)
     coef_names_ = FittedAttribute(fitted.coef_names)
     intercept_ = FittedAttribute(fitted.intercept)
     stderr_ = _by_feature(lambda estimates: estimates.std_errors)
@@ -309,6 +309,7 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
         return prediction.predict_unfitted(design, X, line)
 
     score = fitted.score
+    contributions = fitted.contributions
     is_estimable = fitted.is_estimable
     summary = fitted.summary
     to_sklearn = fitted.to_sklearn

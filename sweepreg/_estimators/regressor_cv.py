@@ -4,22 +4,25 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, RegressorMixin
+from sklearn.metrics import check_scoring
 
 from sweepreg._estimators import fitted
 from sweepreg._estimators.fitted import FittedAttribute
-from sweepreg._estimators.searching import SearchEstimator
+from sweepreg._estimators.scoring import score_sizes
+from sweepreg._estimators.searching import SearchEstimator, selected_model
 from sweepreg._input import FeatureGroups, check_choice
-from sweepreg._model import prediction
+from sweepreg._model import prediction, refit
 from sweepreg._numerics import Array
-from sweepreg._selection import Rules, criteria
+from sweepreg._selection import SCORINGS, Rules, choose_size, criteria
 
 
 class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
     """Least squares on as many features as predict best in cross-validation.
 
     The search runs inside each training fold, the size with the best held-out score wins, and
-    the model of that size is fitted to all rows. That is the answer of ``GridSearchCV`` over
-    `n_features_to_select` on a :class:`SweepFeatureSelector` and a :class:`SweepOLSRegressor`.
+    the model of that size is fitted to all rows that are complete in its terms. That is the answer
+    of ``GridSearchCV`` over `n_features_to_select` on a :class:`SweepFeatureSelector` and a
+    :class:`SweepOLSRegressor`.
 
     Parameters
     ----------
@@ -31,7 +34,10 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         The largest size that is tried.
     rule : {"best", "one_se"}, default="best"
         ``"one_se"`` takes the smallest size whose score is within one standard error of the best.
-    feature_groups, fixed_features, cv, scoring, max_nodes, verbose
+    scoring : str or callable, default=None
+        Any scikit-learn scorer, or ``scoring(estimator, X, y)``. None is R². That, MSE and RMSE
+        need no refit in the folds, and so are much the quickest.
+    feature_groups, fixed_features, cv, max_nodes, verbose
         As for :class:`SweepFeatureSelector`. Each fold has a budget of its own.
     formula, categorical_features, on_missing, fit_intercept, tol, weight_type
         As for :class:`SweepOLSRegressor`.
@@ -61,7 +67,7 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
 
     __module__ = "sweepreg"
 
-    coef_ = FittedAttribute(fitted.coef)
+    coef_ = fitted.CoefAttribute(fitted.coef)
     coef_names_ = FittedAttribute(fitted.coef_names)
     intercept_ = FittedAttribute(fitted.intercept)
     n_features_ = FittedAttribute(lambda model: len(model.design.terms))
@@ -79,7 +85,7 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         feature_groups: FeatureGroups = None,
         fixed_features: Any = None,
         cv: Any = 5,
-        scoring: str | None = None,
+        scoring: Any = None,
         max_nodes: int = 20_000_000,
         fit_intercept: bool = True,
         tol: float | None = None,
@@ -111,16 +117,33 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         The arguments are those of :meth:`SweepFeatureSelector.fit`, but X cannot be in Dask.
         """
         check_choice("rule", self.rule, ("best", "one_se"))
+        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
+            raise ValueError(f"scoring must be one name or callable, but is {self.scoring!r}.")
         full, sample = self._fit_all_features(X, y, sample_weight, needs_folds=True)
-        folds = self._folds(X, full.fit, sample, params | {"groups": groups})
+        assert sample is not None  # Dask collections have been refused by now
+        splits = self._splits(X, sample, params | {"groups": groups})
+        one_se = self.rule == "one_se"
         with self._search(full) as search:
-            outcome = search.cross_validate(folds, one_se=self.rule == "one_se")
+            if self.scoring is None or self.scoring in SCORINGS:
+                folds = self._folds(full.fit, sample, splits)
+                outcome = search.cross_validate(folds, one_se)
+                score_name = folds.score_name
+            else:
+                scorer = check_scoring(self, self.scoring)
+                path, proved = search.by_size()
+                scores, folds_proved = score_sizes(self, scorer, path, X, sample, splits)
+                chosen = path[choose_size(-scores, one_se)]
+                outcome = search.outcome(path, scores, chosen, proved, folds_proved)
+                name = self.scoring if isinstance(self.scoring, str) else "score"
+                score_name = f"Cross-validated {name}"
+        self._warn_if_unproved(outcome)
         rules = Rules.of(search, criteria.BIC(full.fit), "folds")
-        self._set_selection(outcome, full, sample, rules, folds.score_name)
+        model = selected_model(outcome, full, sample, rules, score_name)
+        self._set_selection(refit(model, sample, X, y, sample_weight), full)
         return self
 
     def predict(self, X: Any) -> Array:
-        """Predict as :meth:`SweepOLSRegressor.predict` does, from rows with all their columns."""
+        """Predict as :meth:`SweepOLSRegressor.predict` does, from all columns or those chosen."""
         model = self._fitted_model()
         return prediction.predict(model, X, fitted.overridden_coefficients(self, model))
 
@@ -130,5 +153,6 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
         return np.asarray(names[self.support_])
 
     score = fitted.score
+    contributions = fitted.contributions
     is_estimable = fitted.is_estimable
     to_sklearn = fitted.to_sklearn

@@ -11,20 +11,19 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
-from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, metadata_routing
 
 from sweepreg._estimators import fitted
 from sweepreg._estimators.fitted import FittedAttribute
 from sweepreg._estimators.parameters import check_count, read_request, read_settings
+from sweepreg._estimators.splits import split_complete_rows
 from sweepreg._formula import Design, Sample
 from sweepreg._input import ColumnFinder, FeatureGroups, as_list, check_choice, is_dask
-from sweepreg._model import Fit, FittedModel, Selection, StreamedFit, fit_model, fit_rows, saving
-from sweepreg._numerics import Array, Indices, Mask
+from sweepreg._model import Fit, FittedModel, Selection, fit_model, saving, submodel
+from sweepreg._numerics import Array, Mask, mask_of
 from sweepreg._numerics.tolerances import NEARLY_ALIASED
 from sweepreg._report import draw_path
-from sweepreg._selection import METHODS, SCORINGS, Folds, Outcome, Rules, Search, find_rivals
-from sweepreg._solve import WideSolution
+from sweepreg._selection import METHODS, Folds, Outcome, Rules, Search, Split, find_rivals
 from sweepreg._warning import warn
 
 
@@ -41,7 +40,7 @@ class SearchEstimator(BaseEstimator):
     feature_groups: FeatureGroups
     fixed_features: Any
     cv: Any
-    scoring: str | None
+    scoring: Any
     max_nodes: int
     verbose: int
     on_missing: str
@@ -82,11 +81,13 @@ class SearchEstimator(BaseEstimator):
     def _fitted_design(self) -> Design:
         return self._fitted_model().design
 
+    def _passes_terms(self) -> bool:
+        return False
+
     def _fit_all_features(
         self, X: Any, y: Any, sample_weight: Any, needs_folds: bool
     ) -> tuple[FittedModel, Sample | None]:
         check_choice("method", self.method, METHODS)
-        check_choice("scoring", "r2" if self.scoring is None else self.scoring, SCORINGS)
         check_count("min_features_to_select", self.min_features_to_select, 0)
         if (most := self.max_features_to_select) is not None:
             check_count("max_features_to_select", most, self.min_features_to_select)
@@ -117,16 +118,16 @@ class SearchEstimator(BaseEstimator):
         design = replace(full.design, is_vector=True).grouped(self.feature_groups)
         return replace(full, design=design), sample
 
-    def _folds(self, X: Any, fit: Fit, sample: Sample | None, metadata: dict[str, Any]) -> Folds:
-        assert sample is not None  # Dask collections have been refused by now
-        rows = sample.rows
+    def _folds(self, fit: Fit, sample: Sample, splits: Iterator[Split]) -> Folds:
+        return Folds(sample.rows, fit, splits, self.scoring or "r2", sample.held_out)
+
+    def _splits(self, X: Any, sample: Sample, metadata: dict[str, Any]) -> Iterator[Split]:
         metadata = {name: value for name, value in metadata.items() if value is not None}
         if get_config()["enable_metadata_routing"]:
             metadata = metadata_routing.process_routing(self, "fit", **metadata).splitter.split
         elif unknown := metadata.keys() - {"groups"}:
             raise ValueError(f"Passing {sorted(unknown)} needs enable_metadata_routing=True.")
-        splits = _splits(check_cv(self.cv), X, sample, metadata)
-        return Folds(rows, fit, splits, self.scoring or "r2", sample.held_out)
+        return split_complete_rows(self.cv, X, sample, metadata)
 
     @contextmanager
     def _search(self, full: FittedModel) -> Iterator[Search]:
@@ -171,59 +172,39 @@ class SearchEstimator(BaseEstimator):
         with tqdm(desc=self.method, unit=unit) as bar:
             yield bar.update
 
-    def _set_selection(
-        self,
-        outcome: Outcome,
-        full: FittedModel,
-        sample: Sample | None,
-        rules: Rules,
-        score_name: str,
-    ) -> None:
-        """Fit the chosen terms, and make that the estimator's model."""
+    def _warn_if_unproved(self, outcome: Outcome) -> None:
         if outcome.out_of_budget:
             warn(
                 f"Best subset search used up max_nodes={self.max_nodes:,}. The model is the best "
                 "found, and is not proved best. Raise max_nodes, or use method='stepwise'.",
                 ConvergenceWarning,
             )
-        terms = full.design.terms
-        term_of = np.empty(full.design.n_candidates, dtype=np.intp)
-        widths = [len(columns) for columns in terms.values()]
-        term_of[np.concatenate(list(terms.values()))] = np.arange(len(terms)).repeat(widths)
-        selected = outcome.chosen.selected[term_of]
-        support = np.flatnonzero(selected)
-        design = replace(full.design, support=support)
-        settings = full.fit.settings
-        fit: Fit
-        if sample is not None and isinstance(full.fit.solution, WideSolution):
-            fit = fit_rows(sample.rows.select(support), settings, baselines=design.baseline_cells)
-        else:
-            products = full.fit.mergeable()[0].select(support)
-            fit = StreamedFit(settings, products, (), design.baseline_cells)
-        rivals = partial(find_rivals, full.fit, fit, outcome.chosen.selected, rules)
-        selection = Selection(_path_table(outcome, full.design, term_of), score_name, rivals)
-        fitted.set_model(self, FittedModel(design, fit, selection))
-        self.support_: Mask = full.design.inputs_behind(selected)
-        self.terms_ = terms
-        self.path_ = selection.path
+
+    def _set_model(self, model: FittedModel) -> None:
+        design = model.design
+        assert design.support is not None
+        fitted.set_model(self, model)
+        self.support_: Mask = design.inputs_behind(mask_of(design.support, design.n_candidates))
+
+    def _set_selection(self, model: FittedModel, full: FittedModel) -> None:
+        assert model.selection is not None
+        self._set_model(model)
+        design = model.design
+        self.terms_ = (replace(design, support=None) if design.is_refit else full.design).terms
+        self.path_ = model.selection.path
 
 
-def _splits(splitter: Any, X: Any, sample: Sample, metadata: dict[str, Any]) -> Iterator[Any]:
-    """Split the rows as they were given, and then leave out the incomplete ones."""
-    rows = sample.rows
-    y = rows.Y[:, 0]
-    n_given = len(rows) + sample.design.n_dropped
-    features = X if hasattr(X, "shape") else np.empty((n_given, 0))
-    if (positions := rows.positions) is None:
-        yield from splitter.split(features, y, **metadata)
-        return
-    places = np.full(n_given, -1)
-    places[positions] = np.arange(len(rows))
-    for split in splitter.split(features, y[places], **metadata):
-        yield [kept[kept >= 0] for kept in (places[np.asarray(index)] for index in split)]
+def selected_model(
+    outcome: Outcome, full: FittedModel, sample: Sample | None, rules: Rules, score_name: str
+) -> FittedModel:
+    """Return the model of the chosen terms, with the record of the search."""
+    model = submodel(full, sample, outcome.chosen.selected)
+    rivals = partial(find_rivals, full.fit, model.fit, outcome.chosen.selected, rules)
+    path = _path_table(outcome, full.design)
+    return replace(model, selection=Selection(path, score_name, rivals))
 
 
-def _path_table(outcome: Outcome, design: Design, term_of: Indices) -> dict[str, Array]:
+def _path_table(outcome: Outcome, design: Design) -> dict[str, Array]:
     labels = list(design.terms)
     selected = np.array([step.selected for step in outcome.path])
     changes = np.diff(selected.astype(np.int8), axis=0, prepend=selected[:1])
@@ -236,7 +217,7 @@ def _path_table(outcome: Outcome, design: Design, term_of: Indices) -> dict[str,
         "n_features": selected.sum(axis=1),
         "entered": changed_terms(1),
         "left": changed_terms(-1),
-        "support": design.inputs_behind(selected[:, term_of]),
+        "support": design.inputs_behind(selected[:, design.term_of_column]),
         "rank": np.array([step.sums.rank[0] for step in outcome.path]),
         "rss": np.array([step.sums.rss[0] for step in outcome.path]),
         "score": outcome.scores,

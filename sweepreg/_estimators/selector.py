@@ -9,11 +9,19 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, TransformerTags
 
 from sweepreg._estimators.parameters import check_count
-from sweepreg._estimators.searching import SearchEstimator
+from sweepreg._estimators.searching import SearchEstimator, selected_model
 from sweepreg._input import FeatureGroups, check_choice, is_dask, is_frame
-from sweepreg._model import Fit, take_columns
-from sweepreg._numerics import Mask
-from sweepreg._selection import Criterion, Folds, Outcome, Rules, criteria, saturated_error
+from sweepreg._model import Fit, as_table_of, prediction, take_columns
+from sweepreg._numerics import Array, Mask
+from sweepreg._selection import (
+    SCORINGS,
+    Criterion,
+    Folds,
+    Outcome,
+    Rules,
+    criteria,
+    saturated_error,
+)
 from sweepreg._warning import warn
 
 
@@ -21,15 +29,19 @@ class _KeepsFrames:
     """A base that bypasses the wrapper of `set_output`, which would compute a Dask collection."""
 
     def transform(self: Any, X: Any) -> Any:
-        """Keep the columns of X that the selected terms use.
+        """Return the selected terms' columns, or the columns of X that they use: see `output`.
 
-        A Dask collection stays lazy. With factors or a formula, a frame stays a frame, since an
-        array would lose its categories.
+        A Dask collection stays lazy.
         """
         design = self._fitted_design()
-        if is_dask(X) or (design.coding is not None and is_frame(X)):
-            asked = vars(self).get("_sklearn_output_config", {})  # what set_output was given
-            library = asked.get("transform", get_config()["transform_output"])
+        if design.coding is None and not is_dask(X):
+            return SelectorMixin.transform(self, X)
+        asked = vars(self).get("_sklearn_output_config", {})  # what set_output was given
+        library = asked.get("transform", get_config()["transform_output"])
+        if self._passes_terms():
+            values = prediction.term_columns(design, X)
+            return as_table_of(library, values, design.column_names, X)
+        if is_dask(X) or is_frame(X):
             return take_columns(X, design, np.flatnonzero(self.support_), library)
         return SelectorMixin.transform(self, X)
 
@@ -63,6 +75,11 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
         With ``"auto"``, a greedy search takes only steps that improve the criterion by this much,
         on the scale of ``path_["score"]``. It is the `tol` of ``SequentialFeatureSelector``, and
         as there, a negative value lets a backward search accept a small loss.
+    output : {"auto", "terms", "inputs"}, default="auto"
+        What `transform` gives. ``"terms"`` is the selected terms' own columns, as numbers that any
+        regressor takes. ``"inputs"`` is the columns of X that they use, and keeps a frame's
+        factors. ``"auto"`` is ``"terms"`` wherever the inputs would lose something: with a
+        formula, with ``on_missing="indicator"``, or with factors in a table without names.
     feature_groups : mapping or callable, default=None
         A mapping from term to columns (names or positions), or a function from a column's name
         to its term. Any other column is a term of its own. With factors or a formula, it groups
@@ -123,6 +140,7 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
         formula: str | None = None,
         categorical_features: Any = "auto",
         on_missing: str = "raise",
+        output: str = "auto",
         feature_groups: FeatureGroups = None,
         fixed_features: Any = None,
         alpha: tuple[float, float] = (0.05, 0.10),
@@ -143,6 +161,7 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
         self.formula = formula
         self.categorical_features = categorical_features
         self.on_missing = on_missing
+        self.output = output
         self.feature_groups = feature_groups
         self.fixed_features = fixed_features
         self.alpha = alpha
@@ -173,6 +192,8 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
             Other metadata for the splitter, when metadata routing is enabled.
         """
         check_choice("criterion", self.criterion, tuple(criteria.CRITERIA))
+        check_choice("output", self.output, ("auto", "terms", "inputs"))
+        check_choice("scoring", "r2" if self.scoring is None else self.scoring, SCORINGS)
         if self.criterion == "pvalue" and self.method == "best_subset":
             raise ValueError(
                 "criterion='pvalue' compares nested models, so it cannot rank all subsets. Use "
@@ -181,9 +202,11 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
         self._check_min_improvement()
         needs_folds = self.criterion == "cv"
         full, sample = self._fit_all_features(X, y, sample_weight, needs_folds)
-        folds = (
-            self._folds(X, full.fit, sample, params | {"groups": groups}) if needs_folds else None
-        )
+        folds = None
+        if needs_folds:
+            assert sample is not None  # Dask collections have been refused by now
+            splits = self._splits(X, sample, params | {"groups": groups})
+            folds = self._folds(full.fit, sample, splits)
         criterion = self._criterion(full.fit, folds)
         with self._search(full) as search:
             size = self._size(len(search.fixed), int(search.fixed.sum()))
@@ -192,18 +215,44 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
             outcome = self._enforce_size(
                 search.select(criterion, size, folds, self.min_improvement), size
             )
+        self._warn_if_unproved(outcome)
         # The folds hold the rows, which must not be kept, so AIC stands in for them.
         judge = criteria.AIC(full.fit) if needs_folds else criterion
         least = self.min_improvement
         margin = criterion.margin(outcome.chosen.sums, least) if least else 0.0
         rules = Rules.of(search, judge, "criterion" if size is None else "given", margin)
-        self._set_selection(outcome, full, sample, rules, criterion.name)
+        self._set_selection(selected_model(outcome, full, sample, rules, criterion.name), full)
         return self
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return the names of the columns that `transform` gives."""
+        # This checks the inputs too.
+        names: Array = super().get_feature_names_out(input_features)  # type: ignore[no-untyped-call]
+        if not self._passes_terms():
+            return names
+        design = self._fitted_design()
+        if input_features is not None:
+            design = design.traced(list(input_features))
+        return np.array(design.column_names, dtype=object)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Put zeros in place of the columns that `transform` left out."""
+        if self._passes_terms():
+            raise ValueError("Terms cannot be turned back into inputs. Use output='inputs'.")
+        return super().inverse_transform(X)  # type: ignore[no-untyped-call]
 
     def __sklearn_tags__(self) -> Tags:
         tags: Tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
         tags.transformer_tags = TransformerTags(preserves_dtype=["float64", "float32"])
         return tags
+
+    def _passes_terms(self) -> bool:
+        design = self._fitted_design()
+        if design.coding is None or self.output == "inputs":
+            return False
+        options = design.options
+        loses = options.formula is not None or options.on_missing == "indicator"
+        return self.output == "terms" or loses or design.given_names is None
 
     def _get_support_mask(self) -> Mask:
         return self.support_

@@ -15,6 +15,7 @@ from sweepreg._formula.samples import (
     numeric_rows,
     read_again,
     read_batch,
+    read_refit,
     read_scored,
     read_training,
     require_target,

@@ -20,6 +20,7 @@ from scipy import sparse
 from sweepreg._fixed_effects import Groups
 from sweepreg._formula.contrasts import UNSEEN, Contrast, contrast_of, dummies
 from sweepreg._formula.expressions import MAX_TERMS, past_limit
+from sweepreg._formula.parsing import Formula
 from sweepreg._formula.schema import Schema
 from sweepreg._formula.spellings import check_on_rows
 from sweepreg._input import ColumnTable, Frame, Labels, Levels, as_text, check_factor, epsilon_of
@@ -68,6 +69,24 @@ class Coding:
         numbers = {j: values[j] for j in widths}
         totals = schema.totals(numbers, frame, weights) if needs_means else {}
         return cls(schema, levels, widths, intercept, for_search, totals), values
+
+    def relearnt(self, which: list[int], frame: Frame, weights: Array | None) -> Coding:
+        """Return the coding in which some variables have the levels and knots of other rows."""
+        old = self.schema
+        variables = tuple(old.formula.variables[j] for j in which)
+        terms = tuple((i,) for i in range(len(which)))
+        part = Schema(
+            Formula(old.formula.responses, variables, terms, True, ()),
+            tuple(old.kinds[j] for j in which),
+        ).trained(frame if weights is None else frame.take(np.flatnonzero(weights)))
+        new, values = Coding.learn(part, frame, weights, True, False)
+        numbers = {i: values[i] for i in new.widths}
+        return replace(
+            self,
+            schema=replace(old, states=old.states | part.states),
+            levels={**self.levels, **{which[i]: own for i, own in new.levels.items()}},
+            totals={**self.totals, **part.totals(numbers, frame, weights)},
+        )
 
     def read(self, frame: Frame, which: Iterable[int]) -> Values:
         """Return some variables' values in new rows."""

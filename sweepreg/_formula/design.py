@@ -25,7 +25,7 @@ from sweepreg._input import (
     refuse_dask,
     term_labels,
 )
-from sweepreg._numerics import Array, Indices, Mask, cached_property
+from sweepreg._numerics import Array, Indices, Mask, cached_property, mask_of
 from sweepreg._reduce import Names, feature_name
 from sweepreg._solve import Baselines
 
@@ -72,6 +72,8 @@ class Design:
     """For each of `own_terms`, the term that `feature_groups` or a pipeline puts it in."""
     support: Indices | None = None
     """The positions of the selected candidates. None stands for all."""
+    is_refit: bool = False
+    """Whether the rows had to be complete only in the selected terms, and not in all candidates."""
     traced_names: Names = None
     """The inputs' names, as traced through a pipeline's steps."""
     sources: list[tuple[str, ...]] | None = None
@@ -133,6 +135,14 @@ class Design:
         if self.coding is not None:
             labels = [labels[t] for t in self.coding.term_of_column]
         return columns_by_term(self._selected(labels))
+
+    @cached_property
+    def term_of_column(self) -> Indices:
+        """The position in `terms` of each column's term."""
+        term_of = np.empty(len(self.column_names), dtype=np.intp)
+        for position, columns in enumerate(self.terms.values()):
+            term_of[columns] = position
+        return term_of
 
     @cached_property
     def contains(self) -> Mask | None:
@@ -218,6 +228,14 @@ class Design:
             inputs[..., used] |= candidates[..., term.columns].any(axis=-1, keepdims=True)
         return inputs
 
+    @property
+    def has_column_per_input(self) -> bool:
+        """Whether candidate j is made of input j alone, for every input."""
+        if (coding := self.coding) is None:
+            return True
+        made_of = [coding.schema.columns(coding.terms[t].variables) for t in coding.term_of_column]
+        return made_of == [[name] for name in self.input_names]
+
     def written(self, intercept: bool) -> str:
         """Return the formula of the model's columns."""
         if self.coding is None:
@@ -246,7 +264,7 @@ class Design:
         known = self.given_names
         same = names is known or np.array_equal(names, known)  # type: ignore[arg-type]
         by_name = self.options.formula is not None and names is not None and known is not None
-        if by_name or (same and n_inputs == self.n_inputs):
+        if by_name or (same and n_inputs == self.n_inputs) or self._are_used_inputs(names):
             return
         estimator = type(self.owner, (BaseEstimator,), {})()
         estimator.n_features_in_ = self.n_inputs
@@ -285,6 +303,10 @@ class Design:
     def numbers(self, X: Any, to_predict: bool = False) -> ModelMatrix:
         """Read the inputs of a design that has no coding."""
         matrix = ModelMatrix(*read_table(X, to_predict=to_predict))
+        if self._are_used_inputs(matrix.names):
+            # Any column can stand in for those whose coefficient is 0.
+            places = {name: j for j, name in enumerate(matrix.names)}
+            return matrix.select(np.array([places.get(name, 0) for name in self.input_names]))
         self.check(matrix.table.shape[1], matrix.names)
         return matrix
 
@@ -315,6 +337,14 @@ class Design:
             table = table.without_nan()
         return matrix._replace(table=table, complete=complete)
 
+    def _are_used_inputs(self, names: Array | None) -> bool:
+        """Tell whether a table has been cut down to the inputs that the selected terms use."""
+        known = self.given_names
+        if self.support is None or names is None or known is None or len(names) >= len(known):
+            return False
+        used = self.inputs_behind(mask_of(self.support, self.n_candidates))
+        return sorted(names) == sorted(known[used])
+
     @property
     def _known_names(self) -> Names:
         return self.traced_names if self.given_names is None else self.given_names
@@ -342,3 +372,6 @@ class HasDesign(Protocol):
     """One of our estimators, met as a step of a pipeline."""
 
     def _fitted_design(self) -> Design: ...
+
+    def _passes_terms(self) -> bool:
+        """Tell whether `transform` gives the design's columns, and not its inputs."""

@@ -94,19 +94,40 @@ def read_batch(X: Any, y: Any, sample_weight: Any, request: Request, so_far: Des
     return _coded_sample(X, so_far.frame(X), so_far.coding.schema, y, sample_weight, request)
 
 
+def read_refit(design: Design, X: Any, y: Any, sample_weight: Any, layout: Layout) -> Sample:
+    """Read every row that is complete in a search's chosen terms, whose coding is learnt anew."""
+    design = replace(design, is_refit=True)
+    if (coding := design.coding) is not None:
+        formula = coding.schema.formula
+        outcomes = complete_frame(
+            design.frame(X), formula, y, sample_weight, design.options, design.variables
+        )
+        assert outcomes.frame is not None
+        coding = coding.relearnt(design.variables, outcomes.frame, outcomes.weights)
+        support = np.flatnonzero(np.isin(coding.term_of_column, design.used_terms))
+        design = replace(design, coding=coding, support=support)
+    sample = read_again(design, X, y, sample_weight, layout)
+    n_given = X.shape[0] if hasattr(X, "shape") else len(X)
+    return replace(sample, design=replace(design, n_dropped=n_given - len(sample.rows)))
+
+
 def read_again(design: Design, X: Any, y: Any, sample_weight: Any, layout: Layout) -> Sample:
     """Turn raw data into rows of a fitted model's columns, leaving out what training would."""
     inputs = design.transformed(X)
     if (coding := design.coding) is None:
-        matrix, outcomes = _complete_numbers(
-            design.numbers(inputs), y, sample_weight, design.options
-        )
+        matrix = design.numbers(inputs)
+        matrix = design.columns(matrix) if design.is_refit else matrix
+        matrix, outcomes = _complete_numbers(matrix, y, sample_weight, design.options)
+        matrix = matrix if design.is_refit else design.columns(matrix)
     else:
+        needed = design.variables if design.is_refit else None
         frame = design.frame(inputs)
-        outcomes = complete_frame(frame, coding.schema.formula, y, sample_weight, design.options)
+        formula = coding.schema.formula
+        outcomes = complete_frame(frame, formula, y, sample_weight, design.options, needed)
         assert outcomes.frame is not None
-        values = coding.read(outcomes.frame, range(len(coding.schema.kinds)))
-        matrix = encode(coding, values, outcomes.frame.n_rows, coding.terms)
+        values = coding.read(outcomes.frame, design.variables)
+        terms = [coding.terms[t] for t in design.used_terms]
+        matrix = design.columns(encode(coding, values, outcomes.frame.n_rows, terms))
         matrix = matrix._replace(absorbed=coding.schema.absorbed(outcomes.frame))
         outcomes = _with_response(outcomes, coding.schema)
     warn_if_reordered(X, y=y, sample_weight=sample_weight)
@@ -116,7 +137,7 @@ def read_again(design: Design, X: Any, y: Any, sample_weight: Any, layout: Layou
         targets = np.asarray(step.transform(targets)).reshape(len(targets), -1)
     if (count := targets.shape[1]) != layout.n_targets:
         raise ValueError(f"The model has {layout.n_targets} target(s), but y has {count}.")
-    columns = design.columns(matrix)._replace(names=design.column_names)
+    columns = matrix._replace(names=design.column_names)
     rows = _rows(columns, outcomes._replace(targets=targets), layout.intercept, None)
     return Sample(design, rows, absorbed=matrix.absorbed)
 
@@ -256,12 +277,20 @@ def _absorbed_factor(item: Any, frame: Frame) -> tuple[Expression, ...]:
 
 
 def complete_frame(
-    frame: Frame, formula: Formula, y: Any, sample_weight: Any, options: Options
+    frame: Frame,
+    formula: Formula,
+    y: Any,
+    sample_weight: Any,
+    options: Options,
+    needed: list[int] | None = None,
 ) -> Outcomes:
-    """Keep the rows that have everything that the formula uses."""
+    """Keep the rows that have all that the formula uses, or its left side and some variables."""
     if not formula.responses:
         require_target(y)
-    used = columns_of(formula.expressions)
+    if needed is None:
+        used = columns_of(formula.expressions)
+    else:
+        used = columns_of([*formula.responses, *(formula.variables[j] for j in needed)])
     missing = missing_in_frame(frame, used, options.drops)
     outcomes = _read_outcomes(frame.n_rows, y, sample_weight, missing, options)
     return outcomes._replace(frame=frame.take(outcomes.positions))

@@ -42,6 +42,7 @@ from sweepreg._input.matrices import (
     read_unless_labels,
     refuse_dask,
     row_labels,
+    take_rows,
 )
 from sweepreg._input.targets import (
     cluster_codes,

@@ -60,6 +60,17 @@ def refuse_dask(**inputs: object) -> None:
             )
 
 
+def take_rows(X: Any, positions: Indices) -> Any:
+    """Return some rows of the user's table, as the same kind of table."""
+    if isinstance(X, pd.DataFrame):
+        return X.iloc[positions]
+    if (frame := as_frame(X)) is not None:
+        return frame[positions].to_native()
+    if hasattr(X, "tocsr"):
+        return X.tocsr()[positions]
+    return X[positions] if hasattr(X, "shape") else [X[i] for i in positions]
+
+
 def as_frame(data: Any) -> nw.DataFrame[Any] | None:
     """Return a Polars or Arrow frame as narwhals sees it, and None for anything else."""
     if hasattr(data, "column_names") and hasattr(data, "__arrow_c_stream__"):

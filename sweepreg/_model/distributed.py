@@ -88,32 +88,45 @@ def reduce_collection(
     return batch
 
 
+class _Scored(NamedTuple):
+    """The cross-products of some rows' residuals and targets, and whether any was incomplete."""
+
+    products: CrossProducts | None
+    is_partial: bool
+
+    def merge(self, other: _Scored) -> _Scored:
+        ours, theirs = self.products, other.products
+        products = ours.merge(theirs) if ours and theirs else ours or theirs
+        return _Scored(products, self.is_partial or other.is_partial)
+
+
 def r2_of(
     predict: Callable[[Any], Array], design: Design, X: Any, y: Any, sample_weight: Any
-) -> float:
-    """Score as `r2_score` does, from the moments of y and of the residuals."""
+) -> tuple[float, bool]:
+    """Return R², from the moments of y and of the residuals, and whether any row was left out."""
 
-    def reduce_block(X: Any, y: Any, sample_weight: Any) -> CrossProducts | None:
+    def reduce_block(X: Any, y: Any, sample_weight: Any) -> _Scored:
         predictions = predict(X).reshape(X.shape[0], -1)
         try:
             scored = read_scored(design, X, y, sample_weight, predictions)
         except NothingCompleteError:
-            return None
+            return _Scored(None, True)
         targets = scored.targets
         if targets.shape[1] != predictions.shape[1]:
             raise ValueError(f"y has {targets.shape[1]} columns, not {predictions.shape[1]}.")
         predictions = predictions if scored.positions is None else predictions[scored.positions]
         both = np.column_stack([np.subtract(targets, predictions, dtype=np.float64), targets])
-        return reduce_batch(numeric_rows(predictions, both, scored.weights).select(np.arange(0)))
+        rows = numeric_rows(predictions, both, scored.weights).select(np.arange(0))
+        return _Scored(reduce_batch(rows), scored.positions is not None)
 
-    products = map_reduce(reduce_block, X, y, sample_weight)
+    products, is_partial = map_reduce(reduce_block, X, y, sample_weight) or (None, False)
     if products is None:
         raise zero_weights_error()
     moments = products.moments
     rss = np.split(moments.raw_norms[1:] ** 2, 2)[0]
     totals = np.split(moments.centred_squares[1:], 2)[1]
     unexplained = np.divide(rss, totals, out=(rss > 0) * 1.0, where=totals > 0)
-    return float(1 - unexplained.mean())
+    return float(1 - unexplained.mean()), is_partial
 
 
 def _first_design(X: Any, y: Any, sample_weight: Any, options: Options) -> Design:

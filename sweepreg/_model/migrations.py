@@ -51,6 +51,8 @@ def from_format_1(attributes: State) -> State:
 
 def from_format_2(attributes: State) -> State:
     """Format 2 had another rule for aliases, and rounded the numbers in levels and comparisons."""
+    if "criterion" in attributes:  # a selector, which always passed on its inputs
+        attributes = attributes | {"output": "inputs"}
     if "_model" not in attributes:
         return attributes
     model = attributes["_model"]

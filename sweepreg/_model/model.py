@@ -1,7 +1,7 @@
 """The fitted model. Estimators build one; reports, prediction and saving read one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,21 @@ class Rivals(NamedTuple):
     """An estimate of the error variance that the search has not shrunk."""
     df: float
 
+    def for_fit(self, overlaps: Array, old: Fit, new: Fit) -> "Rivals":
+        """Return the rivals of `old` for a fit to the same rows, and perhaps more.
+
+        `overlaps` is Q'Q over the old rows, with the old fit's Q on the left. When y moves so as
+        to change the new Q'y by d, the old one changes by `overlaps @ d`.
+        """
+        before, after = (fit.solution.coordinates[:, fit.layout.n_design] for fit in (old, new))
+        centres = self.centres + self.weights @ (overlaps @ after - before)
+        moved = self._replace(weights=self.weights @ overlaps, centres=centres)
+        if (added_df := float(new.estimates.df_resid[0] - old.estimates.df_resid[0])) <= 0:
+            return moved
+        # The search never saw the added rows, so it has not shrunk their errors.
+        rss = np.nan_to_num(self.sigma2) * self.df + new.estimates.rss[0] - old.estimates.rss[0]
+        return moved._replace(sigma2=float(rss / (self.df + added_df)), df=self.df + added_df)
+
 
 def crossings(squares: Array, products: Array, margins: Array) -> tuple[Array, Array]:
     """Return where a line enters and leaves an ellipsoid, or NaN if it does not.
@@ -61,6 +76,12 @@ class Selection:
     def rivals(self) -> Rivals | None:
         """None for a search that was saved in format 1."""
         return self.find_rivals() if callable(self.find_rivals) else self.find_rivals
+
+    def for_fit(self, overlaps: Array, old: Fit, new: Fit) -> "Selection":
+        """Return the selection for another fit of the chosen terms. See `Rivals.for_fit`."""
+        return replace(
+            self, find_rivals=lambda: self.rivals and self.rivals.for_fit(overlaps, old, new)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Keep the fit of all candidates, which may give the rows away, out of any pickle."""

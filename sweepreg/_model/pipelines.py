@@ -142,6 +142,8 @@ def _sources(step: Any, columns: list[_Column], names: list[str]) -> list[tuple[
     sources = [column.sources for column in columns]
     if issubclass(type(step), HasDesign):
         own = step._fitted_design()
+        if step._passes_terms():
+            return _sources_of_terms(own, sources)
         if own.labels and own.coding is None:
             sources = [(str(label),) for label in own.labels]
     anonymous = copy.copy(step)
@@ -154,6 +156,17 @@ def _sources(step: Any, columns: list[_Column], names: list[str]) -> list[tuple[
         return [by_name.get(name, ()) for name in names]
     used = ((sources[int(j)] for j in _TAG.findall(str(name))) for name in tagged)
     return [tuple(dict.fromkeys(itertools.chain.from_iterable(each))) for each in used]
+
+
+def _sources_of_terms(design: Design, sources: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Return the variables of each of a design's columns, given the sources of its inputs."""
+    coding = design.coding
+    assert coding is not None
+    names = coding.schema.names
+    if design.given_names is None and design.options.formula is None:
+        names = [":".join(each) or name for each, name in zip(sources, names, strict=True)]
+    terms = coding.term_of_column[design.support]
+    return [tuple(names[j] for j in coding.terms[t].variables) for t in terms]
 
 
 def _branches(step: ColumnTransformer, count: int) -> Iterator[tuple[str, Any, list[int]]]:

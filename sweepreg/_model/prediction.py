@@ -16,6 +16,8 @@ from sweepreg._numerics import Array, Indices, Mask, mask_of
 from sweepreg._reduce import Rows, raise_if_not_finite
 from sweepreg._warning import warn
 
+_UNSEEN_LEVEL = "have a level that is not in"
+
 
 class NotEstimableWarning(UserWarning):
     """The training data do not fix some predictions: their rows break an alias or have a new level.
@@ -45,6 +47,13 @@ def read_inputs(model: FittedModel, X: Any, to_predict: bool = False) -> ModelMa
     return inputs
 
 
+def read_for(model: FittedModel, X: Any, overridden: Coefficients | None) -> ModelMatrix:
+    """Read rows to predict. Coefficients set by hand may be of columns that were not selected."""
+    if overridden is None or model.design.support is None:
+        return read_inputs(model, X, to_predict=True)
+    return replace(model.design, support=None).candidates(X, to_predict=True)
+
+
 def predict(model: FittedModel, X: Any, overridden: Coefficients | None = None) -> Array:
     """Predict in float32 if both the training rows and these are, and else in float64."""
     design = model.design
@@ -54,23 +63,36 @@ def predict(model: FittedModel, X: Any, overridden: Coefficients | None = None) 
         like: Array = np.empty((0, *shape), design.dtype)
         return map_lazily(partial(predict, model, overridden=overridden), X, design, like)
 
-    if overridden is None or design.support is None:
-        inputs = read_inputs(model, X, to_predict=True)
-    else:  # coefficients that were set by hand may be those of columns that were not selected
-        inputs = replace(design, support=None).candidates(X, to_predict=True)
+    inputs = read_for(model, X, overridden)
     dtype = design.dtype if inputs.is_float32 else np.float64
     if not model.fit.knows_aliases:
         return inputs.for_given_rows(
             (overridden or model.fallback_coefficients).predict(inputs, dtype)
         )
     predictions, unsupported = predict_inputs(model, inputs, dtype, overridden)
+    warn_if_not_estimable(model, inputs, unsupported)
+    return inputs.for_given_rows(predictions)
+
+
+def warn_if_not_estimable(model: FittedModel, inputs: ModelMatrix, unsupported: Indices) -> None:
     if len(unsupported):
-        cause = "break an alias of" if inputs.unseen is None else "have a level that is not in"
+        cause = "break an alias of" if inputs.unseen is None else _UNSEEN_LEVEL
         if inputs.unseen is None and not model.fit.aliased.any():
             cause = "combine levels that are not linked in"
         message = f"Some rows {cause} the training data. See is_estimable(X)."
         warn(NotEstimableWarning(message, len(unsupported)))
-    return inputs.for_given_rows(predictions)
+
+
+def term_columns(design: Design, X: Any) -> Array:
+    """Return the model's columns as a dense array, with NaN in any incomplete row."""
+    if is_dask(X):
+        like = np.empty((0, len(design.column_names)))
+        return map_lazily(partial(term_columns, design), X, design, like)
+    matrix = design.columns(design.candidates(X))
+    if matrix.unseen is not None:
+        message = f"Some rows {_UNSEEN_LEVEL} the training data, and get the levels' shares."
+        warn(NotEstimableWarning(message, int(matrix.unseen.sum())))
+    return matrix.for_given_rows(np.array(matrix.table.toarray(), dtype=np.float64))
 
 
 def predict_inputs(

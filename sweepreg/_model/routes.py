@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 from sklearn import metrics
 
 from sweepreg._formula import Design, Request, read_scored
@@ -22,6 +23,7 @@ from sweepreg._input import (
 from sweepreg._model.batches import Batch, NoRows, reduce_rows
 from sweepreg._numerics import Array, Indices
 from sweepreg._reduce import feature_name
+from sweepreg._warning import warn
 
 
 def reduce_data(
@@ -75,6 +77,15 @@ def take_columns(X: Any, design: Design, positions: Indices, library: str = "def
     return table.to_pandas() if library == "pandas" else table.to_polars()
 
 
+def as_table_of(library: str, values: Array, names: list[str], X: Any) -> Any:
+    """Return columns that were made of X as `set_output` asks. A lazy array stays as it is."""
+    if library == "default" or is_dask(X):
+        return values
+    if library == "pandas":
+        return pd.DataFrame(values, X.index if hasattr(X, "iloc") else None, names, copy=False)
+    return nw.from_numpy(values, names, backend="polars").to_native()
+
+
 def _as_category(column: nw.Series[Any], design: Design, name: str) -> nw.Series[Any]:
     """Return a category of text, in which a level has its training name whatever its dtype."""
     if column.dtype.is_temporal():
@@ -92,13 +103,22 @@ def _as_category(column: nw.Series[Any], design: Design, name: str) -> nw.Series
 def r2_score(
     predict: Callable[[Any], Array], design: Design, X: Any, y: Any, sample_weight: Any
 ) -> float:
+    """Return R² over the complete rows, with a warning if those are not all."""
     if is_dask(X):
-        return float(_distributed().r2_of(predict, design, X, y, sample_weight))
-    refuse_dask(y=y, sample_weight=sample_weight)
-    predictions = predict(X)
-    scored = read_scored(design, X, y, sample_weight, predictions)
-    predictions = predictions if scored.positions is None else predictions[scored.positions]
-    return float(metrics.r2_score(scored.targets, predictions, sample_weight=scored.weights))
+        score, is_partial = _distributed().r2_of(predict, design, X, y, sample_weight)
+    else:
+        refuse_dask(y=y, sample_weight=sample_weight)
+        predictions = predict(X)
+        scored = read_scored(design, X, y, sample_weight, predictions)
+        if is_partial := scored.positions is not None:
+            predictions = predictions[scored.positions]
+        score = metrics.r2_score(scored.targets, predictions, sample_weight=scored.weights)
+    if is_partial:
+        warn(
+            "The score leaves out rows with missing values, so models of other columns are scored "
+            "on other rows. To compare them, drop those rows first, or use on_missing='indicator'."
+        )
+    return float(score)
 
 
 def _distributed() -> Any:

@@ -30,6 +30,7 @@ _DESIGN_KEYS = (
     "n_dropped",
     "labels",
     "support",
+    "is_refit",
     "target_names",
     "weights_name",
 )

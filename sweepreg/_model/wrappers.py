@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -11,7 +10,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from sweepreg._model.model import FittedModel, Rivals, Selection
+from sweepreg._formula import Design
+from sweepreg._model.model import FittedModel, Selection
 from sweepreg._model.pipelines import design_after, leaves, parts_of
 from sweepreg._numerics import Array
 from sweepreg._numerics.tolerances import SAME_ROWS
@@ -52,50 +52,74 @@ def model_of(estimator: Any) -> FittedModel:
                 f"found {type(estimator).__name__}."
             )
     model: FittedModel = estimator._fitted_model()
-    if steps or target_steps:
-        design = design_after(copy.deepcopy(steps), model.design)
-        model = replace(model, design=replace(design, target_steps=tuple(target_steps)))
+    if not (steps or target_steps):
+        model.raise_if_unusable()
+        return model
+    steps = [*leaves(copy.deepcopy(steps))]
+    last: Any = steps[-1] if steps else None
+    is_ours = issubclass(type(last), HasModel) and model.selection is None
+    chosen: FittedModel | None = last._fitted_model() if is_ours else None
+    if chosen is not None and last._passes_terms() and _fits_terms_of(model, chosen):
+        design = design_after(steps[:-1], _with_terms_of(model.design, chosen.design))
+    else:
+        design = design_after(steps, model.design)
+    model = replace(model, design=replace(design, target_steps=tuple(target_steps)))
     model.raise_if_unusable()
-    if steps and model.selection is None:
-        model = replace(model, selection=_selection_for(model, steps))
-    return model
+    return model if chosen is None else replace(model, selection=_selection_for(model, chosen))
 
 
-def _selection_for(model: FittedModel, steps: list[Any]) -> Selection | None:
-    """Return the last step's selection, if that is our selector and `model` the fit it chose."""
-    last: Any = next(reversed(list(leaves(steps))), None)
-    if not issubclass(type(last), HasModel):
+def _fits_terms_of(model: FittedModel, chosen: FittedModel) -> bool:
+    """Tell whether a regressor takes the selector's columns as they are, under its intercept."""
+    has_same_intercept = model.fit.layout.intercept == chosen.fit.layout.intercept
+    return has_same_intercept and not model.design.options.name_columns
+
+
+def _with_terms_of(own: Design, chosen: Design) -> Design:
+    """Return a regressor's design as if it had made the selector's columns itself."""
+    return replace(
+        chosen,
+        is_refit=True,
+        is_vector=own.is_vector,
+        n_dropped=own.n_dropped,
+        target_names=own.target_names,
+        weights_name=own.weights_name,
+    )
+
+
+def _selection_for(model: FittedModel, chosen: FittedModel) -> Selection | None:
+    """Return a selector's selection for the next step's model, if that is the fit it chose."""
+    if chosen.selection is None or (overlaps := _overlaps(chosen, model)) is None:
         return None
-    chosen: FittedModel = last._fitted_model()
-    if chosen.selection is None or (rotation := _rotation(chosen, model)) is None:
-        return None
-    return replace(chosen.selection, find_rivals=partial(_rotated, chosen.selection, rotation))
+    return chosen.selection.for_fit(overlaps, chosen.fit, model.fit)
 
 
-def _rotation(chosen: FittedModel, model: FittedModel) -> Array | None:
-    """Return the matrix from the first fit's coordinates to the second's, if they are one fit."""
+def _overlaps(chosen: FittedModel, model: FittedModel) -> Array | None:
+    """Return Q'Q of two fits of the same columns, if the second has the rows of the first.
+
+    It may also have some that the search left out as incomplete.
+    """
     fits = (chosen.fit, model.fit)
     shapes = {(fit.layout.intercept, fit.estimates.parameters.shape) for fit in fits}
     if len(shapes) > 1 or model.fit.settings.positive:
         return None
     old, new = chosen.fit.solution, model.fit.solution
-    sums = [[each.n, each.rank, each.solution.rss[0]] for each in fits]
-    if not np.allclose(sums[0], sums[1], rtol=SAME_ROWS, atol=0):
+    n_added = new.products.n_rows - old.products.n_rows
+    if not 0 <= n_added <= chosen.design.n_dropped:
         return None
-    rotation = np.eye(old.rank)
     first = old.layout.features.start
-    # A formula has its own order, while `transform` keeps that of the table.
-    places = {name: j for j, name in enumerate(model.design.column_names, first)}
-    order = np.array([*range(first), *(places.get(n, -1) for n in chosen.design.column_names)])
-    if (order >= 0).all() and (np.diff(order) < 0).any():
-        turned = new.coordinates[:, order[old.kept]] @ old.factorization.inverse_root().T
-        rotation[first:, first:] = turned[first:, first:]
+    # A formula has its own order, while the inputs keep that of the table.
+    places = {name: j for j, name in enumerate(chosen.design.column_names, first)}
+    order = np.array([*range(first), *(places.get(n, -1) for n in model.design.column_names)], int)
+    kept = order[new.kept] if (order >= 0).all() else new.kept
+    overlaps = np.eye(old.rank, new.rank)
+    if n_added or not np.array_equal(kept, old.kept):
+        overlaps = old.coordinates[:, kept] @ new.factorization.inverse_root().T
     before, after = (each.coordinates[:, each.layout.n_design] for each in (old, new))
-    mismatch = np.linalg.norm((rotation @ before - after)[first:])
-    return rotation if mismatch <= SAME_ROWS * old.total_squares[0] ** 0.5 else None
-
-
-def _rotated(selection: Selection, rotation: Array) -> Rivals | None:
-    """Return a selection's rivals in other coordinates."""
-    rivals = selection.rivals
-    return rivals and rivals._replace(weights=rivals.weights @ rotation.T)
+    mismatch = np.linalg.norm((overlaps @ after - before)[first:])
+    if n_added:  # the new fit's RSS holds its errors on the old rows
+        is_same = old.rss[0] + mismatch**2 <= new.rss[0] * (1 + SAME_ROWS)
+    else:
+        sums = [[each.n, each.rank, each.solution.rss[0]] for each in fits]
+        is_same = np.allclose(sums[0], sums[1], rtol=SAME_ROWS, atol=0)
+        is_same &= mismatch <= SAME_ROWS * old.total_squares[0] ** 0.5
+    return overlaps if is_same else None

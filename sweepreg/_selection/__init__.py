@@ -7,6 +7,14 @@ if it has all their margins, and only such sets are searched.
 
 from sweepreg._selection import criteria
 from sweepreg._selection.criteria import Criterion
-from sweepreg._selection.folds import SCORINGS, Folds
+from sweepreg._selection.folds import SCORINGS, Folds, Split
+from sweepreg._selection.greedy import Step
 from sweepreg._selection.rivals import Rules, find_rivals
-from sweepreg._selection.searches import METHODS, Outcome, Search, saturated_error
+from sweepreg._selection.searches import (
+    METHODS,
+    Outcome,
+    Search,
+    at_sizes,
+    choose_size,
+    saturated_error,
+)

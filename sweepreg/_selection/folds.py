@@ -8,7 +8,7 @@ fails, such as one without a rare level, is solved from its own rows, and so are
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from sweepreg._reduce import Rows, row_blocks
 from sweepreg._selection.tableau import NoiseLevels, Tableau, vectors_of
 from sweepreg._solve import solve_rows
 from sweepreg._warning import warn
+
+Split: TypeAlias = tuple[Indices, Indices]
+"""The training rows and the test rows."""
 
 SCORINGS = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 
@@ -43,7 +46,7 @@ class Folds:
         self,
         rows: Rows,
         fit: Fit,
-        splits: Iterable[tuple[Array, Array]],
+        splits: Iterable[Split],
         scoring: str,
         held_out: Callable[[Indices, Indices], Rows] | None = None,
     ) -> None:
@@ -69,9 +72,8 @@ class Folds:
         self.counts: list[float] = []
         """The n of each training set."""
         divisors = []
-        for split in splits:
-            train, test = map(_positions, split)
-            if scoring == "r2" and len(test) < 2:
+        for train, test in splits:
+            if scoring == "r2" and len(test) == 1:
                 raise ValueError(
                     "R² is not defined on a test fold of one row. Use "
                     "scoring='neg_mean_squared_error'."
@@ -199,11 +201,6 @@ class Folds:
         y = self._rows.Y[test, 0].astype(np.float64)
         y = (y - y[weights.argmax()]) * (weights > 0)
         return float(weights @ (y - weights @ y / weights.sum()) ** 2)
-
-
-def _positions(index: Array) -> Indices:
-    index = np.asarray(index)
-    return np.flatnonzero(index) if index.dtype == bool else index.astype(np.intp, copy=False)
 
 
 def _is_complement(train: Indices, test: Indices, n_rows: int) -> bool:

@@ -85,38 +85,32 @@ class Search:
         scores = criterion.scores(joined(search.path))
         return Outcome(search.path, scores, chosen, minimum_decided=forced)
 
-    def cross_validate(self, folds: Folds, one_se: bool = False) -> Outcome:
-        """Search in every training fold, and choose the size by held-out score.
-
-        `one_se` takes the smallest within a standard error of the best (Breiman et al., 1984).
-        """
-        path, proved = self._by_size(self._start, BIC(self.fit))
-        sizes = [step.size for step in path]
+    def cross_validate(self, folds: Folds, one_se: bool) -> Outcome:
+        """Search in every training fold, and choose the size by held-out score."""
+        path, proved = self.by_size()
         held_out = np.empty((len(folds.counts), len(path)))
-        all_proved = proved
+        folds_proved = True
         for row, start, n in zip(held_out, folds.singly(), folds.counts, strict=True):
             steps, fold_proved = self._by_size(start, BIC(self.fit, n))
-            # A size above the fold's rank gives the model at its rank, and one that its search
-            # stepped over gives the next.
-            nearest = np.searchsorted([step.size for step in steps[:-1]], sizes)
-            row[:] = [steps[i].sums.held_out[0] for i in nearest]
-            all_proved &= fold_proved
-        by_fold = folds.losses(held_out)
-        losses = by_fold.mean(axis=0)
-        allowed = losses.min() * (1 + TIE)
-        if one_se:
-            if len(by_fold) < 2:
-                raise ValueError("rule='one_se' needs at least two folds, for a standard error.")
-            allowed += by_fold[:, losses.argmin()].std(ddof=1) / len(by_fold) ** 0.5
-        chosen = path[(losses <= allowed).argmax()]
-        scores = folds.scores(held_out)
-        flags = np.full(len(path), proved) if self.method == "best_subset" else None
+            row[:] = [step.sums.held_out[0] for step in at_sizes(steps, path)]
+            folds_proved &= fold_proved
+        chosen = path[choose_size(folds.losses(held_out), one_se)]
+        return self.outcome(path, folds.scores(held_out), chosen, proved, folds_proved)
+
+    def by_size(self) -> tuple[list[Step], bool]:
+        """Return the answer for each size on all the rows, and whether each is proved."""
+        return self._by_size(self._start, BIC(self.fit))
+
+    def outcome(
+        self, path: list[Step], scores: Array, chosen: Step, proved: bool, folds_proved: bool
+    ) -> Outcome:
+        """Return the result of a cross-validation, whose scores are folds by steps."""
         return Outcome(
             path,
             scores.mean(axis=0),
             chosen,
-            flags,
-            out_of_budget=not all_proved,
+            np.full(len(path), proved) if self.method == "best_subset" else None,
+            out_of_budget=not (proved and folds_proved),
             fold_scores=scores.T,
         )
 
@@ -180,6 +174,33 @@ class Search:
     def _refuse_saturated_backward(self, criterion: Criterion) -> None:
         if self.method == "backward" and criterion.is_saturated:
             raise saturated_error("method='backward'", criterion.n)
+
+
+def at_sizes(steps: list[Step], path: list[Step]) -> list[Step]:
+    """Return a fold's step for each size on the path.
+
+    A size above the fold's rank gives the model at its rank, and one that its search stepped over
+    gives the next.
+    """
+    nearest = np.searchsorted([step.size for step in steps[:-1]], [step.size for step in path])
+    return [steps[i] for i in nearest]
+
+
+def choose_size(by_fold: Array, one_se: bool) -> int:
+    """Return the first step whose mean loss ties with the least. Losses are folds by steps.
+
+    `one_se` takes the first within a standard error of the least (Breiman et al., 1984).
+    """
+    losses = by_fold.mean(axis=0)
+    if not np.isfinite(losses).any():
+        raise ValueError("No size has a finite score in every fold.")
+    best = np.nanargmin(losses)
+    allowed = losses[best] + TIE * abs(losses[best])
+    if one_se:
+        if len(by_fold) < 2:
+            raise ValueError("rule='one_se' needs at least two folds, for a standard error.")
+        allowed += by_fold[:, best].std(ddof=1) / len(by_fold) ** 0.5
+    return int((losses <= allowed).argmax())
 
 
 def saturated_error(option: str, n: float) -> ValueError:

@@ -7,6 +7,7 @@ from tests.benchmarks import (
     accuracy,
     checking,
     coverage,
+    experiments,
     fitting,
     pipelines,
     scaling,
@@ -32,6 +33,7 @@ TABLES = [
     using.inference,
     checking.checking,
     selecting.selection,
+    experiments.experiments,
     coverage.coverage,
     scaling.dask_cluster,
 ]
