@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from sweepreg._formula.coding import Coding, ModelMatrix, Values, encode
 from sweepreg._formula.contrasts import UNSEEN
 from sweepreg._formula.design import Design, Options
 from sweepreg._formula.expressions import Expression
+from sweepreg._formula.faults import describe_faults
 from sweepreg._formula.parsing import Formula, columns_of, parse_formula
 from sweepreg._formula.schema import Schema
 from sweepreg._input import (
@@ -79,11 +81,39 @@ class Outcomes(NamedTuple):
 
 def read_training(X: Any, y: Any, sample_weight: Any, request: Request) -> Sample:
     """Read training data, with the checks that need no pass over them. All weights may be 0."""
-    if not request.options.name_columns:
-        require_target(y)
-        if (table := read_unless_labels(X)) is not None:
-            return _numeric_sample(X, ModelMatrix(*table), y, sample_weight, request)
-    return _coded_sample(X, Frame(X), None, y, sample_weight, request)
+    try:
+        if not request.options.name_columns:
+            require_target(y)
+            if (table := read_unless_labels(X)) is not None:
+                return _numeric_sample(X, ModelMatrix(*table), y, sample_weight, request)
+        return _coded_sample(X, Frame(X), None, y, sample_weight, request)
+    except NothingCompleteError:
+        raise
+    except (TypeError, ValueError) as error:
+        if message := _every_fault(error, X, y, sample_weight, request):
+            raise ValueError(message) from None
+        raise
+
+
+def _every_fault(first: Exception, X: Any, y: Any, weights: Any, request: Request) -> str | None:
+    """Describe all the bad columns, in the rows that a fit would keep, if there are several."""
+    options = request.options
+    try:
+        frame = Frame(X)
+        formula = find_formula(frame, options)
+    except (TypeError, ValueError):
+        return None
+    counted = None
+    with suppress(TypeError, ValueError):  # the fault may be here, and then all rows are examined
+        outcomes = complete_frame(frame, formula, y, weights, options)
+        frame, counted = frame.take(outcomes.positions), outcomes.weights
+
+    def read(text: str, on_missing: str) -> None:
+        alone = options._replace(formula=text, absorb=(), on_missing=on_missing)
+        zeros = None if text.endswith("~ 1") else np.zeros(frame.n_rows)
+        _coded_sample(None, frame, None, zeros, counted, request._replace(options=alone))
+
+    return describe_faults(first, frame, formula, options.on_missing, read)
 
 
 def read_batch(X: Any, y: Any, sample_weight: Any, request: Request, so_far: Design) -> Sample:

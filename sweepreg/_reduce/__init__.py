@@ -14,8 +14,10 @@ from sweepreg._reduce.passes import (
 from sweepreg._reduce.products import CrossProducts, refuse_if_too_large
 from sweepreg._reduce.rows import Layout, Names, Rows, feature_name
 from sweepreg._reduce.survey import (
+    MAX_FAULTS,
     check_squares,
     counted_rows,
+    list_faults,
     not_finite_error,
     raise_if_not_finite,
     survey,

@@ -15,6 +15,9 @@ _QUANTILES = (np.arange(_SAMPLE_SIZE) + 0.5) / _SAMPLE_SIZE
 _MIN_SQUARES = 1e-250
 _MAX_SQUARES = 1e290
 
+MAX_FAULTS = 20
+"""An error lists no more faults than fit on a screen or two."""
+
 
 def survey(rows: Rows) -> tuple[Array, Array, WeightSummary]:
     """Return a shift near each column's centre, each column's rounding, and the weights."""
@@ -138,15 +141,33 @@ def check_squares(rows: Rows, moments: Moments) -> None:
 
 
 def raise_if_not_finite(rows: Rows) -> None:
-    """Name the first NaN or infinity, if there is one."""
+    """Name each column that holds NaN or infinity, with the first row that does."""
+    faults: dict[tuple[int, bool], ValueError] = {}
     for index in row_blocks(len(rows), rows.layout.width):
         block = rows.block(index)
-        bad = np.argwhere(~np.isfinite(block))
-        if len(bad):
-            row, column = bad[0]
-            position = index.start + row
-            position = position if rows.positions is None else rows.positions[position]
-            raise not_finite_error(_label(rows, column), block[row, column], position)
+        if np.isfinite(block).all():
+            continue
+        for is_nan, bad in ((True, np.isnan(block)), (False, np.isinf(block))):
+            for column in np.flatnonzero(bad.any(axis=0))[: MAX_FAULTS + 1].tolist():
+                row = bad[:, column].argmax()
+                position = index.start + row
+                position = position if rows.positions is None else rows.positions[position]
+                error = not_finite_error(_label(rows, column), block[row, column], position)
+                faults.setdefault((column, is_nan), error)
+        if len(faults) > MAX_FAULTS:
+            break
+    if faults:
+        raise ValueError(list_faults([str(faults[key]) for key in sorted(faults)]))
+
+
+def list_faults(faults: list[str]) -> str:
+    """Return one message for all that is wrong with some columns. A lone fault is its own."""
+    if len(faults) == 1:
+        return faults[0]
+    lines = [f"- {fault}" for fault in faults[:MAX_FAULTS]]
+    if len(faults) > MAX_FAULTS:
+        lines.append(f"There are more than these {MAX_FAULTS}.")
+    return "\n".join(["The data have several faults:", *lines])
 
 
 def not_finite_error(label: str, value: float, row: int) -> ValueError:

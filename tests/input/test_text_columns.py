@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 
 from sweepreg import SweepOLSRegressor
 
-N = 60
+N = 120
 AMOUNTS = np.round(np.random.default_rng(0).uniform(5, 5000, N), 2)
-DAYS = pd.date_range("2021-01-25", periods=N // 3, freq="5D").repeat(3)
+DAYS = pd.date_range("2021-01-25", periods=N // 3, freq="245h").repeat(3)
 Y = np.random.default_rng(1).normal(size=N)
 
 
@@ -32,16 +32,16 @@ NOT_FACTORS = {
         [f"({x:.0f})" if x < 900 else f"{x:,.0f}" for x in AMOUNTS],
         [f"{x:.2f} €".replace(".", ",") for x in AMOUNTS],
         [f"{x:,.0f}".replace(",", "\u202f") for x in AMOUNTS],
-        [f"{x:.1f}".replace(".", ",") for x in AMOUNTS // 1000],
-        [f"{x:.0f}%" for x in AMOUNTS // 1000],
+        [f"{x:.1f}".replace(".", ",") for x in AMOUNTS // 300],
+        [f"{x:.0f}%" for x in AMOUNTS // 300],
         [f"{x:.0f} kg" for x in AMOUNTS // 300],
-        [f"USD {x:.0f}" for x in AMOUNTS // 1000],
+        [f"USD {x:.0f}" for x in AMOUNTS // 300],
         [x if i % 5 == 0 else "?" for i, x in enumerate(AMOUNTS)],
         ["-" if x < 500 else int(x > 2500) for x in AMOUNTS],
-        [f"INR {x:.0f}" for x in AMOUNTS // 1000],
+        [f"INR {x:.0f}" for x in AMOUNTS // 300],
         [f"R {x:.2f}" for x in AMOUNTS // 300],
         [f"<{x / 10}" for x in AMOUNTS // 300],
-        [f"\u2013{x:.1f}" for x in AMOUNTS // 1000],
+        [f"\u2013{x:.1f}" for x in AMOUNTS // 300],
         but_for(7, "#DIV/0!"),
         but_for(7, "<0.5"),
         but_for(7, " "),
@@ -56,7 +56,7 @@ NOT_FACTORS = {
             "%m/%d", "%d. März %Y",
         )
     ],
-    "identifier.*Drop it": [[f"C-{i:04d}" for i in range(N)], [f"p{min(i, 50)}" for i in range(N)]],
+    "identifier.*Drop it": [[f"C-{i:04d}" for i in range(N)]],
 }  # fmt: skip
 
 
@@ -96,12 +96,48 @@ def test_labels_are_factors_though_they_hold_digits(levels):
     assert model.coef_names_.tolist() == ["x", *(f"it[{level}]" for level in sorted(levels)[1:])]
 
 
+@pytest.mark.parametrize(
+    ("message", "values"),
+    [
+        ("mostly numbers", np.resize(["z", "2", "6"], N)),
+        ("mostly numbers", np.resize([f"{i}%" for i in range(9)], N)),
+        ("mostly numbers", ["74 bhp", "90 bhp", "68 bhp"]),
+        ("dates or times", np.resize(["Jan-21", "Feb-21"], N)),
+        ("identifier", [f"p{i}" for i in range(99)]),
+        ("identifier", [f"p{min(i, 110)}" for i in range(N)]),
+    ],
+)
+def test_doubtful_text_is_a_factor_with_a_warning(message, values):
+    with pytest.warns(UserWarning, match=f"'it' of X .*{message}.*categorical_features"):
+        model = SweepOLSRegressor().fit(pd.DataFrame({"it": values}), Y[: len(values)])
+    assert model.rank_ == len(set(values)) - 1
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_text_that_fits_whole_fits_in_any_part():
+    rng = np.random.default_rng(0)
+    pool = [*"abcdez?", *map(str, range(12)), "1/2", "May 5", "5%", "$3", "2021-01-25"]
+    pool += [f"{i} kg" for i in range(12)] + [f"state {i}" for i in range(30)]
+    n_fitted = 0
+    for _ in range(40):
+        X = pd.DataFrame({"it": rng.choice(rng.choice(pool, rng.integers(2, 40)), N)})
+        try:
+            SweepOLSRegressor().fit(X, Y)
+        except ValueError:
+            continue
+        n_fitted += 1
+        for part in (X[:2], X[:15], X.sort_values("it")[:20], X.drop_duplicates()):
+            assert np.isfinite(SweepOLSRegressor().fit(part, Y[part.index]).predict(X)).all()
+    assert 15 < n_fitted < 40
+
+
 def test_whole_numbers_as_text_are_ambiguous_unless_a_formula_says():
     X = pd.DataFrame({"zip": np.resize(["02134", "10001", "94110"], N)})
-    with pytest.raises(
-        ValueError, match=r"'zip' of X holds whole numbers.*to_numeric.*categorical"
-    ):
-        SweepOLSRegressor().fit(X, Y)
+    message = r"'zip' of X holds whole numbers.*to_numeric.*categorical"
+    with pytest.warns(UserWarning, match=message):
+        assert SweepOLSRegressor().fit(X, Y).coef_names_[0] == "zip[10001]"
+    with pytest.raises(ValueError, match=message):
+        SweepOLSRegressor().fit(pd.DataFrame({"zip": [f"0213{i % 10}" for i in range(N)]}), Y)
     assert SweepOLSRegressor(formula="C(zip)").fit(X, Y).coef_names_[0] == "zip[10001]"
     expected = SweepOLSRegressor().fit(X.astype(int), Y).coef_
     assert_allclose(SweepOLSRegressor(formula="I(zip)").fit(X, Y).coef_, expected)
