@@ -43,7 +43,7 @@ def read_request(estimator: Any, for_search: bool = False) -> Request:
     formula = estimator.formula
     if not (formula is None or isinstance(formula, str)):
         raise ValueError(f"formula must be None or text such as 'y ~ a * b', but is {formula!r}.")
-    check_choice("on_missing", estimator.on_missing, ("raise", "drop"))
+    check_choice("on_missing", estimator.on_missing, ("raise", "drop", "indicator"))
     declared = estimator.categorical_features
     is_auto = isinstance(declared, str) and declared == "auto"
     columns = () if is_auto else _plain(declared)

@@ -91,9 +91,11 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
     categorical_features : "auto" or list of str or int, default="auto"
         Columns of text, or of a category or enum dtype, are always factors. A list of names or
         positions adds to those, and overrides the refusal of text that does not look like one.
-    on_missing : {"raise", "drop"}, default="raise"
+    on_missing : {"raise", "drop", "indicator"}, default="raise"
         ``"drop"`` leaves out rows with a missing value in y, the weights or a column that the
-        model uses. `predict` gives such rows NaN.
+        model uses. `predict` gives such rows NaN. ``"indicator"`` keeps and predicts every row of
+        a dense X: a factor gains a level, and a number is 0 there and gains the column
+        ``x[missing]``. It is for prediction, and can bias a coefficient.
     absorb : list of str or int, default=None
         Factors that are fitted but not listed, such as ``["firm", "year"]``; ``"firm:year"`` is a
         combination. The largest may have any number of levels. In a formula, they follow a bar:
@@ -316,8 +318,8 @@ class SweepOLSRegressor(RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags: Tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
-        tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = self.on_missing == "drop"
+        tags.input_tags.sparse = self.on_missing != "indicator"
+        tags.input_tags.allow_nan = self.on_missing != "raise"
         tags.target_tags.multi_output = True
         return tags
 

@@ -73,8 +73,8 @@ class SearchEstimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags: Tags = super().__sklearn_tags__()  # type: ignore[no-untyped-call]
-        tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = self.on_missing == "drop"
+        tags.input_tags.sparse = self.on_missing != "indicator"
+        tags.input_tags.allow_nan = self.on_missing != "raise"
         tags.target_tags.required = True
         return tags
 

@@ -251,7 +251,7 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
         if design.coding is None or self.output == "inputs":
             return False
         options = design.options
-        loses = options.formula is not None or options.on_missing == "indicator"
+        loses = options.formula is not None or options.marks_gaps
         return self.output == "terms" or loses or design.given_names is None
 
     def _get_support_mask(self) -> Mask:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -20,15 +21,36 @@ from scipy import sparse
 from sweepreg._fixed_effects import Groups
 from sweepreg._formula.contrasts import UNSEEN, Contrast, contrast_of, dummies
 from sweepreg._formula.expressions import MAX_TERMS, past_limit
+from sweepreg._formula.gaps import (
+    GAP_LABEL,
+    filled_with,
+    nan_rows,
+    present_totals,
+    with_indicator,
+    without_gaps,
+)
 from sweepreg._formula.parsing import Formula
 from sweepreg._formula.schema import Schema
 from sweepreg._formula.spellings import check_on_rows
-from sweepreg._input import ColumnTable, Frame, Labels, Levels, as_text, check_factor, epsilon_of
+from sweepreg._input import (
+    MISSING,
+    NO_LEVELS,
+    ColumnTable,
+    Frame,
+    Labels,
+    Levels,
+    as_text,
+    check_factor,
+    epsilon_of,
+)
 from sweepreg._numerics import EPSILON, Array, Indices, Mask, cached_property, filled
 from sweepreg._reduce import CodedTable, Rows, Table, feature_name, refuse_if_too_large
 
 Values: TypeAlias = dict[int, Array]
-"""By variable: its numbers or, for a factor, each row's level, which may be `UNSEEN`."""
+"""By variable: its numbers or, for a factor, each row's level, which may be `UNSEEN`.
+
+NaN is a number's `UNSEEN`: a gap where training had none, or a value where it had only gaps.
+"""
 
 CONSTANT_TERM = -1
 """Stands for the intercept among the positions of terms."""
@@ -48,6 +70,12 @@ class Coding:
     """Whether a search may drop terms, so that only a term's own margins are sure to be there."""
     totals: Mapping[str, Array] = field(default_factory=dict)
     """The counts and sums of the numeric inputs, for marginal means. See `Schema.totals`."""
+    gapped: frozenset[int] = frozenset()
+    """The numbers that have gaps, and so an indicator after the columns that `widths` counts."""
+    sums: Mapping[int, Array] = field(default_factory=dict)
+    """If gaps are marked, by number that has any value: the values' weight, and then their sums."""
+    row_totals: tuple[float, ...] = (0, 0)
+    """If gaps are marked, the count of the rows of positive weight, and their weight."""
 
     @classmethod
     def learn(
@@ -55,20 +83,59 @@ class Coding:
     ) -> tuple[Coding, Values]:
         """Return the coding of some training rows, and the variables' values in them."""
         for expression in schema.formula.expressions:
-            check_on_rows(expression, frame, schema.states, weights)
+            if (gaps := schema.gaps(expression, frame)) is None:
+                check_on_rows(expression, frame, schema.states, weights)
+            elif not _covers(gaps, weights):
+                own = None if weights is None else weights[~gaps]
+                check_on_rows(expression, without_gaps(frame, gaps), schema.states, own)
         levels = {}
         widths = {}
         values = {}
-        for j in range(len(schema.kinds)):
-            if isinstance(column := schema.values(frame, j), Labels):
+        for j, expression in enumerate(schema.formula.variables):
+            if (gaps := schema.gaps(expression, frame)) is not None and _covers(gaps, weights):
+                gaps = np.ones_like(gaps)  # nothing may be learnt from rows of no weight
+            if isinstance(column := schema.values(frame, j, gaps), Labels):
                 levels[j], values[j] = Levels.of(column, weights)
             else:
                 widths[j] = column.shape[1] if column.ndim == 2 else 0
                 values[j] = column
         needs_means = levels or schema.booleans or schema.formula.has_interaction
         numbers = {j: values[j] for j in widths}
-        totals = schema.totals(numbers, frame, weights) if needs_means else {}
-        return cls(schema, levels, widths, intercept, for_search, totals), values
+        totals = schema.totals(numbers, frame, weights) if needs_means or schema.marks_gaps else {}
+        coding = cls(schema, levels, widths, intercept, for_search, totals)
+        if schema.marks_gaps:
+            return coding._with_gaps(values, np.ones(frame.n_rows) if weights is None else weights)
+        return coding, values
+
+    def _with_gaps(self, values: Values, weights: Array) -> tuple[Coding, Values]:
+        """Return the coding and the training values with an indicator for each number's gaps."""
+        gapped = set()
+        sums = {}
+        marked = dict(values)
+        for j in self.widths:
+            if (own := present_totals(values[j], weights[None])[0])[0]:
+                sums[j] = own
+            if weights[gaps := nan_rows(values[j])].any():
+                gapped.add(j)
+                marked[j] = with_indicator(values[j])
+            elif gaps.any():
+                marked[j] = filled_with(values[j], gaps, 0)
+        row_totals = int(np.count_nonzero(weights)), float(weights.sum())
+        return replace(self, gapped=frozenset(gapped), sums=sums, row_totals=row_totals), marked
+
+    def size(self, j: int) -> int:
+        """Return how many columns a number has."""
+        return (self.widths[j] or 1) + (j in self.gapped)
+
+    def is_empty(self, j: int) -> bool:
+        """Tell whether a variable was missing in every training row."""
+        if j in self.levels:
+            return self.schema.marks_gaps and len(self.levels[j]) == self.levels[j].has_missing
+        return j in self.gapped and j not in self.sums
+
+    def mean(self, j: int) -> Array:
+        """Return the training mean of the columns of a number that had no gaps, or only gaps."""
+        return np.array([0.0, 1.0]) if self.is_empty(j) else self.sums[j][1:] / self.sums[j][0]
 
     def relearnt(self, which: list[int], frame: Frame, weights: Array | None) -> Coding:
         """Return the coding in which some variables have the levels and knots of other rows."""
@@ -92,8 +159,19 @@ class Coding:
         """Return some variables' values in new rows."""
         values = {}
         for j in which:
-            if isinstance(column := self.schema.values(frame, j), Labels):
+            gaps = self.schema.gaps(self.schema.formula.variables[j], frame)
+            if self.is_empty(j):  # its type is unknown, and its transforms have learnt nothing
+                gaps = np.zeros(frame.n_rows, dtype=bool) if gaps is None else gaps
+                if j in self.levels:
+                    column: Array | Labels = np.where(gaps, 0, UNSEEN)
+                else:
+                    column = np.where(gaps[:, None], self.mean(j), np.nan)
+            elif isinstance(column := self.schema.values(frame, j, gaps), Labels):
                 column = self.levels[j].positions(column.values).take(column.codes)
+            else:
+                if column.ndim == 1 and self.widths[j]:  # it had no row to be computed on
+                    column = np.full((frame.n_rows, self.widths[j]), np.nan)
+                column = with_indicator(column) if j in self.gapped else column
             values[j] = column
         return values
 
@@ -101,9 +179,28 @@ class Coding:
         """Return the coding that has the levels of both."""
         if reason := self.schema.differences(other.schema):
             raise ValueError(f"Cannot merge these models: {reason}.")
-        levels = {j: own.merge(other.levels[j]) for j, own in self.levels.items()}
-        totals = {key: own + other.totals.get(key, 0) for key, own in self.totals.items()}
-        return replace(self, levels=levels, totals=totals)
+        schema = self.schema.completed_by(other.schema)
+        factors = filter(schema.is_factor, range(len(schema.kinds)))
+        levels = {j: self.levels_as_factor(j).merge(other.levels_as_factor(j)) for j in factors}
+        # A number that has had only gaps has the width 0.
+        widths = {j: own or other.widths[j] for j, own in self.widths.items() if j not in levels}
+        return replace(
+            self,
+            schema=schema,
+            levels=levels,
+            widths=widths,
+            totals=_added(self.totals, other.totals),
+            gapped=(self.gapped | other.gapped).difference(levels),
+            sums=_added(self.sums, other.sums),
+            row_totals=tuple(map(operator.add, self.row_totals, other.row_totals)),
+        )
+
+    def levels_as_factor(self, j: int) -> Levels:
+        """Return a factor's levels, or the one level of a column that has had only gaps."""
+        if j in self.levels:
+            return self.levels[j]
+        count, weight = self.row_totals
+        return Levels(np.array([MISSING], object), np.array([count]), np.array([weight]), NO_LEVELS)
 
     @cached_property
     def contrasts(self) -> dict[int, Contrast]:
@@ -121,9 +218,7 @@ class Coding:
                 if j in self.levels:
                     has_margin = self.margin_of(position, j) is not None
                     contrasts[j] = self.contrasts[j] if has_margin else dummies(self.levels[j])
-            sizes = [
-                contrasts[j].width if j in contrasts else self.widths[j] or 1 for j in variables
-            ]
+            sizes = [contrasts[j].width if j in contrasts else self.size(j) for j in variables]
             terms.append(Term(variables, contrasts, sizes, start, math.prod(sizes)))
             start += terms[-1].width
         return terms
@@ -186,17 +281,27 @@ class Coding:
         """Return the names of one variable's columns in a term."""
         name = self.schema.names[j]
         if j in term.contrasts:
-            return [f"{name}[{label}]" for label in as_text(term.contrasts[j].labels)]
-        return [f"{name}[{i + 1}]" for i in range(self.widths[j])] or [name]
+            labels = as_text(term.contrasts[j].labels)
+            if self.schema.marks_gaps and GAP_LABEL not in self.levels[j].names:
+                labels = np.where(labels == MISSING, GAP_LABEL, labels)
+            return [f"{name}[{label}]" for label in labels]
+        names = [f"{name}[{i + 1}]" for i in range(self.widths[j])] or [name]
+        return [*names, f"{name}[{GAP_LABEL}]"] if j in self.gapped else names
 
     def check_factors(
         self, is_final: bool, values: Values | None = None, frame: Frame | None = None
     ) -> None:
         """Refuse text that is no factor and, if no more rows may follow, a misspelt baseline."""
-        for j, levels in self.levels.items():
+        for j, with_gaps in self.levels.items():
+            if not len(levels := with_gaps.present()):
+                continue
             expression = self.schema.formula.variables[j]
             if self.schema.kinds[j] == "text":
-                rows = None if values is None or frame is None else (values[j], frame.position)
+                rows = None
+                if values is not None and frame is not None:
+                    gaps = values[j] == len(levels) if with_gaps.has_missing else None
+                    codes = values[j] if gaps is None else values[j][~gaps]
+                    rows = codes, without_gaps(frame, gaps).position
                 check_factor(expression.name, levels, rows, is_final)
             if not is_final or (asked := expression.leading) is None or not len(asked):
                 continue
@@ -217,11 +322,12 @@ class Coding:
     def check_size(self, n_rows: float = np.inf) -> None:
         """Refuse more columns than the solver takes, before any is named, and give the cause."""
         formula = self.schema.formula
-        if not (self.levels or any(self.widths.values()) or formula.has_interaction):
+        if not (self.levels or self.gapped or any(self.widths.values()) or formula.has_interaction):
             return
         # Unlike a level's column, each product of numbers is built in full, however few the rows.
-        n_products = sum(math.prod(self.widths.get(j) or 1 for j in term) for term in formula.terms)
-        if n_products > max(MAX_TERMS, len(formula.terms)):
+        sizes = {j: self.size(j) for j in self.widths}
+        n_products = sum(math.prod(sizes.get(j, 1) for j in term) for term in formula.terms)
+        if n_products > max(MAX_TERMS, len(formula.terms) + len(self.gapped)):
             raise past_limit(f"{n_products:,} columns of splines and their products,", MAX_TERMS)
         name, term = max(zip(self.term_names, self.terms, strict=True), key=lambda t: t[1].width)
         advice = "Use fewer terms."
@@ -230,6 +336,15 @@ class Coding:
             advice += "." if term.numbers else f", or pass absorb=[{name!r}] to SweepOLSRegressor."
         side = int(min(self.n_columns, n_rows))
         refuse_if_too_large(side, side * self.n_columns, advice)
+
+
+def _covers(gaps: Mask, weights: Array | None) -> bool:
+    """Tell whether every row of positive weight is a gap."""
+    return bool(gaps.all() if weights is None else not weights[~gaps].any())
+
+
+def _added(first: Mapping[Any, Array], second: Mapping[Any, Array]) -> dict[Any, Array]:
+    return {key: np.add(first.get(key, 0), second.get(key, 0)) for key in {**first, **second}}
 
 
 @dataclass(eq=False)
@@ -336,14 +451,21 @@ def encode(
     n_rows: int,
     terms: Iterable[Term],
     level_weights: Mapping[int, Array] | None = None,
+    means: Mapping[int, Array] | None = None,
 ) -> ModelMatrix:
     """Return all the coding's columns, of which those of other terms than these are zero.
 
-    An unseen level is the average of the levels under `level_weights`: by default, training's.
+    An unseen level is the average of the levels under `level_weights`, and a number's NaN is its
+    entry of `means`. By default, both are training's.
     """
     factors = [j for j in values if j in coding.levels]
     unseen = {j: values[j] == UNSEEN for j in factors if values[j].min(initial=0) == UNSEEN}
     weights = {j: level_weights[j] if level_weights else coding.levels[j].weights for j in unseen}
+    for j in values.keys() - factors if coding.schema.marks_gaps else ():
+        if (rows := nan_rows(values[j])).any():
+            unseen[j] = rows
+            mean = means[j] if means else coding.mean(j)
+            values = values | {j: filled_with(values[j], rows, mean)}
     encoder = _Encoder(coding.n_columns, values, unseen, weights)
     # A table has the strips that are all ones first.
     for term in sorted(terms, key=lambda term: bool(term.numbers)):

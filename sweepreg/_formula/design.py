@@ -40,8 +40,13 @@ class Options(NamedTuple):
 
     @property
     def name_columns(self) -> bool:
-        """Whether they give roles to some columns, so that even numbers must be read by name."""
-        return self.formula is not None or bool(self.categorical_features or self.absorb)
+        """Whether even plain numbers need a coding, and so must be read by name."""
+        has_roles = self.formula is not None or bool(self.categorical_features or self.absorb)
+        return has_roles or self.marks_gaps
+
+    @property
+    def marks_gaps(self) -> bool:
+        return self.on_missing == "indicator"
 
     @property
     def drops(self) -> bool:
@@ -318,7 +323,8 @@ class Design:
             return self._without_missing(matrix) if self.options.drops else matrix
         frame = self.frame(X)
         used = self.variables
-        missing = missing_in_frame(frame, coding.schema.columns(used), self.options.drops)
+        required = [] if self.options.marks_gaps else coding.schema.columns(used)
+        missing = missing_in_frame(frame, required, self.options.drops)
         if (complete := complete_rows(missing)) is not None:
             frame = frame.take(np.flatnonzero(complete))
         terms = [coding.terms[t] for t in self.used_terms]

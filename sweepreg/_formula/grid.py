@@ -1,7 +1,7 @@
 """The reference grid (Searle, Speed and Milliken, 1980), for marginal means and type III tests.
 
 Its rows set some variables. In them every other factor is the average of its levels, weighted
-equally, and every other input number is at its mean.
+equally, and every other input number is present, and at the mean of its values.
 """
 
 import math
@@ -14,7 +14,8 @@ import numpy as np
 from sweepreg._formula.coding import ModelMatrix, Term, Values, encode
 from sweepreg._formula.contrasts import UNSEEN
 from sweepreg._formula.design import Design
-from sweepreg._input import Frame, suggestion
+from sweepreg._formula.gaps import with_indicator
+from sweepreg._input import MISSING, Frame, suggestion
 from sweepreg._numerics import Array, cached_property, filled
 from sweepreg._reduce import refuse_if_too_large
 
@@ -51,13 +52,14 @@ class Grid:
         return spellings[name]
 
     def levels(self, j: int) -> list[Any]:
-        """Return a factor's levels, or a boolean's two values."""
-        levels = self._coding.levels
-        return list(levels[j].values.tolist()) if j in levels else [False, True]
+        """Return a factor's levels, or a boolean's values."""
+        if j in self._coding.levels:
+            return list(self._coding.levels[j].values.tolist())
+        return [False, True, MISSING] if j in self._coding.gapped else [False, True]
 
     def cells(self, factors: Sequence[int]) -> ModelMatrix:
         """Return a row for each combination of these factors' levels, the last varying fastest."""
-        settings = {j: np.arange(len(self.levels(j))) for j in factors}
+        settings = {j: self._each_value(j) for j in factors}
         return self._encode(self._crossed(settings), _n_rows(settings))
 
     def type_3_hypotheses(self, terms: Sequence[Term]) -> Iterator[Array]:
@@ -79,15 +81,16 @@ class Grid:
 
     def _settings_of(self, term: Term) -> Values:
         """Return all the levels of a term's factors, and 0 and 1 in each column of its numbers."""
-        settings: Values = {}
-        for j, size in zip(term.variables, term.sizes, strict=True):
-            if j in term.contrasts:
-                settings[j] = np.arange(term.contrasts[j].n_levels)
-            else:
-                settings[j] = (
-                    np.eye(size + 1, size, -1) if self._coding.widths[j] else np.arange(2.0)
-                )
-        return settings
+        return {j: self._each_value(j) for j in term.variables}
+
+    def _each_value(self, j: int) -> Array:
+        """Return a factor's levels, or a number's zero and then a 1 in each of its columns."""
+        coding = self._coding
+        if j in coding.levels:
+            return np.arange(len(coding.levels[j]))
+        if coding.widths[j] or j in coding.gapped:
+            return np.eye(coding.size(j) + 1, coding.size(j), -1)
+        return np.arange(2.0)
 
     def _differences(self, term: Term, rows: Array) -> Array:
         """Take a term's rows less those at each contrasted factor's first level, and at 0."""
@@ -120,7 +123,12 @@ class Grid:
         if j in self._coding.levels:
             return np.array([UNSEEN])
         if j in self._schema.booleans:
-            return np.array([0.5])
+            return np.asarray(self._each_value(j).mean(axis=0, keepdims=True))
+        if self._coding.is_empty(j):
+            return self._coding.mean(j)[None]
+        return with_indicator(self._at_mean(j)) if j in self._coding.gapped else self._at_mean(j)
+
+    def _at_mean(self, j: int) -> Array:
         expression = self._schema.formula.variables[j]
         if expression.name not in self._coding.totals:
             return expression.numbers(self._at_means, self._schema.states)

@@ -5,9 +5,11 @@ columns are an old one, or zero. The others also need the term's margins, as an 
 `a[first] = 1 - a[second] - a[third]`.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from sweepreg._formula.coding import CONSTANT_TERM, Coding
+from sweepreg._formula.coding import CONSTANT_TERM, Coding, Term
 from sweepreg._formula.contrasts import Contrast
 from sweepreg._numerics import Array, Indices
 from sweepreg._reduce import Layout
@@ -27,6 +29,9 @@ def recoding(old: Coding, new: Coding, layout: Layout) -> tuple[Array, Indices] 
     changed = {
         j for j, own in places.items() if not np.array_equal(own, np.arange(len(new.levels[j])))
     }
+    changed |= {j for j in new.gapped if old.size(j) != new.size(j)}
+    if len(old.levels) < len(new.levels):  # a new factor may give any other a margin
+        changed |= new.levels.keys()
     if not changed:
         return None
     sources = np.full(new.n_columns, old.n_columns)  # the first combination, which is zero
@@ -35,12 +40,13 @@ def recoding(old: Coding, new: Coding, layout: Layout) -> tuple[Array, Indices] 
         if changed.isdisjoint(after.variables):
             sources[after.columns] = np.arange(before.start, before.start + before.width)
             continue
-        # The new contrasts, with a row for each of the old levels.
-        contrasts = {j: contrast.take(places[j]) for j, contrast in after.contrasts.items()}
+        # The new columns, with a row for each old level, or each of a number's old columns.
+        contrasts = {j: after.contrasts[j].take(places[j]) for j in before.contrasts}
+        contrasts |= {j: _of_number(old, new, after, j) for j in changed & before.numbers.keys()}
         indices = {j: after.indices(j) for j in after.variables}
         matches = np.array(
             [
-                _matches(before.contrasts[j], contrasts[j])[own] if j in changed else own
+                _matches(before.contrasts.get(j), contrasts[j])[own] if j in changed else own
                 for j, own in indices.items()
             ]
         )
@@ -58,11 +64,27 @@ def recoding(old: Coding, new: Coding, layout: Layout) -> tuple[Array, Indices] 
     return np.concatenate(combinations), sources
 
 
-def _matches(old: Contrast, new: Contrast) -> Indices:
-    """Return the old column that indicates the same level as each new one, `_ZERO` or `_MIXED`."""
+def _of_number(old: Coding, new: Coding, after: Term, j: int) -> Contrast:
+    """Return a variable's new columns, with a row for each column that it had as a number."""
+    size = old.size(j)
+    if j in new.levels:  # it had only gaps, whose level is the last
+        gap = after.contrasts[j].take(np.array([len(new.levels[j]) - 1]))
+        return replace(gap, n_levels=size, rows=gap.rows + size - 1)
+    labels = np.arange(new.size(j))
+    if old.is_empty(j):
+        return Contrast(size, labels, np.array([size - 1]), labels[-1:], np.ones(1))
+    return Contrast(size, labels, labels[:size], labels[:size], np.ones(size))
+
+
+def _matches(old: Contrast | None, new: Contrast) -> Indices:
+    """Return the old column that indicates the same level as each new one, `_ZERO` or `_MIXED`.
+
+    A number has no old contrast, since its columns stand in place of levels.
+    """
     # The extra entry is for the columns that indicate no level.
-    by_level = np.full(old.n_levels + 1, _MIXED)
-    by_level[old.level_of_column] = np.arange(old.width)
+    by_level = np.full(new.n_levels + 1, _MIXED)
+    levels = np.arange(new.n_levels) if old is None else old.level_of_column
+    by_level[levels] = np.arange(len(levels))
     by_level[-1] = _MIXED
     is_zero = np.bincount(new.columns, minlength=new.width) == 0
     return np.where(is_zero, _ZERO, by_level[new.level_of_column])

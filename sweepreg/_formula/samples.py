@@ -229,7 +229,8 @@ def _coded_sample(
         raise NothingCompleteError(str(zero_weights_error()), frame.n_rows - part.n_rows)
     counted = outcomes.counted
     weighted = part if counted is None or counted.all() else part.take(np.flatnonzero(counted))
-    schema = (known or Schema.of(formula, weighted, declared)).trained(weighted)
+    schema = known or Schema.of(formula, weighted, declared, options.marks_gaps)
+    schema = schema.settled(weighted).trained(weighted)
     outcomes = _with_response(outcomes, schema)
     absorbed = schema.absorbed(part)
     if absorbed and request.for_search:
@@ -253,7 +254,7 @@ def _coded_sample(
     )
     matrix = encode(coding, values, part.n_rows, coding.terms)
     rows = _rows(matrix, outcomes, intercept and not absorbed, request.n_jobs)
-    held_out = partial(_held_out, coding, values, rows) if coding.levels else None
+    held_out = partial(_held_out, coding, values, rows) if coding.levels or coding.gapped else None
     return Sample(design, rows, held_out, absorbed)
 
 
@@ -263,14 +264,19 @@ def _rows(matrix: ModelMatrix, outcomes: Outcomes, intercept: bool, n_jobs: int 
 
 
 def _held_out(coding: Coding, values: Values, rows: Rows, train: Indices, test: Indices) -> Rows:
-    """Return a fold's test rows, in which the levels that its training rows lack are unseen."""
+    """Return a fold's test rows, in which the levels and gaps that training lacks are unseen."""
     weights = None if rows.weights is None else rows.weights[train]
     tested = {j: column[test] for j, column in values.items()}
     level_weights = {}
     for j, levels in coding.levels.items():
         level_weights[j] = np.bincount(values[j][train], weights, len(levels))
         tested[j] = np.where(level_weights[j][tested[j]] > 0, tested[j], UNSEEN)
-    matrix = encode(coding, tested, len(test), coding.terms, level_weights)
+    means = {}
+    for j in coding.gapped:
+        means[j] = np.average(values[j][train], axis=0, weights=weights)
+        shares = np.bincount(values[j][train, -1].astype(np.intp), weights, 2)
+        tested[j][shares[tested[j][:, -1].astype(np.intp)] == 0] = np.nan
+    matrix = encode(coding, tested, len(test), coding.terms, level_weights, means)
     weights = None if rows.weights is None else rows.weights[test]
     return matrix.to_rows(rows.observed[test], weights, rows.intercept, rows.n_jobs)
 
@@ -317,7 +323,9 @@ def complete_frame(
     """Keep the rows that have all that the formula uses, or its left side and some variables."""
     if not formula.responses:
         require_target(y)
-    if needed is None:
+    if options.marks_gaps:
+        used = columns_of(formula.responses)
+    elif needed is None:
         used = columns_of(formula.expressions)
     else:
         used = columns_of([*formula.responses, *(formula.variables[j] for j in needed)])

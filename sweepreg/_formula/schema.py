@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from sweepreg._formula.expressions import Expression, quoted
+from sweepreg._formula.gaps import find_gaps, present_totals, spread_over, without_gaps
 from sweepreg._formula.parsing import Formula, columns_of, write_formula
-from sweepreg._input import Frame, Labels, is_decimals, mostly_numbers
-from sweepreg._numerics import Array, cached_property
+from sweepreg._input import MISSING, NO_LEVELS, Frame, Labels, is_decimals, mostly_numbers
+from sweepreg._numerics import Array, Mask, cached_property
 from sweepreg._reduce import not_finite_error
 
 
@@ -22,18 +23,27 @@ class Schema:
 
     formula: Formula
     kinds: tuple[str, ...]
-    """For each variable: "number", "factor", or "text" for a factor that nobody declared."""
+    """For each variable: "number", "factor", "text" for a factor that nobody declared, or "empty"
+    for a column that has had only gaps, and counts as a number until a value says what it is."""
     states: dict[str, list[Any]] = field(default_factory=dict)
     """What the transforms have learnt, and the order of any categories that are compared."""
     booleans: frozenset[int] = frozenset()
     """The numbers that are True or False."""
     traced_names: list[str] | None = None
     """The variables' names, if a pipeline has given some to unnamed columns."""
+    marks_gaps: bool = False
+    """Whether variables may have missing values. See `gaps.py`."""
 
     @classmethod
-    def of(cls, formula: Formula, frame: Frame, declared: Collection[str]) -> Schema:
+    def of(
+        cls, formula: Formula, frame: Frame, declared: Collection[str], marks_gaps: bool = False
+    ) -> Schema:
         """Find the variables' types from the rows of positive weight."""
         kinds = [_kind(each, frame, declared) for each in formula.variables]
+        for j, each in enumerate(formula.variables if marks_gaps else ()):
+            gaps = find_gaps(each, frame) if kinds[j] != "factor" and each.column else None
+            if gaps is not None and gaps.all():
+                kinds[j] = "empty"
         # As in R, a boolean has a column for each value where its term has no margin.
         known = {*formula.terms, *([()] if formula.intercept or formula.absorbed else [])}
         for term in formula.terms:
@@ -43,7 +53,26 @@ class Schema:
                     kinds[j] = "factor"
         numbers = (j for j, kind in enumerate(kinds) if kind == "number")
         booleans = frozenset(j for j in numbers if _is_boolean(formula.variables[j], frame))
-        return cls(formula, tuple(kinds), booleans=booleans)
+        return cls(formula, tuple(kinds), booleans=booleans, marks_gaps=marks_gaps)
+
+    def settled(self, frame: Frame) -> Schema:
+        """Return the schema once these rows have said what its empty columns are."""
+        if "empty" not in self.kinds:
+            return self
+        return self.completed_by(Schema.of(self.formula, frame, (), self.marks_gaps))
+
+    def completed_by(self, other: Schema) -> Schema:
+        """Return the schema with what another has learnt of variables that had only gaps here."""
+        if not self.marks_gaps:
+            return self
+        empty = {j for j, kind in enumerate(self.kinds) if kind == "empty"}
+        kinds = tuple(other.kinds[j] if j in empty else own for j, own in enumerate(self.kinds))
+        states = self.states | other.states if self._agrees_by_key(other) else self.states
+        booleans = self.booleans | (other.booleans & empty)
+        return replace(self, kinds=kinds, states=states, booleans=booleans)
+
+    def is_factor(self, j: int) -> bool:
+        return self.kinds[j] in ("factor", "text")
 
     @cached_property
     def names(self) -> list[str]:
@@ -72,24 +101,35 @@ class Schema:
 
     def trained(self, frame: Frame) -> Schema:
         """Return the schema once its transforms have learnt from these rows."""
-        if self.states or not (learning := self.learning):
+        # A transform that has met only gaps is yet to learn.
+        if (self.states and not self.marks_gaps) or not (learning := self.learning):
             return self
-        states: dict[str, list[Any]] = {}
+        states = dict(self.states)
         for expression in learning:
-            expression.numbers(frame, states)
+            gaps = self.gaps(expression, frame)
+            if gaps is None or not gaps.all():
+                expression.numbers(without_gaps(frame, gaps), states)
         return replace(self, states=states)
 
-    def values(self, frame: Frame, j: int) -> Array | Labels:
-        """Return a variable's numbers, or a factor's labels."""
+    def gaps(self, expression: Expression, frame: Frame) -> Mask | None:
+        """Return the rows in which a variable is missing, or None if there are none."""
+        return find_gaps(expression, frame) if self.marks_gaps else None
+
+    def values(self, frame: Frame, j: int, gaps: Mask | None = None) -> Array | Labels:
+        """Return a variable's numbers, with NaN in the gaps, or a factor's labels."""
         expression = self.formula.variables[j]
-        if self.kinds[j] == "number":
+        if self.is_factor(j):
+            return self._labels(expression, frame, gaps)
+        if gaps is None:
             return self._numbers(expression, frame)
-        return expression.labels(frame, self.states)
+        if gaps.all():
+            return np.full(len(gaps), np.nan)
+        return spread_over(self._numbers(expression, without_gaps(frame, gaps)), gaps)
 
     def absorbed(self, frame: Frame) -> dict[str, list[Labels]]:
         """Return the labels of each absorbed factor's variables."""
         return {
-            name: [each.labels(frame, self.states) for each in factor]
+            name: [self._labels(each, frame, self.gaps(each, frame)) for each in factor]
             for name, factor in self.formula.factors.items()
         }
 
@@ -119,6 +159,11 @@ class Schema:
                 columns[expression.name] = values
             else:
                 columns |= {name: frame.numbers(name) for name in expression.columns}
+        if self.marks_gaps:
+            weights = np.ones(frame.n_rows) if weights is None else weights
+            both = np.array([weights > 0, weights], dtype=np.float64)
+            totals = {key: present_totals(own, both) for key, own in columns.items()}
+            return {key: own for key, own in totals.items() if own[0, 0]}
         with np.errstate(all="ignore"):  # overflow is reported later, by name
             if weights is None:
                 sums = {key: own.sum(axis=0, dtype=np.float64) for key, own in columns.items()}
@@ -141,10 +186,13 @@ class Schema:
         """Say why rows that were read with the two schemas cannot be merged, if they cannot."""
         if _outline(self.formula) != _outline(other.formula):
             return "they have other terms"
+        if self.marks_gaps != other.marks_gaps:
+            return "only one has on_missing='indicator'"
         for name, ours, theirs in zip(self.names, self.kinds, other.kinds, strict=True):
-            if (ours == "number") != (theirs == "number"):
+            if (ours == "number") != (theirs == "number") and "empty" not in (ours, theirs):
                 return f"{name!r} is a factor in one and a number in another"
-        if list(self.states.values()) != list(other.states.values()):
+        are_equal = list(self.states.values()) == list(other.states.values())
+        if not (are_equal or (self.marks_gaps and self._agrees_by_key(other))):
             if not self.learning:
                 return "the categories that they compare are in another order"
             return (
@@ -153,6 +201,23 @@ class Schema:
                 "lower_bound=0, upper_bound=90) or poly(x, 2, raw=True)"
             )
         return None
+
+    def _agrees_by_key(self, other: Schema) -> bool:
+        """Tell whether the transforms are spelt alike, and agree wherever both have learnt."""
+        if [each.text for each in self.learning] != [each.text for each in other.learning]:
+            return False
+        return all(other.states.get(key, own) == own for key, own in self.states.items())
+
+    def _labels(self, expression: Expression, frame: Frame, gaps: Mask | None) -> Labels:
+        if gaps is not None and gaps.all():
+            return Labels(NO_LEVELS, NO_LEVELS).spread_over(gaps)
+        labels = expression.labels(without_gaps(frame, gaps), self.states)
+        if self.marks_gaps and labels.values.dtype == object and MISSING in labels.values.tolist():
+            raise ValueError(
+                f"{expression.text} has the level {MISSING!r}, which on_missing='indicator' keeps "
+                "for missing values. Rename it."
+            )
+        return labels if gaps is None else labels.spread_over(gaps)
 
     def _numbers(self, expression: Expression, frame: Frame) -> Array:
         values = expression.numbers(frame, self.states)

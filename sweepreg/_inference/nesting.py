@@ -174,6 +174,8 @@ def _coded_columns(design: Design, coding: Coding, margins: bool) -> Iterator[tu
             own: list[tuple[int | slice, Part]] = [
                 (i, _factor(names[j]) if is_factor else _number(names[j], i)) for i in range(size)
             ]
+            if j in coding.gapped:  # the last column is no power of the number
+                own[-1] = size - 1, _number(f"{names[j]}[missing]")
             if margins and is_factor and term.contrasts[j].is_full:
                 own.append((slice(None), frozenset()))
             choices.append(own)

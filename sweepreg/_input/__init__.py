@@ -20,6 +20,7 @@ from sweepreg._input.frames import (
 from sweepreg._input.levels import (
     BOOLEANS,
     MAX_EXACT_INTEGER,
+    MISSING,
     NO_LEVELS,
     Labels,
     Level,

@@ -110,9 +110,13 @@ class Frame:
         return parse_numbers(column, "X", name, self.position)
 
     def values(self, name: str) -> Array:
-        """Return a complete column's labels or numbers, whichever it holds."""
+        """Return a column's labels or numbers, whichever it holds."""
         column = self._column(name)
-        return np.asarray(column.values[column.codes] if isinstance(column, Labels) else column)
+        if not isinstance(column, Labels):
+            return np.asarray(column)
+        has_gaps = column.codes.min(initial=0) < 0
+        values = np.array([*column.values.tolist(), None], object) if has_gaps else column.values
+        return np.asarray(values[column.codes])
 
     def is_finite(self, name: str) -> bool:
         """Tell whether a column is known to hold only finite numbers."""
@@ -142,8 +146,8 @@ class Frame:
 def _as_array(X: Any) -> Array:
     if sparse.issparse(X):
         raise TypeError(
-            "formula, categorical_features and absorb need a data frame or a dense array, but X "
-            "is sparse."
+            "on_missing='indicator', formula, categorical_features and absorb need a data frame "
+            "or a dense array, but X is sparse."
         )
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(object), np.nan)

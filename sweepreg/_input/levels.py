@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from sweepreg._numerics import Array, Indices, cached_property
+from sweepreg._numerics import Array, Indices, Mask, cached_property
 
 Level: TypeAlias = int | float | str
 Number: TypeAlias = int | float | Decimal
@@ -30,6 +30,8 @@ _WHOLE = re.compile(r"(-?\d+)(\.0)?")
 _MAX_EXPONENT = 400
 
 NO_LEVELS = np.zeros(0, dtype=np.int64)
+MISSING = "<missing>"
+"""The level that stands for a missing value. It comes last, so as not to be the baseline."""
 
 
 def as_level(value: Any) -> Level:
@@ -112,6 +114,10 @@ def sort_keys(values: Array) -> Array:
 def sorted_order(values: Array) -> Indices:
     if values.dtype != object:
         return np.argsort(values, kind="stable")
+    if MISSING in (listed := values.tolist()):
+        last = listed.index(MISSING)
+        others = np.delete(np.arange(len(values)), last)
+        return np.append(others[sorted_order(values[others])], last)
     keys = sort_keys(values).tolist()  # Python sorts text three times as fast as NumPy does
     return np.array(sorted(range(len(keys)), key=keys.__getitem__), np.intp)
 
@@ -249,6 +255,12 @@ class Labels(NamedTuple):
         counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.values))
         return self._replace(codes=NO_LEVELS, values=self.values[counts > 0])
 
+    def spread_over(self, gaps: Mask) -> Labels:
+        """Given the labels of the other rows, return those of all, with `MISSING` in the gaps."""
+        codes = np.full(len(gaps), len(self.values))
+        codes[~gaps] = self.codes
+        return self._replace(codes=codes, values=np.array([*self.values.tolist(), MISSING], object))
+
     def led_by(self, leading: Array) -> Labels:
         """Return the labels with these values first."""
         return self._replace(leading=union(leading, self.leading))
@@ -296,6 +308,18 @@ class Levels:
     def names(self) -> list[str]:
         return list(as_text(self.values))
 
+    @cached_property
+    def has_missing(self) -> bool:
+        return self.values.dtype == object and MISSING in self.values.tolist()
+
+    def present(self) -> Levels:
+        """Return the levels other than `MISSING`."""
+        if not self.has_missing:
+            return self
+        kept = self.values != MISSING
+        values = as_levels(self.values[kept])
+        return replace(self, values=values, counts=self.counts[kept], weights=self.weights[kept])
+
     def positions(self, values: Array) -> Indices:
         """Return each value's level, or -1. The number 4 and the text "4" are the same."""
         if self.is_exact and self.values.dtype != object and share_a_dtype([self.values, values]):
@@ -327,7 +351,7 @@ class Levels:
             others = [as_number(value), *reprints(value)]
         else:
             others = [self._spellings.of(value)]
-            if self.values.dtype.kind == "f" or not self.is_exact:
+            if self._are_floats or not self.is_exact:
                 others.append(float32_twin(value))
         found = next((self._by_value[other] for other in others if other in self._by_value), -1)
         return found if found >= 0 or self.is_exact else self._position_within_rounding(value)
@@ -338,6 +362,10 @@ class Levels:
             return -1
         near = [float(number), *np.nextafter(float(number), [-np.inf, np.inf]).tolist()]
         return next((self._by_float[each] for each in near if each in self._by_float), -1)
+
+    @cached_property
+    def _are_floats(self) -> bool:
+        return bool(self.present().values.dtype.kind == "f")
 
     @cached_property
     def _by_float(self) -> dict[float, int]:

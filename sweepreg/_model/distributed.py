@@ -9,7 +9,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple, cast
 
@@ -137,6 +137,12 @@ def _first_design(X: Any, y: Any, sample_weight: Any, options: Options) -> Desig
         return design
     variables = _variables_of(Frame(empty), options)
     if _may_hold_labels(empty):
+        if options.marks_gaps:  # if every block has an empty column, each settles those it can
+            kinds = (
+                "empty" if kind != "factor" and each.column else kind
+                for each, kind in zip(variables.formula.variables, variables.kinds, strict=True)
+            )
+            variables = replace(variables, kinds=tuple(kinds))
         found = (
             delayed(_variables_if_clear)(block, options).compute() for block in blocks_of(X)[0]
         )
@@ -154,7 +160,8 @@ def _may_hold_labels(empty: Any) -> bool:
 
 
 def _variables_of(frame: Frame, options: Options) -> Schema:
-    return Schema.of(find_formula(frame, options), frame, declared_factors(frame, options))
+    formula = find_formula(frame, options)
+    return Schema.of(formula, frame, declared_factors(frame, options), options.marks_gaps)
 
 
 def _variables_if_clear(block: Any, options: Options) -> Schema | None:

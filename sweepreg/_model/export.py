@@ -128,6 +128,8 @@ class _Exporter:
         """By term, its effects: an axis for each of its variables, and then one for the targets."""
         for term in (coding.terms[t] for t in design.used_terms):
             for j, size in term.numbers.items():
+                if j in coding.gapped:
+                    raise _inexpressible(f"the missing values of {self._variables[j].text}")
                 if size != 1:  # a stock transformer makes one column of a number
                     raise _inexpressible(self._variables[j].text)
             self._add(term.variables, _effects_by_level(term, coefs))
@@ -231,6 +233,8 @@ class _Exporter:
 
     def _factor(self, j: int, levels: Levels) -> _ExportedFactor:
         variable = self._variables[j]
+        if self._design.options.marks_gaps and levels.has_missing:
+            raise _inexpressible(f"the missing values of {variable.text}")
         if variable.column is None or (factor := _ExportedFactor.of(levels)) is None:
             raise _inexpressible(
                 f"the levels of {variable.text}, which are neither text nor numbers"

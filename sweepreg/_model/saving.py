@@ -247,6 +247,7 @@ def _save_coding(coding: Coding) -> State:
         "widths": [list(pair) for pair in coding.widths.items()],
         "intercept": coding.intercept,
         "for_search": coding.for_search,
+        "gaps": _save_gaps(coding) if variables.marks_gaps else None,
         "is_exact": all(
             each.is_exact for each in chain(formula.responses, formula.variables, *formula.absorbed)
         ),
@@ -267,14 +268,30 @@ def _load_coding(state: State, columns: list[str]) -> Coding:
         state["written_intercept"],
         tuple(map(parse, state["absorbed"])),
     )
+    gaps = state.get("gaps")
+    booleans = frozenset(state["booleans"])
     return Coding(
-        Schema(formula, tuple(state["kinds"]), state["states"], frozenset(state["booleans"])),
+        Schema(formula, tuple(state["kinds"]), state["states"], booleans, marks_gaps=bool(gaps)),
         {j: Levels(**levels) for j, levels in state["levels"]},
         dict(state["widths"]),
         state["intercept"],
         state["for_search"],
         state["totals"],
+        **(_load_gaps(gaps) if gaps else {}),
     )
+
+
+def _save_gaps(coding: Coding) -> State:
+    sums = [list(pair) for pair in coding.sums.items()]
+    return {"gapped": sorted(coding.gapped), "sums": sums, "row_totals": list(coding.row_totals)}
+
+
+def _load_gaps(state: State) -> State:
+    return {
+        "gapped": frozenset(state["gapped"]),
+        "sums": dict(state["sums"]),
+        "row_totals": tuple(state["row_totals"]),
+    }
 
 
 def _save_grouping(grouping: Grouping) -> State:
