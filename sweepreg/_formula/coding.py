@@ -157,23 +157,20 @@ class Coding:
 
     def read(self, frame: Frame, which: Iterable[int]) -> Values:
         """Return some variables' values in new rows."""
-        values = {}
-        for j in which:
-            gaps = self.schema.gaps(self.schema.formula.variables[j], frame)
-            if self.is_empty(j):  # its type is unknown, and its transforms have learnt nothing
-                gaps = np.zeros(frame.n_rows, dtype=bool) if gaps is None else gaps
-                if j in self.levels:
-                    column: Array | Labels = np.where(gaps, 0, UNSEEN)
-                else:
-                    column = np.where(gaps[:, None], self.mean(j), np.nan)
-            elif isinstance(column := self.schema.values(frame, j, gaps), Labels):
-                column = self.levels[j].positions(column.values).take(column.codes)
-            else:
-                if column.ndim == 1 and self.widths[j]:  # it had no row to be computed on
-                    column = np.full((frame.n_rows, self.widths[j]), np.nan)
-                column = with_indicator(column) if j in self.gapped else column
-            values[j] = column
-        return values
+        return {j: self._read(frame, j) for j in which}
+
+    def _read(self, frame: Frame, j: int) -> Array:
+        gaps = self.schema.gaps(self.schema.formula.variables[j], frame)
+        if self.is_empty(j):  # its type is unknown, and its transforms have learnt nothing
+            gaps = np.zeros(frame.n_rows, dtype=bool) if gaps is None else gaps
+            if j in self.levels:
+                return np.where(gaps, 0, UNSEEN)
+            return np.where(gaps[:, None], self.mean(j), np.nan)
+        if isinstance(column := self.schema.values(frame, j, gaps), Labels):
+            return np.asarray(self.levels[j].positions(column.values).take(column.codes))
+        if column.ndim == 1 and self.widths[j]:  # it had no row to be computed on
+            column = np.full((frame.n_rows, self.widths[j]), np.nan)
+        return with_indicator(column) if j in self.gapped else column
 
     def merge(self, other: Coding) -> Coding:
         """Return the coding that has the levels of both."""

@@ -10,7 +10,6 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.linear_model import LinearRegression
@@ -184,15 +183,19 @@ def test_absorbed_gaps_are_a_level(table):
 def test_summary(table):
     formula = "y ~ x + a + b"
     model = regressor(formula).fit(table)
-    columns = sm.add_constant(BY_HAND[formula](table))
-    expected = sm.OLS(table.y.to_numpy(), columns).fit()
+    columns = np.column_stack([np.ones(N), BY_HAND[formula](table)])
+    inverse = np.linalg.pinv(columns)
+    parameters = inverse @ table.y
+    residuals = table.y.to_numpy() - columns @ parameters
+    deleted = residuals / (1 - np.diag(columns @ inverse))
     robust = model.summary(table, cov="HC3")
-    assert_allclose(robust.coefficients.iloc[:, 1], expected.HC3_se)
+    assert_allclose(robust.coefficients.iloc[:, 1], np.linalg.norm(inverse * deleted, axis=1))
     summary = model.summary()
-    for kind in (2, 3):
-        assert_allclose(summary.anova(kind).loc["x", "F"], expected.f_test(np.eye(8)[1:3]).fvalue)
+    gain = np.linalg.lstsq(np.delete(columns, [1, 2], 1), table.y, None)[1] - residuals @ residuals
+    for kind in ("drop_one", "marginal"):
+        assert_allclose(summary.anova(kind).loc["x", ["df", "sum_sq"]], [2, gain[0]])
     rows = [[1, table.x.mean(), 0, *level, 1 / 3, 1 / 3] for level in np.eye(4, 3, -1)]
-    assert_allclose(summary.means("a").iloc[:, 0], rows @ expected.params)
+    assert_allclose(summary.means("a").iloc[:, 0], rows @ parameters)
     assert len(summary.means("b")) == 3
 
 
@@ -212,6 +215,8 @@ def test_a_term_is_selected_with_its_indicator(table):
     X = table[["x", "z", "k"]].to_numpy()
     selector = SweepFeatureSelector(on_missing="indicator").fit(X, table.y)
     assert selector.get_support().tolist() == [True, True, False]
+    refit = regressor(selector.formula_).fit(X, table.y)
+    assert list(refit.coef_names_) == ["x0", "x0[missing]", "x1", "x1[missing]"]
     assert selector.__sklearn_tags__().input_tags.allow_nan
 
 
