@@ -133,6 +133,13 @@ class Design:
         """Whether anything says which columns belong together."""
         return self.coding is not None or self.labels is not None
 
+    @property
+    def terms_are_inputs(self) -> bool:
+        """Whether each input is a term, which a pipeline's steps may group with others."""
+        options = self.options
+        has_roles = options.formula is not None or bool(options.absorb)
+        return self.coding is None or (options.marks_gaps and not has_roles)
+
     @cached_property
     def terms(self) -> dict[Hashable, Indices]:
         """The positions of each term's columns."""
@@ -152,7 +159,7 @@ class Design:
     @cached_property
     def contains(self) -> Mask | None:
         """Terms by terms: whether the first is an interaction of the second. None if none is."""
-        if self.coding is None:
+        if self.coding is None or self.terms_are_inputs:
             made_of: Sequence[Collection[Hashable]] = self.sources or []
         else:
             made_of = self.coding.schema.formula.terms

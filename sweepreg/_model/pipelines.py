@@ -70,7 +70,7 @@ def design_after(steps: Sequence[Any], design: Design) -> Design:
     if len({column.name for column in columns} - {None}) == len(columns):
         design = design.traced([str(column.name) for column in columns])
     design = replace(design, sources=[column.sources for column in columns])
-    if design.knows_terms:
+    if design.labels is not None or not design.terms_are_inputs:
         return design
     pairs = zip(columns, design.input_names, strict=True)
     return replace(design, labels=[":".join(column.sources) or name for column, name in pairs])

@@ -12,14 +12,18 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from sweepreg import (
     NotEstimableWarning,
     SweepFeatureSelector,
     SweepOLSRegressor,
     SweepOLSRegressorCV,
+    summary,
 )
 
 N = 150
@@ -190,13 +194,13 @@ def test_summary(table):
     deleted = residuals / (1 - np.diag(columns @ inverse))
     robust = model.summary(table, cov="HC3")
     assert_allclose(robust.coefficients.iloc[:, 1], np.linalg.norm(inverse * deleted, axis=1))
-    summary = model.summary()
+    report = model.summary()
     gain = np.linalg.lstsq(np.delete(columns, [1, 2], 1), table.y, None)[1] - residuals @ residuals
     for kind in ("drop_one", "marginal"):
-        assert_allclose(summary.anova(kind).loc["x", ["df", "sum_sq"]], [2, gain[0]])
+        assert_allclose(report.anova(kind).loc["x", ["df", "sum_sq"]], [2, gain[0]])
     rows = [[1, table.x.mean(), 0, *level, 1 / 3, 1 / 3] for level in np.eye(4, 3, -1)]
-    assert_allclose(summary.means("a").iloc[:, 0], rows @ parameters)
-    assert len(summary.means("b")) == 3
+    assert_allclose(report.means("a").iloc[:, 0], rows @ parameters)
+    assert len(report.means("b")) == 3
 
 
 @pytest.mark.filterwarnings("ignore::sweepreg.NotEstimableWarning")
@@ -218,6 +222,14 @@ def test_a_term_is_selected_with_its_indicator(table):
     refit = regressor(selector.formula_).fit(X, table.y)
     assert list(refit.coef_names_) == ["x0", "x0[missing]", "x1", "x1[missing]"]
     assert selector.__sklearn_tags__().input_tags.allow_nan
+
+
+def test_a_pipeline_keeps_its_terms(table):
+    X = table[["a", "x"]].fillna({"a": "p"})
+    encoder = make_column_transformer((OneHotEncoder(drop="first"), ["a"]), remainder="passthrough")
+    found = summary(make_pipeline(encoder, regressor()).fit(X, table.y))
+    expected = regressor().fit(X, table.y).summary()
+    pd.testing.assert_frame_equal(found.anova("drop_one"), expected.anova("drop_one"))
 
 
 def test_refusals(table):
