@@ -99,7 +99,7 @@ def test_only_public_parts_of_scikit_learn_are_imported():
         ("house_prices", "Aliases found in the data (4)"),
         ("panel", "The effect is 0.059, with an interval of -0.097 to 0.215"),
         ("feature_selection", "AtBat, Hits, Walks, CRBI, Division, PutOuts"),
-        ("experiment", "adjusted for that"),
+        ("experiment", "intervals are adjusted"),
         ("factorial", "authoritarianism:partner   2  175.4889   4.1846   0.0226"),
         ("large_data", "2,000,000"),
     ],

@@ -44,6 +44,11 @@ def read_request(estimator: Any, for_search: bool = False) -> Request:
     if not (formula is None or isinstance(formula, str)):
         raise ValueError(f"formula must be None or text such as 'y ~ a * b', but is {formula!r}.")
     check_choice("on_missing", estimator.on_missing, ("raise", "drop", "indicator"))
+    if estimator.on_missing == "indicator" and getattr(estimator, "positive", False):
+        raise ValueError(
+            "positive=True would constrain the indicators of on_missing='indicator' too, and so "
+            "make the fit depend on each column's origin. Use on_missing='drop', or an imputer."
+        )
     declared = estimator.categorical_features
     is_auto = isinstance(declared, str) and declared == "auto"
     columns = () if is_auto else _plain(declared)

@@ -131,7 +131,7 @@ class SweepOLSRegressorCV(RegressorMixin, SearchEstimator):
             else:
                 scorer = check_scoring(self, self.scoring)
                 path, proved = search.by_size()
-                scores, folds_proved = score_sizes(self, scorer, path, X, sample, splits)
+                scores, folds_proved = score_sizes(self, scorer, path, X, y, sample, splits)
                 chosen = path[choose_size(-scores, one_se)]
                 outcome = search.outcome(path, scores, chosen, proved, folds_proved)
                 name = self.scoring if isinstance(self.scoring, str) else "score"

@@ -21,44 +21,60 @@ def score_sizes(
     scorer: Callable[..., float],
     path: list[Step],
     X: Any,
+    y: Any,
     sample: Sample,
     splits: Iterable[Split],
 ) -> tuple[Array, bool]:
     """Return the scores, as folds by steps of the path, and whether every search was proved."""
     rows = sample.rows
-    y = rows.Y[:, 0]
+    targets = rows.Y[:, 0]
     weights = rows.weights
     is_weighted = weights is not None and _takes_weights(scorer)
     if weights is not None and not is_weighted:
         warn("The scorer takes no sample_weight, so the held-out scores are not weighted.")
 
-    def rows_of(index: Indices) -> Any:
-        return take_rows(X, index if rows.positions is None else rows.positions[index])
+    def rows_given(index: Indices) -> Indices:
+        return index if rows.positions is None else rows.positions[index]
 
     candidate = copy.copy(estimator)
     scores: list[list[float]] = []
     all_proved = True
+    failure = None
     for train, test in splits:
         if not len(test := test if weights is None else test[weights[test] > 0]):
             continue
         # A left side is worked out anew, since it may learn from the rows.
-        targets = None if sample.design.responses else y[train]
+        own_targets = None if sample.design.responses else targets[train]
         own_weights = None if weights is None else weights[train]
-        full, own = estimator._fit_all_features(rows_of(train), targets, own_weights, True)
+        training = take_rows(X, rows_given(train))
+        full, own = estimator._fit_all_features(training, own_targets, own_weights, True)
         with estimator._search(full) as search:
             steps, proved = search.by_size()
         all_proved &= proved
-        held_out = rows_of(test)
+        held_out = take_rows(X, rows_given(test))
+        observed = y.iloc[rows_given(test)] if hasattr(y, "iloc") else targets[test]
+        if (coding := full.design.coding) is not None and full.design.responses:
+            observed = coding.schema.targets(full.design.frame(held_out))
         options = {"sample_weight": weights[test]} if weights is not None and is_weighted else {}
+        candidate.terms_ = full.design.terms
         scores.append([])
         for step in at_sizes(steps, path):
             candidate._set_model(submodel(full, own, step.selected))
-            scores[-1].append(scorer(candidate, held_out, y[test], **options))
+            try:
+                scores[-1].append(scorer(candidate, held_out, observed, **options))
+            except ValueError as error:  # as when a deviance meets a negative prediction
+                failure = error
+                scores[-1].append(np.nan)
     if not scores:
         raise ValueError("cv gave no test fold with a row of positive weight.")
+    if failure is not None:
+        if np.isnan(scores).any(axis=0).all():
+            raise failure
+        warn(f"The scorer failed on some sizes, which score NaN: {failure}")
     return np.array(scores, dtype=np.float64), all_proved
 
 
 def _takes_weights(scorer: Callable[..., float]) -> bool:
     """Look at the metric inside one of scikit-learn's scorers, or else at the user's function."""
-    return "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
+    parameters = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters.values()
+    return any(each.name == "sample_weight" or each.kind == each.VAR_KEYWORD for each in parameters)

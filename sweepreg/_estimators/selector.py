@@ -11,7 +11,7 @@ from sklearn.utils import Tags, TransformerTags
 from sweepreg._estimators.parameters import check_count
 from sweepreg._estimators.searching import SearchEstimator, selected_model
 from sweepreg._input import FeatureGroups, check_choice, is_dask, is_frame
-from sweepreg._model import Fit, as_table_of, prediction, take_columns
+from sweepreg._model import Fit, as_table_of, prediction, refit, take_columns
 from sweepreg._numerics import Array, Mask
 from sweepreg._selection import (
     SCORINGS,
@@ -221,7 +221,8 @@ class SweepFeatureSelector(_KeepsFrames, SelectorMixin, SearchEstimator):
         least = self.min_improvement
         margin = criterion.margin(outcome.chosen.sums, least) if least else 0.0
         rules = Rules.of(search, judge, "criterion" if size is None else "given", margin)
-        self._set_selection(selected_model(outcome, full, sample, rules, criterion.name), full)
+        model = selected_model(outcome, full, sample, rules, criterion.name)
+        self._set_selection(refit(model, sample, X, y, sample_weight), full)
         return self
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:

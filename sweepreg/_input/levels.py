@@ -30,7 +30,7 @@ _WHOLE = re.compile(r"(-?\d+)(\.0)?")
 _MAX_EXPONENT = 400
 
 NO_LEVELS = np.zeros(0, dtype=np.int64)
-MISSING = "<missing>"
+MISSING = "<is missing>"
 """The level that stands for a missing value. It comes last, so as not to be the baseline."""
 
 

@@ -42,7 +42,9 @@ _DATE = re.compile(
 )
 # Unlike "1/2" or "2011-12", one of these is no label.
 _FULL_DATE = re.compile(r"\s*(\d{4}([-/.]\d\d?){2}|(\d\d?[-/.]){2}\d{4})([ T].*)?")
-_MISSING_MARK = re.compile(r"\s*(n[./]?a\.?|nan|null|[-.?\u2013\u2014]*|#.+[!?]|#n/a)\s*", re.I)
+_MISSING_WORD = re.compile(r"\s*(n[./]?a\.?|nan|null|#.+[!?]|#n/a)\s*", re.I)
+# These stand for a gap among numbers, but among labels may be one more.
+_MISSING_SIGN = re.compile(r"\s*[-.?\u2013\u2014]*\s*")
 # Fewer values than this, such as "36 months" and "60 months", may be labels.
 _MANY = 10
 # This many rows with no repeat make an identifier. Fewer may be a sample of states.
@@ -130,11 +132,12 @@ def _dates_and_numbers(levels: Levels, rows: _Rows) -> Iterator[_Finding]:
         return
     n_alike = _count_same_unit(values)
     numbers = _matching(_FORMATTED, values) | (n_alike >= _MANY)
-    has_gap = numbers.sum() > 1 and any(map(_MISSING_MARK.fullmatch, values))
+    only_signs = not numbers.all() and _matching(_MISSING_SIGN, compress(values, ~numbers)).all()
+    has_gap = numbers.sum() > 1 and (only_signs or any(map(_MISSING_WORD.fullmatch, values)))
     # Labels such as "36 months" repeat, where measurements seldom do.
     is_most = _is_most(numbers | ((n_alike > 1) & (counts == 1)), counts)
     if (is_certain := has_gap or numbers.sum() >= _MANY) or is_most:
-        yield _Finding(_stray_text(levels, rows, is_most), is_certain)
+        yield _Finding(_stray_text(levels, rows, is_most), bool(is_certain))
 
 
 def _identifier(counts: Array, is_final: bool) -> Iterator[_Finding]:

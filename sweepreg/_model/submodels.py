@@ -27,12 +27,15 @@ def submodel(full: FittedModel, sample: Sample | None, selected: Mask) -> Fitted
     return FittedModel(design, fit)
 
 
-def refit(model: FittedModel, sample: Sample, X: Any, y: Any, sample_weight: Any) -> FittedModel:
+def refit(
+    model: FittedModel, sample: Sample | None, X: Any, y: Any, sample_weight: Any
+) -> FittedModel:
     """Return the fit to every row that is complete in the selected terms, if those are more.
 
-    `sample` has the rows of the search, which were complete in all the candidates.
+    `sample` has the rows of the search, which were complete in all the candidates. Without them,
+    as in Dask, the model stays as it is.
     """
-    if sample.rows.positions is None or model.design.support is None:
+    if sample is None or sample.rows.positions is None or model.design.support is None:
         return model
     wider = read_refit(model.design, X, y, sample_weight, model.fit.layout)
     rows = wider.rows

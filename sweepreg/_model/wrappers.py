@@ -94,32 +94,23 @@ def _selection_for(model: FittedModel, chosen: FittedModel) -> Selection | None:
 
 
 def _overlaps(chosen: FittedModel, model: FittedModel) -> Array | None:
-    """Return Q'Q of two fits of the same columns, if the second has the rows of the first.
-
-    It may also have some that the search left out as incomplete.
-    """
+    """Return Q'Q of two fits, if they are of the same columns and rows."""
     fits = (chosen.fit, model.fit)
     shapes = {(fit.layout.intercept, fit.estimates.parameters.shape) for fit in fits}
     if len(shapes) > 1 or model.fit.settings.positive:
         return None
     old, new = chosen.fit.solution, model.fit.solution
-    n_added = new.products.n_rows - old.products.n_rows
-    if not 0 <= n_added <= chosen.design.n_dropped:
+    sums = [[each.n, each.rank, each.solution.rss[0]] for each in fits]
+    if not np.allclose(sums[0], sums[1], rtol=SAME_ROWS, atol=0):
         return None
     first = old.layout.features.start
     # A formula has its own order, while the inputs keep that of the table.
     places = {name: j for j, name in enumerate(chosen.design.column_names, first)}
     order = np.array([*range(first), *(places.get(n, -1) for n in model.design.column_names)], int)
     kept = order[new.kept] if (order >= 0).all() else new.kept
-    overlaps = np.eye(old.rank, new.rank)
-    if n_added or not np.array_equal(kept, old.kept):
+    overlaps = np.eye(old.rank)
+    if not np.array_equal(kept, old.kept):
         overlaps = old.coordinates[:, kept] @ new.factorization.inverse_root().T
     before, after = (each.coordinates[:, each.layout.n_design] for each in (old, new))
     mismatch = np.linalg.norm((overlaps @ after - before)[first:])
-    if n_added:  # the new fit's RSS holds its errors on the old rows
-        is_same = old.rss[0] + mismatch**2 <= new.rss[0] * (1 + SAME_ROWS)
-    else:
-        sums = [[each.n, each.rank, each.solution.rss[0]] for each in fits]
-        is_same = np.allclose(sums[0], sums[1], rtol=SAME_ROWS, atol=0)
-        is_same &= mismatch <= SAME_ROWS * old.total_squares[0] ** 0.5
-    return overlaps if is_same else None
+    return overlaps if mismatch <= SAME_ROWS * old.total_squares[0] ** 0.5 else None

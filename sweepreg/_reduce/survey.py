@@ -174,9 +174,8 @@ def not_finite_error(label: str, value: float, row: int) -> ValueError:
     found = "NaN (a missing value)" if np.isnan(value) else "infinity"
     remedy = "Drop such rows with on_missing='drop'" if np.isnan(value) else "Drop such rows"
     if label.endswith("of X"):
-        remedy += (
-            ", or fill them with fillna or SimpleImputer" if np.isnan(value) else ", or clip them"
-        )
+        fills = ", keep them with on_missing='indicator', or fill them with fillna or SimpleImputer"
+        remedy += fills if np.isnan(value) else ", or clip them"
     return ValueError(f"{label} contains {found}, first at row position {row}. {remedy}.")
 
 

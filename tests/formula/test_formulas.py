@@ -219,6 +219,7 @@ def test_knots_at_a_bound_are_left_out(houses):
 def test_a_selectors_formula_has_the_left_side(houses):
     selector = SweepFeatureSelector(formula="log(price) ~ log(size) * C(rooms) + city").fit(houses)
     assert selector.formula_ == "log(price) ~ log(size) + city"
+    selector.set_params(output="inputs")
     assert selector.transform(houses.drop(columns="price")).columns.tolist() == ["size", "city"]
 
 

@@ -101,7 +101,7 @@ def test_plain_array(table):
 
 def test_a_real_level_called_missing_stays_apart(table):
     model = regressor("y ~ a + C(k)").fit(table.replace({"a": {"p": "any", "q": "missing"}}))
-    assert list(model.coef_names_[:3]) == ["a[missing]", "a[r]", "a[<missing>]"]
+    assert list(model.coef_names_[:3]) == ["a[missing]", "a[r]", "a[<is missing>]"]
     assert_allclose(model.coef_, regressor("y ~ a + C(k)").fit(table).coef_)
 
 
@@ -181,7 +181,7 @@ def test_absorbed_gaps_are_a_level(table):
     absorbed = regressor("y ~ x | a + k").fit(table)
     listed = regressor("y ~ x + a + C(k)").fit(table)
     assert_allclose(absorbed.predict(table), listed.predict(table))
-    assert list(absorbed.absorbed_effects_["k"].index) == [2, 10, 30, "<missing>"]
+    assert list(absorbed.absorbed_effects_["k"].index) == [2, 10, 30, "<is missing>"]
 
 
 def test_summary(table):
@@ -244,9 +244,14 @@ def test_refusals(table):
     with pytest.raises(TypeError, match=r"indicator.*sparse"):
         regressor().fit(sparse.eye(N, 3), table.y)
     with pytest.raises(ValueError, match="Rename it"):
-        regressor("y ~ a").fit(table.replace({"a": {"p": "<missing>"}}))
+        regressor("y ~ a").fit(table.replace({"a": {"p": "<is missing>"}}))
     with pytest.raises(ValueError, match="only one has on_missing"):
         regressor("y ~ x").fit(table).merge(SweepOLSRegressor(formula="y ~ x").fit(table.dropna()))
     for formula in ("y ~ x", "y ~ a", "y ~ 1 | a"):
         with pytest.raises(ValueError, match="the missing values of"):
             regressor(formula).fit(table).to_sklearn()
+
+
+def test_indicators_are_not_constrained_to_be_positive():
+    with pytest.raises(ValueError, match="positive=True"):
+        SweepOLSRegressor(on_missing="indicator", positive=True).fit([[1], [np.nan]], [1, 2])

@@ -206,3 +206,20 @@ def test_dask_judges_the_whole_column():
     assert SweepOLSRegressor().fit(dd.from_pandas(late_decimals, npartitions=3), Y).rank_ == 1
     with pytest.raises(ValueError, match=r"'it' of X holds text: 'n\.a\.'"):
         SweepOLSRegressor().fit(dd.from_pandas(through_csv(but_for(7, "n.a.")), npartitions=3), Y)
+
+
+@pytest.mark.parametrize("mark", ["", "-", "?"])
+def test_a_sign_is_a_gap_only_among_numbers(mark):
+    y = np.arange(12.0)
+    grades = pd.DataFrame({"grade": ["K", "PreK", "TK", "1", "2", mark] * 2})
+    assert len(SweepOLSRegressor().fit(grades, y).coef_) == 5
+    with pytest.raises(ValueError, match="holds text"):
+        SweepOLSRegressor().fit(pd.DataFrame({"grade": ["1", "2", mark] * 4}), y)
+
+
+def test_many_gaps_crowd_out_no_other_fault():
+    table = pd.DataFrame({f"gappy{j}": [np.nan, *range(11)] for j in range(25)})
+    table["price"] = [f"${j},000" for j in range(12)]
+    with pytest.raises(ValueError, match="several faults") as error:
+        SweepOLSRegressor().fit(table, np.arange(12.0))
+    assert all(name in str(error.value) for name in table)

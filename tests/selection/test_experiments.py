@@ -23,7 +23,6 @@ from sweepreg import (
     SweepOLSRegressorCV,
     summary,
 )
-from sweepreg._model import model_of, refit
 
 FORMULA = "log(size) * city + bs(age, df=4) + noise"
 
@@ -155,18 +154,16 @@ def test_the_refit_has_every_row_that_its_terms_allow(formula, weighted):
     assert sum(map(len, model.terms_.values())) == len(model.coef_)
 
 
-def test_a_pipeline_that_regains_rows_is_adjusted_as_the_refit_is():
+@pytest.mark.parametrize("formula", [None, FORMULA])
+def test_a_pipeline_knows_the_levels_of_the_rows_that_it_regains(formula):
     X, y = flats()
-    X = with_gaps(X).drop(columns="city")
-    select = SweepFeatureSelector(on_missing="drop", n_features_to_select=2)
+    X = with_gaps(X)
+    select = SweepFeatureSelector(formula=formula, on_missing="drop")
     pipeline = make_pipeline(select, SweepOLSRegressor(on_missing="drop")).fit(X, y)
-    assert pipeline[1].n_samples_seen_ == len(X)
-    _, sample = select._fit_all_features(X, y, None, False)
-    from_rows = refit(select._fitted_model(), sample, X, y, None).selection.rivals
-    rivals = model_of(pipeline).selection.rivals
-    assert len(rivals.bounds)
-    assert_allclose(rivals.weights, from_rows.weights, atol=1e-12)
-    assert_allclose(rivals.centres, from_rows.centres, atol=1e-12)
+    direct = SweepOLSRegressor(formula=select.formula_).fit(X, y)
+    assert "city[a]" in direct.coef_names_
+    assert_allclose(pipeline.predict(X), direct.predict(X))
+    assert_frame_equal(summary(pipeline).coefficients, select.summary().coefficients)
 
 
 def test_regained_rows_count_towards_sigma():
@@ -230,6 +227,35 @@ def test_a_scorer_agrees_with_the_quick_route(library):
         for each in ("r2", make_scorer(r2_score))
     )
     assert_allclose(slow.path_["fold_scores"], quick.path_["fold_scores"])
+
+
+def test_a_callable_gets_the_users_y_and_weights():
+    X, y = flats()
+
+    def r2(estimator, X, y, **options):
+        assert estimator.terms_
+        return estimator.score(X, y.loc[X.index], **options)
+
+    models = [SweepOLSRegressorCV(scoring=each).fit(X, y, X["size"]) for each in (r2, "r2")]
+    assert_allclose(*(model.path_["score"] for model in models))
+
+
+def test_a_left_side_is_scaled_as_in_the_fold():
+    X, y = flats()
+    scorers = [lambda estimator, X, y: estimator.score(X, y), "r2"]
+    models = [SweepOLSRegressorCV(formula="scale(y) ~ .", scoring=each) for each in scorers]
+    assert_allclose(*(model.fit(X.assign(y=y)).path_["score"] for model in models))
+
+
+def test_a_size_that_the_scorer_refuses_is_passed_over():
+    X, y = flats()
+    model = SweepOLSRegressorCV(scoring="neg_mean_poisson_deviance")
+    with pytest.warns(UserWarning, match="score NaN"):
+        model.fit(X, np.exp(y))
+    assert np.isnan(model.path_["score"]).any()
+    assert np.isfinite(model.path_["score"][model.n_features_])
+    with pytest.raises(ValueError, match="Tweedie"):
+        model.fit(X, y - 100)
 
 
 @pytest.mark.parametrize("selector", [RFE, SelectFromModel])
