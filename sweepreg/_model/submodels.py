@@ -35,15 +35,15 @@ def refit(
     `sample` has the rows of the search, which were complete in all the candidates. Without them,
     as in Dask, the model stays as it is.
     """
-    if sample is None or sample.rows.positions is None or model.design.support is None:
+    assert model.selection is not None
+    assert model.design.support is not None
+    if sample is None or sample.rows.positions is None:
         return model
     wider = read_refit(model.design, X, y, sample_weight, model.fit.layout)
     rows = wider.rows
     if len(rows) == len(sample.rows):
         return model
     fit = fit_rows(rows, model.fit.settings, baselines=wider.design.baseline_cells)
-    if model.selection is None:
-        return FittedModel(wider.design, fit)
 
     searched = sample.rows.select(model.design.support)
     places = sample.rows.positions
